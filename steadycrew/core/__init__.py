@@ -1,0 +1,1 @@
+"""Data that crosses boundaries, and errors."""

@@ -1,0 +1,1 @@
+"""Crew folders: their schema, their loading, and what their Python code builds on."""

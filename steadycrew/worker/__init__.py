@@ -1,0 +1,1 @@
+"""Worker assembly, lifecycle and the local servers."""
