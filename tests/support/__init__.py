@@ -1,0 +1,1 @@
+"""Servers and a mock provider for the tests."""
