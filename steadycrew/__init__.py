@@ -1,1 +1,93 @@
-"""Durable teams of LLM agents on Temporal."""
+"""Run teams of LLM agents durably on Temporal."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from steadycrew.client.client import Client
+    from steadycrew.client.handle import TurnHandle
+    from steadycrew.core.data import (
+        Approval,
+        AuditEvent,
+        Event,
+        Memory,
+        Message,
+        Page,
+        Session,
+        Slot,
+        Turn,
+        Usage,
+    )
+    from steadycrew.core.errors import RetryableToolError, SteadycrewError
+    from steadycrew.core.eviction import EvictionStrategy
+    from steadycrew.crew.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
+    from steadycrew.crew.context import ToolContext, tool_context
+    from steadycrew.crew.crew import Crew
+    from steadycrew.crew.loader import load_crew
+    from steadycrew.crew.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
+    from steadycrew.worker.servers import local_servers
+    from steadycrew.worker.worker import Worker
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AgentMiddleware",
+    "AgentResponse",
+    "Approval",
+    "AuditEvent",
+    "BaseAgent",
+    "Client",
+    "Commit",
+    "Crew",
+    "Event",
+    "EvictionStrategy",
+    "KnowledgeLoader",
+    "Memory",
+    "Message",
+    "OrchestratorState",
+    "Page",
+    "RateLimiter",
+    "RetryableToolError",
+    "Session",
+    "SessionStore",
+    "Slot",
+    "SteadycrewError",
+    "TokenCounter",
+    "ToolContext",
+    "Turn",
+    "TurnHandle",
+    "Usage",
+    "Worker",
+    "load_crew",
+    "local_servers",
+    "tool_context",
+]
+
+# Names load on first use, so that `--help` and a workflow's sandbox import next to nothing.
+_HOMES = {
+    "core.data": "Approval AuditEvent Event Memory Message Page Session Slot Turn Usage",
+    "core.errors": "RetryableToolError SteadycrewError",
+    "core.eviction": "EvictionStrategy",
+    "crew.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
+    "crew.context": "ToolContext tool_context",
+    "crew.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
+    "crew.crew": "Crew",
+    "crew.loader": "load_crew",
+    "client.client": "Client",
+    "client.handle": "TurnHandle",
+    "worker.servers": "local_servers",
+    "worker.worker": "Worker",
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,1 +1,1 @@
-"""The steps of a turn: everything that touches a model, a tool, user code or Redis."""
+"""All that a turn does outside the workflow: the call pipeline, graph steps and bookkeeping."""

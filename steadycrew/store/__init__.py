@@ -1,1 +1,60 @@
-"""The only code that speaks to Redis."""
+"""The only code that speaks to Redis. Each write is atomic within one hash tag, and safe to repeat."""
+
+from __future__ import annotations
+
+import asyncio
+
+from steadycrew.core.records import Owner, Ticket
+from steadycrew.store.audit import AuditLog
+from steadycrew.store.breakers import Breakers
+from steadycrew.store.connection import Connection
+from steadycrew.store.crews import Crews
+from steadycrew.store.ledger import Ledger
+from steadycrew.store.memories import Memories
+from steadycrew.store.permits import Permits
+from steadycrew.store.sessions import SessionData
+from steadycrew.store.turns import TurnData
+from steadycrew.store.users import UserData
+
+
+class Store:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.crews = Crews(connection)
+        self.permits = Permits(connection)
+        self.breakers = Breakers(connection)
+
+    @classmethod
+    async def connect(cls, url: str, *, patience: float | None) -> Store:
+        """`patience` is how long a command waits out an outage, in seconds. None is for ever."""
+        return cls(await Connection.open(url, patience=patience))
+
+    async def close(self) -> None:
+        await self.connection.close()
+
+    async def index_turn(self, ticket: Ticket) -> None:
+        """List the turn under its crew, and its session under its user."""
+        writes = [self.crews.add_turn(ticket)]
+        if ticket.user_id:
+            writes.append(
+                self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)
+            )
+        await asyncio.gather(*writes)
+
+    def turn(self, turn_id: str) -> TurnData:
+        return TurnData(self.connection, turn_id)
+
+    def session(self, owner: Owner) -> SessionData:
+        return SessionData(self.connection, owner)
+
+    def user(self, crew: str, tenant_id: str | None, user_id: str) -> UserData:
+        return UserData(self.connection, crew, tenant_id, user_id)
+
+    def memories(self, owner: Owner) -> Memories:
+        return Memories(self.connection, owner)
+
+    def ledger(self, crew: str) -> Ledger:
+        return Ledger(self.connection, crew)
+
+    def audit(self, crew: str) -> AuditLog:
+        return AuditLog(self.connection, crew)

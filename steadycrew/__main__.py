@@ -1,0 +1,5 @@
+"""`python -m steadycrew`."""
+
+from steadycrew.client.cli import main
+
+main()

@@ -1,0 +1,119 @@
+"""The session queue: taking a place, and clearing away turns whose workflow ended without committing."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from datetime import timedelta
+
+from temporalio.client import Client, WorkflowExecutionStatus
+from temporalio.service import RPCError, RPCStatusCode
+
+from steadycrew.activities.closing import commit_session, end_turn
+from steadycrew.core.data import ErrorInfo
+from steadycrew.core.errors import (
+    InternalError,
+    ServerError,
+    SessionBusyError,
+    TurnCancelledError,
+    TurnConflictError,
+    TurnTimeoutError,
+)
+from steadycrew.core.protocol import WAKE, Closing
+from steadycrew.core.records import Ticket
+from steadycrew.store import Store
+from steadycrew.store.sessions import MovedOn
+from steadycrew.store.turns import Head
+
+_QUICK = timedelta(seconds=3)
+# A client takes its place before it starts the workflow, and may wait out an outage in between.
+_TIME_TO_START = 90.0
+
+NOT_STARTED = ErrorInfo.of(
+    ServerError("Temporal has no workflow for this turn. Send it again with a new turn id.")
+)
+_ENDINGS = {
+    WorkflowExecutionStatus.TERMINATED: TurnCancelledError("The turn was terminated in Temporal."),
+    WorkflowExecutionStatus.CANCELED: TurnCancelledError("The turn was cancelled."),
+    WorkflowExecutionStatus.TIMED_OUT: TurnTimeoutError("The turn's workflow timed out in Temporal."),
+}
+_UNCOMMITTED = InternalError("The turn's workflow closed before it committed. The Temporal UI shows why.")
+
+
+def moved_on(ticket: Ticket) -> TurnConflictError:
+    return TurnConflictError(
+        f'Turn "{ticket.turn_id}" can\'t be retried, since its session has moved on. Send the message anew.'
+    )
+
+
+class Admission:
+    def __init__(self, store: Store, temporal: Client) -> None:
+        self._store = store
+        self._temporal = temporal
+
+    async def queue(self, ticket: Ticket, how: str, *, check_holder: bool = True) -> str | None:
+        """Take a place in the session. Returns the turn at its head, or None if that is this one.
+
+        `how` is the crew's `on_busy`, or `resume` for a turn that is being retried.
+        """
+        session, turn_id = self._store.session(ticket), ticket.turn_id
+        while True:
+            try:
+                line = await session.join(turn_id, how)
+            except MovedOn:
+                raise moved_on(ticket) from None
+            if line[0] == turn_id or not (check_holder and await self._clear_holder(ticket, line[0])):
+                break
+        if turn_id not in line:
+            raise SessionBusyError(
+                f'Session "{ticket.session_id}" is busy with turn "{line[0]}". Wait for that to end, or cancel it.'
+            )
+        for ahead in line[: line.index(turn_id)] if how == "interrupt" and check_holder else ():
+            with contextlib.suppress(RPCError):
+                await self._temporal.get_workflow_handle(ahead).cancel(rpc_timeout=_QUICK)
+        return None if line[0] == turn_id else line[0]
+
+    async def _clear_holder(self, ticket: Ticket, holder: str) -> bool:
+        head = await self._store.turn(holder).find()
+        if head is not None and not (await self.refreshed(head)).ended:
+            return False
+        await self.wake(await self._store.session(ticket).commit(holder), unless=ticket.turn_id)
+        return True
+
+    async def ending_in_temporal(self, turn_id: str) -> ErrorInfo | None:
+        """Why the workflow isn't running, or None if it is, or if Temporal can't say."""
+        try:
+            status = (await self._temporal.get_workflow_handle(turn_id).describe(rpc_timeout=_QUICK)).status
+        except RPCError as error:
+            return NOT_STARTED if error.status == RPCStatusCode.NOT_FOUND else None
+        if status in (None, WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+            return None
+        return ErrorInfo.of(_ENDINGS.get(status, _UNCOMMITTED) if status else _UNCOMMITTED)
+
+    async def refreshed(self, head: Head) -> Head:
+        """The head as it should be: a turn whose workflow is gone is committed here and now."""
+        turn = self._store.turn(head.ticket.turn_id)
+        error = None if head.ended else await self.ending_in_temporal(turn.id)
+        if error is None:
+            return head
+        if (
+            error is NOT_STARTED
+            and head.run is None
+            and time.time() - head.ticket.created_at < _TIME_TO_START
+        ):
+            return head
+        now = await turn.find()
+        if now is None or now.ended or now.epoch != head.epoch:
+            return now or head
+        status = "cancelled" if error.type == "TurnCancelledError" else "failed"
+        closing = Closing.model_validate({"turn": turn.id, "status": status, "error": error})
+        following = await commit_session(self._store, now, closing)
+        await end_turn(self._store, now, closing)
+        await self.wake(following)
+        return await turn.find() or head
+
+    async def wake(self, turn_id: str | None, unless: str | None = None) -> None:
+        """A signal that is lost does no harm: the turn also looks for itself, on a timer."""
+        if turn_id and turn_id != unless:
+            with contextlib.suppress(RPCError):
+                await self._temporal.get_workflow_handle(turn_id).signal(WAKE, rpc_timeout=_QUICK)

@@ -1,0 +1,114 @@
+"""The state that custom agents, middleware and `map_input` are given, and the errors of such code."""
+
+from __future__ import annotations
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from typing import Any, cast
+
+import structlog
+from langchain_core.runnables import RunnableConfig
+
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.conversation import (
+    Opening,
+    content_of,
+    read_history,
+    read_records,
+    size,
+    window_of,
+)
+from steadycrew.activities.detours import Detour
+from steadycrew.activities.messages import to_langchain
+from steadycrew.core.data import Message
+from steadycrew.core.errors import AgentError, SteadycrewError
+from steadycrew.core.protocol import INPUT, Step
+from steadycrew.core.secrets import redact
+from steadycrew.crew.agents import OrchestratorState
+from steadycrew.crew.slots import Slots
+
+log = structlog.get_logger("steadycrew")
+
+
+async def conversation(context: StepContext[Step], opening: Opening) -> list[Message]:
+    """In the order in which it was said: the session, the user's message, then other agents' replies."""
+    if opening.override is not None:
+        return opening.override
+    said = Message(role="user", content=content_of(opening.message or opening.source))
+    replies = [reply.message or Message(role="assistant", content=reply.text) for reply in opening.earlier]
+    current = [*opening.transcript, said, *replies] if opening.message else [said]
+    _, history = await read_history(context, window_of(context) - size(context, current))
+    return [*history, *current]
+
+
+async def read_steps(context: StepContext[Step]) -> dict[str, Any]:
+    """What templates and agents know of the turn: each pipeline step's latest result, and the request."""
+    scene = context.scene
+    cleared = f"1-{context.plan.entry}/0"
+    request = cleared if context.plan.guards_input and context.step.id != cleared else INPUT
+    records = await read_records(context, [request, *scene.steps.values()])
+    message = records[request].message
+    return {
+        "steps": {name: records[ref].value for name, ref in scene.steps.items()},
+        "user_message": message.text if message else "",
+        "turn_input": records[request].data,
+    }
+
+
+async def agent_state(context: StepContext[Step], opening: Opening, slots: Slots) -> OrchestratorState:
+    ticket = context.ticket
+    state = {
+        **(opening.entered.extra.get("state", {}) if opening.entered else {}),
+        **await read_steps(context),
+        "messages": [to_langchain(message) for message in await conversation(context, opening)],
+        "context_slots": SlotValues(slots),
+        "current_agent": context.agent,
+        "knowledge_context": {name: slot.text for name, slot in context.node.knowledge.items()},
+        "session_id": ticket.session_id,
+        "user_id": ticket.user_id,
+        "tenant_id": ticket.tenant_id,
+        "request_id": ticket.turn_id,
+        "task": opening.source.text,
+        "input": opening.source.value,
+    }
+    return cast(OrchestratorState, state)
+
+
+class SlotValues(dict[str, Any]):
+    """A plain copy of the slots. Reading a key counts as using that slot, as `lru` needs to know."""
+
+    def __init__(self, slots: Slots) -> None:
+        super().__init__(slots.snapshot())
+        self._slots = slots
+
+    def __getitem__(self, key: str) -> Any:
+        self._slots.get(key)
+        return super().__getitem__(key)
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self.items()),)
+
+
+def runnable_config(context: StepContext[Step], **metadata: Any) -> RunnableConfig:
+    fields = {key: value for key, value in context.correlation().items() if not key.startswith("langgraph")}
+    return RunnableConfig(callbacks=context.runtime.callbacks, metadata=fields | metadata, configurable={})
+
+
+def blamed(context: StepContext[Step], who: str, error: BaseException) -> AgentError:
+    log.warning("user code raised", who=who, trace=redact("".join(traceback.format_exception(error))))
+    return AgentError(f"{who} raised {context.crew.code.blame(error)}. Mend the code, then retry the turn.")
+
+
+@contextlib.contextmanager
+def user_code(context: StepContext[Step], who: str) -> Iterator[None]:
+    """Our own errors pass as they are, so that user code can end a turn with the type that it chooses."""
+    try:
+        yield
+    except (SteadycrewError, Detour):
+        raise
+    except (Exception, SystemExit) as error:
+        raise blamed(context, who, error) from None

@@ -1,0 +1,169 @@
+"""Asking a person, and checking and recording what they decide."""
+
+from __future__ import annotations
+
+import json
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.detours import Asking
+from steadycrew.activities.telemetry import count
+from steadycrew.core.base import Json, as_text, cut
+from steadycrew.core.data import Approval
+from steadycrew.core.display import call_text
+from steadycrew.core.errors import CrewError
+from steadycrew.core.protocol import Ask, Decision, DecisionStep, Result, Step, approval_id
+from steadycrew.core.records import Pending
+from steadycrew.crew.graphs import tools_within
+from steadycrew.crew.tools import check_against, checked_arguments
+from steadycrew.store.journal import lost
+
+_AUDITED_AS = {"reject": "deny", "expire": "expire", "approve": "approve"}
+
+
+async def ask(
+    context: StepContext[Step],
+    place: tuple[Any, ...],
+    kind: str,
+    reason: str,
+    *,
+    allowed: list[str],
+    schema: Json | None = None,
+    **fields: Any,
+) -> tuple[Approval, Decision]:
+    """Return the decision on the question at `place`. If there is none yet, post it and raise `Asking`.
+
+    `allowed` lists the answers that make sense: approve, edit, value and reject.
+    """
+    ticket, now = context.ticket, datetime.now(UTC)
+    identity = approval_id(ticket.turn_id, ticket.created_at, kind, *place)
+    pending, decision = await context.turn.approvals.find(identity)
+    if pending and decision:
+        return pending.approval, decision
+    if pending is None:
+        approval = Approval(
+            id=identity,
+            kind=kind,
+            agent=context.agent,
+            reason=reason,
+            created_at=now,
+            expires_at=now + timedelta(seconds=context.plan.policy.approval_timeout_seconds),
+            **ticket.model_dump(include={"turn_id", "crew", "session_id", "user_id", "tenant_id"}),
+            **fields,
+        )
+        pending = Pending(
+            approval=approval,
+            step=str(place[0]),
+            node=context.scene.node,
+            chain=context.chain,
+            schema_=schema,
+            allowed=allowed,
+        )
+        # The inbox first: whoever sees the event will find the approval listed.
+        await context.store.crews.post(approval)
+        pending = await context.turn.approvals.ask(pending)
+    raise Asking([_ask_for(pending.approval)])
+
+
+def _ask_for(approval: Approval) -> Ask:
+    subject = call_text(approval.tool, approval.args) if approval.tool else as_text(approval.payload or "")
+    signal = {
+        "approval_id": approval.id,
+        "decision": "approve",
+        "by": (approval.approvers or ["your name"])[0],
+    }
+    about = f"{approval.agent}: {cut(subject, 600)}\n{approval.reason}"
+    return Ask(
+        approval_id=approval.id,
+        expires_at=approval.expires_at.timestamp(),
+        about=about,
+        how=json.dumps(signal),
+    )
+
+
+def refusal_text(decision: Decision) -> str:
+    """What the model is told of a decision that isn't an approval."""
+    if decision.decision != "reject":
+        return "The approval expired: nobody decided in time."
+    return f"It was rejected by {decision.by or 'the approver'}" + (
+        f": {decision.reason}" if decision.reason else "."
+    )
+
+
+async def record_decision(context: StepContext[DecisionStep]) -> Result:
+    decision, approvals = context.step.decision, context.turn.approvals
+    pending, standing = await approvals.find(decision.approval_id)
+    if pending is None:
+        raise lost(context.step.turn, f"the approval {decision.approval_id}")
+    if standing is None:
+        if fault := _fault(context, pending, decision):
+            if decision.request_id:
+                await approvals.refuse(decision.request_id, fault)
+            return Result(text=f"Refused: {fault}")
+        if decision.args == pending.approval.args:
+            decision = decision.model_copy(update={"args": None})
+        standing = await approvals.decide(pending, decision)
+        count("decisions", crew=context.ticket.crew, decision=standing.decision)
+    await _audit(context, pending, standing)
+    await context.store.crews.unpost(context.ticket.crew, decision.approval_id)
+    return Result(text=standing.dumps(), accepted=True)
+
+
+def _fault(context: StepContext[Step], pending: Pending, decision: Decision) -> str | None:
+    approval = pending.approval
+    if decision.decision in ("expire", "withdraw"):
+        return None
+    if approval.approvers and decision.by not in approval.approvers:
+        return (
+            f"only {', '.join(approval.approvers)} may decide this, and `by` is {decision.by or 'not given'}."
+        )
+    if decision.decision == "reject":
+        return None
+    if decision.args is not None and decision.value is not None:
+        return "give either args or a value, not both."
+    edited = decision.args is not None and decision.args != approval.args
+    answer = "edit" if edited else "value" if decision.value is not None else "approve"
+    if answer not in pending.allowed:
+        return f"this approval takes only: {', '.join(pending.allowed)}."
+    try:
+        if edited:
+            _check_edit(context, pending, decision.args or {})
+        elif approval.tool is None and pending.schema_:
+            check_against(pending.schema_, True if decision.value is None else decision.value)
+    except Exception as error:
+        return f"the {'edit' if edited else 'value'} doesn't fit {approval.tool or 'the question'}: {error}."
+    return None
+
+
+def _check_edit(context: StepContext[Step], pending: Pending, args: Json) -> None:
+    """Against the tool itself where it can be found, since its validators know more than its schema."""
+    node, name = context.plan.nodes[pending.node], pending.approval.tool
+    try:
+        tools = tools_within(context.crew.graph(node)) if node.role == "graph" else {}
+        tools |= {spec.name: context.crew.tool(spec) for spec in node.tools if spec.name == name}
+    except CrewError:
+        tools = {}
+    if name in tools:
+        checked_arguments(tools[name], args)
+    elif pending.schema_:
+        check_against({"additionalProperties": False, **pending.schema_}, args)
+
+
+async def _audit(context: StepContext[Step], pending: Pending, decision: Decision) -> None:
+    if decision.decision not in _AUDITED_AS:
+        return
+    approval, edited = pending.approval, decision.decision == "approve" and decision.args is not None
+    await context.audit(
+        "edit" if edited else _AUDITED_AS[decision.decision],
+        pending.step,
+        key=approval.id,
+        agent=approval.agent,
+        tool=approval.tool,
+        chain=[*pending.chain, *([approval.tool] if approval.tool else [])],
+        approval_id=approval.id,
+        by=decision.by,
+        reason=decision.reason
+        or ("nobody decided in time" if decision.decision == "expire" else approval.reason),
+        args=decision.args if edited else approval.args,
+    )

@@ -1,0 +1,122 @@
+"""The call pipeline's money: paying for a tool, and reserving and settling for a model."""
+
+from __future__ import annotations
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from steadycrew.activities.asking import ask, refusal_text
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.detours import Waiting
+from steadycrew.core.base import Json
+from steadycrew.core.data import AuditEvent
+from steadycrew.core.errors import BudgetExceededError
+from steadycrew.core.money import dollars, format_usd
+from steadycrew.core.protocol import Step
+from steadycrew.core.records import Record
+from steadycrew.core.settings import ModelSettings
+from steadycrew.crew.models import cost_of
+from steadycrew.store.ledger import Charge, Refusal
+
+# What is reserved for the reply of a model that has no `max_tokens`.
+_ASSUMED_OUTPUT = 4096
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_WAIT_IN_PLACE = 5.0
+_HOLD_MARGIN = 30.0
+_HOLD_WITHOUT_TIMEOUT = 3600.0
+
+
+def _charge(context: StepContext[Step], call: str, what: str, amount: int) -> Charge:
+    return Charge(context.ticket, context.plan.policy.budget, call, context.agent, what, amount)
+
+
+def output_limit(model: ModelSettings) -> int | None:
+    return next(
+        (int(model.params[name]) for name in _OUTPUT_LIMITS if str(model.params.get(name)).isdecimal()), None
+    )
+
+
+def _explain(refusal: Refusal, amount: int) -> str:
+    window = "" if refusal.window == "total" else f"{refusal.window} "
+    spent, limit, cost = (format_usd(dollars(part)) for part in (refusal.spent, refusal.limit, amount))
+    return f"The {refusal.scope}'s {window}budget of {limit} has {spent} spent, and this call needs {cost}"
+
+
+async def _once_holds_clear(attempt: Callable[[], Awaitable[Refusal | None]]) -> Refusal | None:
+    """Money that is only reserved may come back, so that is no reason to refuse a call."""
+    began = time.monotonic()
+    while (refusal := await attempt()) and refusal.for_now:
+        if time.monotonic() - began > _WAIT_IN_PLACE:
+            raise Waiting(random.uniform(2, 5))
+        await asyncio.sleep(random.uniform(0.05, 0.2))
+    return refusal
+
+
+async def pay_for_tool(
+    context: StepContext[Step], call: str, tool: str, amount: int, event: AuditEvent
+) -> str | None:
+    """Charge and audit the call, once. Returns why not, if a budget refuses."""
+    charge, ledger = _charge(context, call, f"tool:{tool}", amount), context.store.ledger(context.ticket.crew)
+    refusal = await _once_holds_clear(lambda: ledger.pay(charge, event))
+    return f"{_explain(refusal, amount)}." if refusal else None
+
+
+@asynccontextmanager
+async def reserved(
+    context: StepContext[Step], call: str, model: ModelSettings, input_tokens: int
+) -> AsyncIterator[None]:
+    """Hold the most that the call should cost. After a reply the hold stands until `settle`."""
+    budget = context.plan.policy.budget
+    amount = cost_of(model, input_tokens, output_limit(model) or _ASSUMED_OUTPUT) if budget.limited else 0
+    if amount is None:
+        raise BudgetExceededError(
+            f'The crew has a budget, and the price of "{model.name}" isn\'t known. Give the agent a `model`'
+            " of that name, with a `price`."
+        )
+    if not amount:
+        yield
+        return
+    charge, ledger = (
+        _charge(context, call, f"model:{model.name}", amount),
+        context.store.ledger(context.ticket.crew),
+    )
+    seconds = (context.plan.timeout.llm_call_seconds or _HOLD_WITHOUT_TIMEOUT) + _HOLD_MARGIN
+    if refusal := await _once_holds_clear(lambda: ledger.reserve(charge, seconds)):
+        await _ask_or_refuse(context, call, model.name, _explain(refusal, amount))
+        await ledger.reserve(charge, seconds, force=True)
+    try:
+        yield
+    except BaseException:
+        await release(context, call)
+        raise
+
+
+async def _ask_or_refuse(context: StepContext[Step], call: str, model: str, cause: str) -> None:
+    budget, epoch = context.plan.policy.budget, context.step.epoch
+    if budget.on_exceeded == "ask":
+        fields: Json = {"payload": {"model": model}, "approvers": budget.approvers}
+        _, decision = await ask(
+            context, (call, epoch), "budget", f"{cause}.", allowed=["approve", "reject"], **fields
+        )
+        if decision.decision == "approve":
+            return
+        raise BudgetExceededError(f"{cause}. Going over it needed approval. {refusal_text(decision)}")
+    await context.audit("deny", call, key=f"/{epoch}", model=model, by="budget", reason=f"{cause}.")
+    raise BudgetExceededError(
+        f"{cause} in reserve for {model}. Retry the turn when the budget has reset, or raise policy.budget and"
+        " send it anew. A `max_tokens` in the model's params makes the reserve smaller."
+    )
+
+
+async def release(context: StepContext[Step], call: str) -> None:
+    await context.store.ledger(context.ticket.crew).release(_charge(context, call, "", 0))
+
+
+async def settle(context: StepContext[Step], call: str, record: Record) -> None:
+    """Safe to repeat, and repeated whenever the record is found again."""
+    if record.kind == "model" and (record.spend.cost or context.plan.policy.budget.limited):
+        charge = _charge(context, call, f"model:{record.extra['model']}", record.spend.cost)
+        await context.store.ledger(context.ticket.crew).settle(charge)

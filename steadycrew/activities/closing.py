@@ -1,0 +1,121 @@
+"""Committing a turn. It needs only what Redis holds, so anyone can close a turn that was terminated."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from steadycrew.core.base import Json
+from steadycrew.core.data import Event, Slot
+from steadycrew.core.errors import StateLostError
+from steadycrew.core.eviction import EvictionStrategy, fit
+from steadycrew.core.plan import Plan
+from steadycrew.core.protocol import Closing
+from steadycrew.core.records import Exchange, SlotWrite
+from steadycrew.core.settings import Limits
+from steadycrew.core.transcript import closing_note, transcript
+from steadycrew.store import Store
+from steadycrew.store.events import Emission
+from steadycrew.store.turns import Head
+
+FINAL_SLOTS = "slots"
+
+
+def live_slots(
+    writes: Sequence[SlotWrite], plan: Plan, strategy: EvictionStrategy | None = None
+) -> list[Slot]:
+    return fit([write.slot for write in writes if not write.deleted], plan.slots, strategy)
+
+
+def slot_values(slots: Sequence[Slot]) -> Json:
+    """A slot that is private to an agent is shown as `agent:key`."""
+    return {slot.name.removeprefix(":"): slot.value for slot in slots}
+
+
+async def plan_of(store: Store, head: Head) -> Plan | None:
+    try:
+        return await store.crews.plan(head.ticket.crew, head.plan) if head.plan else None
+    except StateLostError:
+        return None
+
+
+async def commit_session(
+    store: Store, head: Head, closing: Closing, strategy: EvictionStrategy | None = None
+) -> str | None:
+    """Save the turn's messages and slots, and leave the session. Returns the turn that is next in it."""
+    turn, session, plan = store.turn(closing.turn), store.session(head.ticket), await plan_of(store, head)
+    if head.pin is None or plan is None:
+        return await session.commit(closing.turn)
+    journal, marks = await turn.journal.everything()
+    emissions = [Emission(note.key, note.event) for note in closing.notes]
+    output = journal.get(closing.output or "")
+    completed = closing.status == "completed"
+    if completed and output and output.text and not output.streamed:
+        emissions.append(
+            Emission(
+                "output",
+                Event(type="text", agent=output.agent, step="output", text=output.text, visible=True),
+            )
+        )
+    await turn.events.publish(emissions)
+
+    kept = await _commit_user_slots(store, head, plan, strategy)
+    settings = plan.session
+    if not settings.enabled:
+        return await session.commit(closing.turn, head.pin.position, ttl=plan.limits.retention_seconds)
+    final = closing.output if completed else None
+    entries = transcript(
+        journal, marks, output=final, ended=True, guards_input=plan.guards_input, map_replies=False
+    )
+    messages = [message for _, message in entries]
+    if not completed:
+        messages.append(closing_note(messages, closing.status, closing.error))
+    cut = {index: step for index, (step, _) in enumerate(entries) if step and journal[step].cut}
+    whole = {
+        f"{closing.turn}/{step}": text for step, text in (await turn.journal.whole([*cut.values()])).items()
+    }
+    names = {index: f"{closing.turn}/{step}" for index, step in cut.items()}
+    exchange = Exchange(turn_id=closing.turn, status=closing.status, messages=messages, cut=names)
+    # With no user to outlast the session, long-term slots stay with it.
+    tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
+    slots = [slot for slot in kept if slot.tier in tiers]
+    return await session.commit(closing.turn, head.pin.position, exchange, slots, whole, settings.ttl_seconds)
+
+
+async def _commit_user_slots(
+    store: Store, head: Head, plan: Plan, strategy: EvictionStrategy | None
+) -> list[Slot]:
+    """Returns all the slots that the turn ends with."""
+    ticket, journal = head.ticket, store.turn(head.ticket.turn_id).journal
+    writes = await journal.slots()
+    if not writes:
+        return []
+    kept = live_slots(writes, plan, strategy)
+    await journal.remember(FINAL_SLOTS, json.dumps(slot_values(kept)))
+    if ticket.user_id:
+        lasting = {slot.name: slot for slot in kept if slot.tier == "long_term"}
+        inherited = {
+            write.slot.name for write in writes if not write.stamp and write.slot.tier == "long_term"
+        }
+        await store.user(ticket.crew, ticket.tenant_id, ticket.user_id).merge_slots(
+            written=[slot for name, slot in lasting.items() if name not in inherited],
+            touched=[slot for name, slot in lasting.items() if name in inherited],
+            removed=[
+                write.slot for write in writes if write.slot.name not in lasting and _was_lasting(head, write)
+            ],
+        )
+    return kept
+
+
+def _was_lasting(head: Head, write: SlotWrite) -> bool:
+    return head.pin is not None and write.slot.name in head.pin.lasting
+
+
+async def end_turn(store: Store, head: Head, closing: Closing) -> None:
+    """The last write of a commit: once the head says that the turn has ended, nothing is left to do."""
+    turn, plan = store.turn(closing.turn), await plan_of(store, head)
+    retention = (plan.limits if plan else Limits()).retention_seconds
+    await store.crews.end_turn(
+        head.ticket, retention, [pending.approval.id for pending in await turn.approvals.undecided()]
+    )
+    await turn.end(closing, retention)

@@ -1,0 +1,169 @@
+"""Reading what an agent sees: a window on the session, its input, and its own passes so far."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.messages import joined
+from steadycrew.core.base import Content, as_text
+from steadycrew.core.data import Message
+from steadycrew.core.protocol import INPUT, ModelStep, Step
+from steadycrew.core.records import Exchange, Record
+from steadycrew.core.transcript import as_made, call_step
+
+_FIRST_BATCH = 32
+_UNLIMITED = 10**12
+
+
+def size(context: StepContext[Step], messages: Sequence[Message]) -> int:
+    return sum(
+        4 + context.tokens(one.text + "".join(as_text(call.args) for call in one.tool_calls))
+        for one in messages
+    )
+
+
+async def read_records(context: StepContext[Step], refs: Sequence[str]) -> dict[str, Record]:
+    return await context.journal.read(list(dict.fromkeys(refs)))
+
+
+@dataclass(frozen=True)
+class Opening:
+    """An agent's input. `message` is the user's, and `earlier` are other agents' replies in this turn."""
+
+    message: Record | None
+    source: Record
+    earlier: list[Record]
+    entered: Record | None
+
+    @property
+    def transcript(self) -> list[Message]:
+        given = self.message.extra.get("transcript", []) if self.message else []
+        return [Message.model_validate(message) for message in given]
+
+    @property
+    def override(self) -> list[Message] | None:
+        """The whole conversation, if a middleware has rewritten it."""
+        given = self.entered.extra.get("messages") if self.entered else None
+        return None if given is None else [Message.model_validate(message) for message in given]
+
+    def request(self, caller: str | None) -> Message:
+        """All of the input as one user message."""
+        content = content_of(self.message) if self.message else ""
+        for reply in self.earlier:
+            content = joined(content, f"[{reply.agent} replied]\n{reply.text}")
+        if self.source is not self.message and not any(reply is self.source for reply in self.earlier):
+            heading = f"[Task from {caller}]\n" if caller and content else ""
+            content = joined(content, joined_task(heading, content_of(self.source)))
+        return Message(role="user", content=content or "(no message)")
+
+
+def joined_task(heading: str, task: Content) -> Content:
+    return heading + task if isinstance(task, str) and task else task
+
+
+def content_of(record: Record) -> Content:
+    if record.message is None or record.message.role != "user":
+        return record.text
+    return joined(record.message.content, "" if record.data is None else as_text(record.data))
+
+
+async def read_opening(context: StepContext[Step]) -> Opening:
+    scene = context.scene
+    # In a pipeline, an agent that is handed work sees the input of the step that it serves.
+    has_message = scene.chat or (scene.caller is not None and scene.message != INPUT)
+    refs = [scene.source, *scene.earlier, *([scene.message] * has_message), *filter(None, [scene.entered])]
+    records = await read_records(context, refs)
+    return Opening(
+        message=records[scene.message] if has_message else None,
+        source=records[scene.source],
+        earlier=[records[ref] for ref in scene.earlier],
+        entered=records[scene.entered] if scene.entered else None,
+    )
+
+
+def window_of(context: StepContext[Step]) -> int:
+    return _UNLIMITED if context.plan.session.memory == "buffer" else context.plan.session.max_tokens
+
+
+async def read_history(context: StepContext[Step], budget: int) -> tuple[str | None, list[Message]]:
+    """The summary, and the newest whole exchanges that fit. The work is bounded by the window."""
+    settings, stop = context.plan.session, context.head.pin.position if context.head.pin else 0
+    if not (stop and context.scene.chat):
+        return None, []
+    session = context.store.session(context.ticket)
+    meta = await session.meta()
+    summary = meta.summary if meta else None
+    text = summary.text if summary else None
+    oldest = 0 if settings.memory == "buffer" else max(0, stop - settings.max_turns)
+    if summary and settings.memory == "summary":
+        oldest = max(oldest, summary.through)
+    kept: list[Message] = []
+    batch = _FIRST_BATCH
+    while stop > oldest:
+        start = max(oldest, stop - batch)
+        for exchange in reversed(await session.exchanges(start, stop)):
+            messages = _seen_by(context.agent, exchange)
+            budget -= size(context, messages)
+            if budget < 0:
+                return text, kept
+            kept[:0] = messages
+        stop, batch = start, 3 * batch
+    return text, kept
+
+
+def _seen_by(agent: str, exchange: Exchange) -> list[Message]:
+    """What the user saw, and the agent's own calls. Another agent's calls name tools that it doesn't have."""
+    return [message for message in exchange.messages if message.final or message.agent in (None, agent)]
+
+
+async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:
+    """The agent's newest passes that fit, and always the last. Also whether there are several."""
+    step, passes = context.step, 0
+    kept: list[Message] = []
+    stop, batch = step.number, _FIRST_BATCH
+    while stop > 1:
+        start = max(1, stop - batch)
+        ids = [f"{step.frame}{number}" for number in range(start, stop)]
+        replies = await context.journal.read(ids)
+        results = await context.journal.read(
+            [call_step(one, index) for one in ids for index in range(len(replies[one].result.calls))]
+        )
+        for one in reversed(ids):
+            answers = [results[call_step(one, index)] for index in range(len(replies[one].result.calls))]
+            messages = _pass_messages(replies[one], answers, by_tags=context.node.reply_format != "tools")
+            budget -= size(context, messages)
+            if passes and budget < 0:
+                return [
+                    Message(role="user", content="(Earlier steps of this work are left out.)"),
+                    *kept,
+                ], passes > 1
+            kept[:0] = messages
+            passes += 1
+        stop, batch = start, 3 * batch
+    return kept, passes > 1
+
+
+def _pass_messages(reply: Record, answers: list[Record], *, by_tags: bool) -> list[Message]:
+    said = [reply.message] if reply.message else []
+    if by_tags:
+        observed = reply.correction or "\n".join(answer.text for answer in answers)
+        said = [message.model_copy(update={"tool_calls": []}) for message in said]
+        return [*said, Message(role="user", content=f"<observation>{observed}</observation>")]
+    if reply.correction or reply.message is None:
+        return [*said, Message(role="user", content=reply.correction or "Go on.")]
+    pairs = list(zip(reply.message.tool_calls, answers, strict=True))
+    results = [
+        Message(
+            role="tool",
+            content=answer.text,
+            tool_call_id=call.id,
+            is_error=bool(answer.message and answer.message.is_error),
+        )
+        for call, answer in pairs
+    ]
+    return [
+        reply.message.model_copy(update={"tool_calls": [as_made(call, answer) for call, answer in pairs]}),
+        *results,
+    ]

@@ -1,0 +1,1 @@
+"""Running LangGraph graphs, unchanged, inside activities."""

@@ -1,0 +1,205 @@
+"""Into and out of a graph: a user's own, or the one node that a custom agent runs as."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, TypedDict
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import START, StateGraph
+from langgraph.pregel import Pregel
+
+from steadycrew.activities.agent_state import agent_state
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.conversation import read_history, read_opening, size, window_of
+from steadycrew.activities.graphs.models import streamed_fact
+from steadycrew.activities.messages import NO_RESULT, to_langchain
+from steadycrew.activities.streaming import TextStream
+from steadycrew.core.base import Json, as_text, jsonable, strict_json
+from steadycrew.core.data import Message
+from steadycrew.core.errors import AgentError
+from steadycrew.core.protocol import GraphStep
+from steadycrew.crew.agents import AgentResponse, BaseAgent
+from steadycrew.crew.calling import call_user_code, takes
+from steadycrew.crew.slots import Slots
+from steadycrew.crew.verified import RUNTIME
+
+
+def as_response(agent: str, value: Any) -> AgentResponse:
+    """Text is a reply, and any other value is data."""
+    if isinstance(value, BaseMessage):
+        value = str(value.text)
+    if not isinstance(value, AgentResponse):
+        value = (
+            AgentResponse(agent, value) if isinstance(value, str) else AgentResponse(agent, "", data=value)
+        )
+    tiers = {key: str(getattr(tier, "value", tier)) for key, tier in (value.slots_tier or {}).items()}
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    fields |= {"slots_tier": tiers, "slots_update": value.slots_update or {}}
+    plain = jsonable(fields)
+    return AgentResponse(**{**plain, "content": as_text(plain["content"] or "")})
+
+
+class GraphAgent:
+    streams = True
+
+    def __init__(self, context: StepContext[GraphStep], slots: Slots) -> None:
+        self.context = context
+        self.slots = slots
+        self.visible = context.scene.visible
+        self.in_session = context.plan.session.enabled and not context.scene.scratch
+
+    def graph(self) -> Pregel[Any]:
+        return self.context.crew.graph(self.context.node)
+
+    async def input(self, graph: Pregel[Any], values: Any) -> Any:
+        context, opening = self.context, await read_opening(self.context)
+        if context.node.map_input:
+            state = await agent_state(context, opening, self.slots)
+            return await call_user_code(context.crew.code.function(context.node.map_input), state)
+        value = opening.source.value
+        if not hasattr(graph, "builder"):  # The functional API takes any value.
+            return value
+        keys = set(graph.builder.schemas.get(graph.builder.input_schema, ()))
+        fields = {key: item for key, item in _as_mapping(value).items() if key in keys}
+        if "messages" not in keys:
+            if not fields:
+                raise AgentError(
+                    f'The graph of "{context.agent}" has no `messages`, and its input has none of its keys'
+                    f" ({', '.join(sorted(keys))}). Give the agent a `map_input` function, or send such an input."
+                )
+            return fields
+        earlier = convert_to_messages(values.get("messages") or []) if isinstance(values, dict) else []
+        given = opening.override or [*opening.transcript, opening.request(context.scene.caller)]
+        history: list[Message] = []
+        if not (earlier or opening.override):
+            _, seen = await read_history(context, window_of(context) - size(context, given))
+            history = [one for one in seen if one.role != "tool" and not one.tool_calls]
+        return {**fields, "messages": [*_missing_results(earlier), *map(to_langchain, [*history, *given])]}
+
+    async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
+        context = self.context
+        if context.node.map_output:
+            return as_response(
+                context.agent,
+                await call_user_code(context.crew.code.function(context.node.map_output), values),
+            )
+        if hasattr(graph, "builder") and isinstance(values, dict):
+            values = {key: value for key, value in values.items() if key in graph.output_channels}
+        if not (isinstance(values, dict) and values.get("messages")):
+            return as_response(context.agent, values)
+        last = convert_to_messages(values["messages"])[-1]
+        data = values.get("structured_response")
+        rest = {key: value for key, value in values.items() if key != "messages"}
+        text = (
+            ""
+            if isinstance(last, HumanMessage) or (data is not None and isinstance(last, ToolMessage))
+            else str(last.text)
+        )
+        if not text.strip() and data is None and not rest:
+            raise AgentError(
+                f'The graph of "{context.agent}" ended with no reply. End it on a message with text, or give it a `map_output`.'
+            )
+        return as_response(
+            context.agent,
+            AgentResponse(context.agent, text, data=rest if data is None and not text else data),
+        )
+
+
+def _as_mapping(value: Any) -> Json:
+    try:
+        value = strict_json(value) if isinstance(value, str) else value
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _missing_results(messages: list[BaseMessage]) -> list[ToolMessage]:
+    """A turn that was cancelled may have left the graph's last calls unanswered."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            calls = message.tool_calls if isinstance(message, AIMessage) else []
+            return [
+                ToolMessage(NO_RESULT, tool_call_id=call["id"], status="error")
+                for call in calls
+                if call["id"] not in answered
+            ]
+        answered.add(message.tool_call_id)
+    return []
+
+
+class _CustomState(TypedDict, total=False):
+    response: Json
+
+
+class CustomAgent(GraphAgent):
+    """As a graph's node, it can interrupt, and its calls are recorded like any others."""
+
+    def __init__(self, context: StepContext[GraphStep], slots: Slots) -> None:
+        super().__init__(context, slots)
+        self._handler = context.crew.handler(context.node)
+        self._streams_itself = (
+            isinstance(self._handler, BaseAgent)
+            and type(self._handler).astream_process is not BaseAgent.astream_process
+        )
+        self.streams, self.visible, self.in_session = not self._streams_itself, False, False
+
+    def graph(self) -> Pregel[Any]:
+        builder = StateGraph(_CustomState)
+        builder.add_node("run", self._run)
+        builder.add_edge(START, "run")
+        return builder.compile()
+
+    async def input(self, graph: Pregel[Any], values: Any) -> Any:
+        return {"response": {}}
+
+    async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
+        return AgentResponse(**values["response"])
+
+    async def _run(self, state: _CustomState, config: RunnableConfig) -> _CustomState:
+        context, handler = self.context, self._handler
+        given = await agent_state(context, await read_opening(context), self.slots)
+        config = {
+            **config,
+            "configurable": {**config["configurable"], RUNTIME: (context.crew.code, context.plan.options)},
+        }
+        if self._streams_itself:
+            value = await self._stream(handler.astream_process(given, config))
+        else:
+            function = handler.process if isinstance(handler, BaseAgent) else handler
+            value = await call_user_code(function, *([given, config] if takes(function, 2) else [given]))
+        return {"response": dataclasses.asdict(as_response(context.agent, "" if value is None else value))}
+
+    async def _stream(self, chunks: Any) -> AgentResponse:
+        context, name = self.context, f"{self.context.step.frame}text"
+        _, marks = await context.look_up(name)
+        stream = TextStream(
+            context, name, marks, enabled=not context.scene.muted, visible=context.scene.visible
+        )
+        await stream.begin()
+        text, response = "", None
+        try:
+            async for meta, so_far in chunks:
+                if meta.get("chunk_type") == "token":
+                    text += meta["delta"]
+                    stream.add(meta["delta"])
+                elif isinstance(so_far, AgentResponse):
+                    response = so_far
+                elif meta.get("chunk_type") == "final":
+                    fields = {
+                        key: meta[key]
+                        for key in ("next_agent", "slots_update", "slots_tier", "token_usage")
+                        if meta.get(key)
+                    }
+                    response = AgentResponse(
+                        context.agent, str(getattr(so_far, "content", so_far) or text), **fields
+                    )
+        except Exception:
+            await stream.discard(None, 0.0)
+            raise
+        await stream.settle()
+        if stream.visible:
+            await context.journal.remember(streamed_fact(context.step.frame, text), "1")
+        return response or AgentResponse(context.agent, text)

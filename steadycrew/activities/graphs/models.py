@@ -1,0 +1,242 @@
+"""A model call inside a graph: to the crew's model, or to one that the graph made itself."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages.tool import invalid_tool_call
+
+from steadycrew.activities.budget import settle
+from steadycrew.activities.detours import Detour
+from steadycrew.activities.graphs.identity import Task
+from steadycrew.activities.graphs.serde import dumps, loads
+from steadycrew.activities.messages import for_provider, from_langchain, native_parts
+from steadycrew.activities.model_calls import (
+    Prompt,
+    Reply,
+    ask_model,
+    can_stream,
+    check_finished,
+    metered,
+    model_key,
+    model_record,
+    save_reply,
+    save_unusable,
+)
+from steadycrew.activities.provider_errors import Failure, classify
+from steadycrew.activities.streaming import Tap, TextStream
+from steadycrew.core.base import Json, digest
+from steadycrew.core.data import Message
+from steadycrew.core.errors import CrewError, ModelOutputError, SteadycrewError
+from steadycrew.core.plan import BOUND
+from steadycrew.core.records import Marks, Record
+from steadycrew.core.settings import ModelSettings
+from steadycrew.crew.models import name_of
+from steadycrew.store.journal import Entry
+
+if TYPE_CHECKING:
+    from steadycrew.activities.graphs.calls import GraphCalls
+
+_MADE_BY = "steadycrew_model"
+
+
+def streamed_fact(frame: str, text: str) -> str:
+    return f"streamed:{digest(frame, text)}"
+
+
+async def _begin(
+    calls: GraphCalls, task: Task, messages: list[BaseMessage]
+) -> tuple[str, Record | None, TextStream]:
+    context = calls.context
+    name = await calls.names.name(
+        task, "model", [(message.type, message.content) for message in messages], exact=False
+    )
+    record, marks = await context.look_up(name)
+    if record:
+        await settle(context, name, record)
+    return (
+        name,
+        record,
+        TextStream(context, name, marks, enabled=calls.streams, visible=calls.visible and not task.quiet),
+    )
+
+
+async def call_crew_model(
+    calls: GraphCalls, task: Task, agent: str, messages: list[BaseMessage], options: Json
+) -> AIMessage:
+    context = calls.context
+    name, record, stream = await _begin(calls, task, messages)
+    if record:
+        return _replayed(calls.counted(record))
+    first = context.plan.nodes[agent].model
+    if first is None:
+        raise CrewError(
+            f'The graph uses the model of "{agent}", which has none. Set `model`, or pass --model.'
+        )
+    ours = [_ours(message) for message in messages]
+
+    async def prepare(model: ModelSettings, marks: Marks) -> Prompt:
+        kept = _newest(calls, ours, marks.window or context.plan.session.max_tokens)
+        droppable = sum(message.role == "user" for message in kept) > 1
+        return Prompt(
+            for_provider("", kept, model_key(model), with_calls=bool(options.get("tools"))),
+            options,
+            droppable,
+        )
+
+    return await _finish(
+        calls, task, name, await ask_model(context, name, first, prepare, stream, agent), stream
+    )
+
+
+def _ours(message: BaseMessage) -> Message:
+    made_by = message.response_metadata.get(_MADE_BY)
+    native = native_parts(message, made_by) if made_by and isinstance(message, AIMessage) else None
+    return from_langchain(message).model_copy(update={"native": native})
+
+
+def _newest(calls: GraphCalls, messages: list[Message], budget: int) -> list[Message]:
+    """A graph's state may outgrow the context. Whole exchanges are left out of the request, oldest first."""
+    start = len(messages)
+    for position in reversed(range(len(messages))):
+        budget -= 4 + calls.context.tokens(messages[position].text)
+        if messages[position].role == "user" and (budget >= 0 or start == len(messages)):
+            start = position
+    if budget >= 0 or start == len(messages) or calls.context.plan.session.memory == "buffer":
+        return messages
+    return [*(one for one in messages[:start] if one.role == "system"), *messages[start:]]
+
+
+class _Listener(BaseCallbackHandler):
+    """LangChain streams for a handler that has the two `tap_output` methods."""
+
+    run_inline = True
+
+    def __init__(self, tap: Tap) -> None:
+        self._tap = tap
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, **kwargs: Any) -> None:
+        if chunk is not None:
+            self._tap.add(chunk.message)
+
+    def tap_output_aiter(self, run_id: Any, output: Any) -> Any:
+        return output
+
+    def tap_output_iter(self, run_id: Any, output: Any) -> Any:
+        return output
+
+
+async def call_own_model(
+    calls: GraphCalls,
+    task: Task,
+    model: BaseChatModel,
+    messages: list[BaseMessage],
+    manager: Any,
+    options: Json,
+    generate: Callable[..., Any],
+    sync: bool,
+) -> AIMessage:
+    """Its errors reach the graph as they are, for its own fallbacks and retry policies to see."""
+    context = calls.context
+    name, record, stream = await _begin(calls, task, messages)
+    if record:
+        return _replayed(calls.counted(record))
+
+    async def send(tap: Tap) -> AIMessage:
+        extra = {}
+        if manager is not None and can_stream(model):
+            manager.handlers = [*manager.handlers, _Listener(tap)]
+            if hasattr(model, "stream_usage") and model._should_stream(
+                async_api=not sync, run_manager=manager, **options
+            ):
+                extra["stream_usage"] = True
+        result = (
+            await asyncio.to_thread(generate, **extra | options)
+            if sync
+            else await generate(**extra | options)
+        )
+        message: AIMessage = result.generations[0].message
+        check_finished(model, message)
+        return message
+
+    settings = _settings_for(calls, model)
+    await stream.begin()
+    try:
+        reply = await metered(context, name, settings, Prompt(messages, options), send, stream)
+    except Exception as error:
+        if not isinstance(error, Detour | SteadycrewError):
+            calls.model_errors.append((settings.name, error))
+            await stream.discard(None, 0.0)
+        raise
+    return await _finish(calls, task, name, reply, stream)
+
+
+def _settings_for(calls: GraphCalls, model: BaseChatModel) -> ModelSettings:
+    """The price is that of a model of the same name in the crew file, if there is one."""
+    name = name_of(model)
+    written = [
+        one for node in calls.context.plan.nodes.values() if node.model for one in node.model.with_fallbacks()
+    ]
+    same = (one for one in written if one.name.removeprefix(BOUND) in (name, name.partition(":")[2]))
+    limit = model._get_ls_params().get("ls_max_tokens")
+    return ModelSettings(
+        name=name, price=next((one.price for one in same), None), params={"max_tokens": limit}
+    )
+
+
+async def _finish(calls: GraphCalls, task: Task, name: str, reply: Reply, stream: TextStream) -> AIMessage:
+    context = calls.context
+    if reply.cut or reply.refused:
+        await save_unusable(context, name, reply, stream)
+        what = (
+            "refused to answer. Rephrase the request"
+            if reply.refused
+            else "was cut off by its token limit. Allow it more tokens"
+        )
+        raise ModelOutputError(f"{reply.model.name} {what}.")
+    usable = [(index, call) for index, call in enumerate(reply.calls) if index not in reply.faults]
+    broken = [
+        invalid_tool_call(name=reply.calls[index].name, id=reply.calls[index].id, error=fault)
+        for index, fault in reply.faults.items()
+    ]
+    if broken and not usable and not reply.text:
+        await save_unusable(context, name, reply, stream)
+        raise ModelOutputError(
+            f"{reply.model.name} called {broken[0]['name']}, and {broken[0]['error']}. Retry the turn."
+        )
+    changes = {
+        "tool_calls": [{"type": "tool_call", **call.model_dump()} for _, call in usable],
+        "invalid_tool_calls": broken,
+        "usage_metadata": {**(reply.message.usage_metadata or {}), **reply.spend.token_usage()},
+        "response_metadata": {**reply.message.response_metadata, _MADE_BY: model_key(reply.model)},
+    }
+    message = reply.message.model_copy(update=changes)
+    said = Message(
+        role="assistant", content=reply.text, agent=context.agent, tool_calls=[call for _, call in usable]
+    )
+    fields = {"message": said, "node": task.node, "order": context.step.id, "draft": context.scene.muted}
+    record = model_record(context, reply, extra={"output": dumps(message)}, **fields)
+    if stream.visible and stream.text:
+        await context.journal.remember(streamed_fact(context.step.frame, stream.text), "1")
+    saved = calls.counted(await save_reply(context, name, Entry(record, events=stream.finish())))
+    return message if saved is record else _replayed(saved)
+
+
+def _replayed(record: Record) -> AIMessage:
+    message: AIMessage = loads(record.extra["output"])
+    return message
+
+
+def provider_failure(calls: GraphCalls, error: BaseException) -> Failure | None:
+    """How `error` is classed, if it came from a model that the graph made itself."""
+    chain: list[BaseException] = []
+    link: BaseException | None = error
+    while link is not None and link not in chain:
+        chain.append(link)
+        link = link.__cause__
+    return next((classify(model, raised) for model, raised in calls.model_errors if raised in chain), None)

@@ -1,0 +1,234 @@
+"""`step_graph`: one superstep of a graph, or all of it where stepping would change what it means."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import UntrackedValue
+from langgraph.errors import GraphRecursionError
+from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
+
+from steadycrew.activities.agent_state import blamed, runnable_config, user_code
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.detours import Again, Asking, Detour, Waiting
+from steadycrew.activities.graphs.adapters import CustomAgent, GraphAgent
+from steadycrew.activities.graphs.calls import GraphCalls, step_limit
+from steadycrew.activities.graphs.checkpointer import RedisCheckpointer
+from steadycrew.activities.graphs.items import RedisItems
+from steadycrew.activities.graphs.models import provider_failure, streamed_fact
+from steadycrew.activities.graphs.pauses import Pauses, Stopped
+from steadycrew.activities.model_calls import count_failure
+from steadycrew.activities.outputs import apply_slots, next_hop, structured
+from steadycrew.activities.provider_errors import Failure
+from steadycrew.activities.streaming import TextStream
+from steadycrew.core.base import as_text
+from steadycrew.core.errors import AgentError, RetryableToolError, SteadycrewError
+from steadycrew.core.protocol import GraphStep, Result
+from steadycrew.core.records import Record
+from steadycrew.core.secrets import describe
+from steadycrew.crew.agents import AgentResponse
+from steadycrew.crew.context import providing
+from steadycrew.crew.graphs import gateway
+from steadycrew.store.journal import Entry, lost
+
+_RUN = "steadycrew_run"
+_TIDY_EVERY = 10
+
+
+async def step_graph(context: StepContext[GraphStep]) -> Record:
+    slots = await context.slots()
+    agent = (CustomAgent if context.node.role == "custom" else GraphAgent)(context, slots)
+    calls = GraphCalls(context, slots, streams=agent.streams, visible=agent.visible)
+    with providing(context.tool_context(context.step.id, slots)):
+        return await _GraphStep(context, agent, calls).run()
+
+
+def _can_be_stepped(graph: Pregel[Any], max_steps: int) -> bool:
+    """Each invocation starts untracked channels, managed values and the recursion limit afresh."""
+    builder = getattr(graph, "builder", None)
+    untracked = any(isinstance(channel, UntrackedValue) for channel in graph.channels.values())
+    own_limit = (graph.config or {}).get("recursion_limit", max_steps)
+    return builder is not None and not (untracked or builder.managed or own_limit < min(max_steps, 1000))
+
+
+class _GraphStep:
+    def __init__(self, context: StepContext[GraphStep], agent: GraphAgent, calls: GraphCalls) -> None:
+        self._context = context
+        self._agent = agent
+        self._calls = calls
+        step, ticket, blocking = context.step, context.ticket, context.runtime.run_blocking
+        self._thread = f"{ticket.session_id}/{context.agent}" if agent.in_session else step.frame
+        self._run = f"{step.turn}/{ticket.created_at}/{step.frame}"
+        self._saver = RedisCheckpointer(
+            lambda: (context.store.session(ticket) if agent.in_session else context.turn).checkpoints,
+            blocking,
+            calls.before_saving,
+        )
+        graph = agent.graph()
+        items = graph.store or RedisItems(lambda: context.store.session(ticket).items, blocking)
+        self._graph = graph.copy({"checkpointer": self._saver, "store": items})
+        self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps)
+        self._config = runnable_config(context, **{_RUN: self._run})
+        identity = ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
+        self._config["configurable"] = {"thread_id": self._thread, **identity}
+
+    async def _snapshot(self) -> StateSnapshot:
+        return await self._graph.aget_state(self._config, subgraphs=True)
+
+    async def run(self) -> Record:
+        context, before = self._context, await self._snapshot()
+        started = (before.metadata or {}).get(_RUN) == self._run
+        if not started and context.step.number > 1:
+            raise lost(context.step.turn, f'the state of the graph of "{context.agent}"')
+        try:
+            after = await self._advance(before) if started else await self._begin(before)
+        except Stopped as stopped:
+            return await self._finish(AgentResponse(context.agent, str(stopped)), "", 1, checked=False)
+        ran = _names(before) if started else context.node.first_nodes
+        supersteps = _number(after) - _number(before) - (0 if started else 2)
+        steps = max(1, self._calls.count, supersteps)
+        if not after.tasks:
+            with user_code(context, f'The output of "{context.agent}"'):
+                response = await self._agent.response(self._graph, after.values)
+            return await self._finish(response, ran, steps)
+        result = Result(text=f"ran {ran}", next_nodes=_names(after), steps=steps, spend=self._calls.spend)
+        record = await context.save(
+            Entry(context.new_record("graph", node=ran, result=result)), self._calls.slots
+        )
+        if context.step.number % _TIDY_EVERY == 0 and not (
+            self._graph.interrupt_after_nodes or _is_midway(after)
+        ):
+            await self._saver.tidy(self._thread)
+        return record
+
+    async def _begin(self, before: StateSnapshot) -> StateSnapshot:
+        with user_code(self._context, f'The map_input of "{self._context.agent}"'):
+            given = await self._agent.input(self._graph, before.values)
+        return await self._settle(await self._invoke(given))
+
+    async def _advance(self, before: StateSnapshot) -> StateSnapshot:
+        if not before.tasks:  # It had ended when its worker died.
+            return before
+        pauses = Pauses(self._context, self._graph)
+        given = await pauses.resumption(before)
+        if pauses.blocked:
+            raise Asking(pauses.asks)
+        return await self._settle(await self._invoke(given))
+
+    async def _settle(self, after: StateSnapshot) -> StateSnapshot:
+        """Raise whatever keeps the step from being done: an error, a retry, a wait or open approvals."""
+        stops = self._calls.stops
+        for kinds in (SteadycrewError, Again, Waiting):
+            if stop := next((stop for stop in stops if isinstance(stop, kinds)), None):
+                raise stop
+        asks = [ask for stop in stops if isinstance(stop, Asking) for ask in stop.asks]
+        if not (asks or _is_midway(after) or (after.tasks and not self._stepped)):
+            return after
+        pauses = Pauses(self._context, self._graph)
+        await pauses.resumption(after)
+        if asks or pauses.asks:
+            raise Asking([*asks, *pauses.asks])
+        return after
+
+    async def _invoke(self, given: Any) -> StateSnapshot:
+        context, calls = self._context, self._calls
+        limit = min(
+            context.step.steps_left + self._stepped, (self._graph.config or {}).get("recursion_limit", 10**9)
+        )
+        config: RunnableConfig = {**self._config, "recursion_limit": limit}
+        token = gateway.set(calls)
+        try:
+            await self._graph.ainvoke(
+                given, config, durability="sync", interrupt_after="*" if self._stepped else None
+            )
+            await calls.drain()
+        except asyncio.CancelledError:
+            await calls.drain(cancel=True)
+            raise
+        except (Exception, SystemExit) as error:
+            await calls.drain()
+            if not calls.stops:
+                raise await self._explained(error) from None
+        finally:
+            gateway.reset(token)
+        return await self._snapshot()
+
+    async def _explained(self, error: BaseException) -> Exception:
+        context = self._context
+        if isinstance(error, GraphRecursionError):
+            return step_limit(context)
+        failure = provider_failure(self._calls, error)
+        if isinstance(error, RetryableToolError):
+            final = AgentError(
+                f'Agent "{context.agent}" failed on every attempt. The last: {describe(error)}'
+            )
+            failure = Failure(context.agent, final, describe(error), passing=True)
+        if failure:
+            _, marks = await context.look_up(context.step.id)
+            return await count_failure(
+                context, TextStream(context, context.step.id, marks, enabled=False, visible=False), [failure]
+            )
+        return (
+            error
+            if isinstance(error, SteadycrewError | Detour)
+            else blamed(context, f'Agent "{context.agent}"', error)
+        )
+
+    async def _finish(self, response: AgentResponse, ran: str, steps: int, *, checked: bool = True) -> Record:
+        context, calls = self._context, self._calls
+        try:
+            data = structured(context, response.content, response.data) if checked else None
+        except ValueError as error:
+            raise AgentError(
+                f'The output of "{context.agent}" doesn\'t fit its output_type: {error}.'
+            ) from None
+        extra: dict[str, Any] = {"muted": True} if context.scene.muted else {}
+        if context.scene.entered:  # Middleware sees the updates first.
+            extra |= {
+                "slots_update": response.slots_update,
+                "slots_tier": response.slots_tier,
+                "token_usage": response.token_usage,
+            }
+        else:
+            apply_slots(calls.slots, response.slots_update, response.slots_tier)
+        text = response.content or ("" if data is None else as_text(data))
+        message = context.reply(text, context.step.spend + calls.spend)
+        if response.token_usage:
+            message.response_metadata["token_usage"] = response.token_usage
+        next_agent = next_hop(context, response.next_agent)
+        record = context.new_record(
+            "graph",
+            node=ran,
+            message=message if text else None,
+            data=data,
+            extra=extra,
+            draft=context.drafts,
+            streamed=context.scene.visible
+            and bool((await context.journal.recall(streamed_fact(context.step.frame, text)))[0]),
+            result=Result(
+                end="reply", ref=context.step.id, next_agent=next_agent, steps=steps, spend=calls.spend
+            ),
+        )
+        record = await context.save(Entry(record), calls.slots)
+        calls.close()
+        await (self._saver.tidy if self._agent.in_session else self._saver.adelete_thread)(self._thread)
+        return record
+
+
+def _is_midway(snapshot: StateSnapshot) -> bool:
+    """Whether a node has begun and paused, by itself or inside a subgraph."""
+    return any(
+        task.interrupts or (isinstance(task.state, StateSnapshot) and task.state.tasks)
+        for task in snapshot.tasks
+    )
+
+
+def _names(snapshot: StateSnapshot) -> str:
+    return ", ".join(dict.fromkeys(task.name for task in snapshot.tasks))
+
+
+def _number(snapshot: StateSnapshot) -> int:
+    return int((snapshot.metadata or {}).get("step", -2))

@@ -1,0 +1,63 @@
+"""What an agent hands on: its structured output, its slot updates, and who goes next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import ValidationError
+
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.react import unfenced
+from steadycrew.core.base import jsonable, strict_json
+from steadycrew.core.errors import RoutingError
+from steadycrew.core.protocol import Step
+from steadycrew.crew.problems import nearest
+from steadycrew.crew.slots import Slots
+from steadycrew.crew.tools import check_against, validation_text
+
+END_OF_TURN = "__end__"
+
+
+def structured(context: StepContext[Step], text: str, data: Any = None) -> Any:
+    """The agent's data, checked against its `output_type` if it has one. Raises ValueError."""
+    node = context.node
+    if node.output_schema is None:
+        return data
+    if data is None:
+        try:
+            data = strict_json(unfenced(text))
+        except ValueError as error:
+            raise ValueError(f"it is not JSON ({error})") from None
+    if node.output_class is None:
+        check_against(node.output_schema, data)
+        return data
+    try:
+        return jsonable(context.crew.code.resolve(node.output_class).model_validate(data))
+    except ValidationError as error:
+        raise ValueError(validation_text(error)) from None
+
+
+def next_hop(context: StepContext[Step], named: str | None) -> str | None:
+    """The agent that goes on, or None if the reply returns to whoever asked for it."""
+    plan, node = context.plan, context.node
+    target = named or (plan.default_return if node.role == "custom" and context.scene.chat else None)
+    if target == END_OF_TURN:
+        return target
+    leads = target in plan.nodes and plan.nodes[target].role == "supervisor"
+    waits = target == context.scene.caller or (leads and target in context.scene.chain)
+    if target is None or waits or (target == "supervisor" and target not in plan.nodes):
+        return None
+    if not named:
+        return None if target == node.name or target not in plan.nodes else target
+    if target not in node.targets:
+        raise RoutingError(
+            f'"{node.name}" named "{target:.80}" as the next agent, and the topology has no such edge.'
+            + (nearest(target, node.targets) or " Add the edge.")
+        )
+    return target
+
+
+def apply_slots(slots: Slots, values: Mapping[str, Any], tiers: Mapping[str, Any]) -> None:
+    for key, value in values.items():
+        slots.set(key, value, tier=tiers.get(key))

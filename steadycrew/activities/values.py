@@ -1,0 +1,134 @@
+"""The steps that shape a pipeline's values: composing a prompt, splitting a list, collecting results."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+from steadycrew.activities.agent_state import read_steps, user_code
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.conversation import read_records
+from steadycrew.activities.react import unfenced
+from steadycrew.core import limits
+from steadycrew.core.base import cut, jsonable, strict_json
+from steadycrew.core.data import Message
+from steadycrew.core.errors import AgentError, LimitError
+from steadycrew.core.plan import END, Stage
+from steadycrew.core.protocol import FlowStep, Result, Step
+from steadycrew.core.records import Record
+from steadycrew.crew.calling import call_user_code
+from steadycrew.crew.templates import render, variables
+from steadycrew.store.journal import Entry
+
+
+def value_record(context: StepContext[Step], value: Any) -> Record:
+    value, extra = jsonable(value), {"muted": True} if context.scene.muted else {}
+    if isinstance(value, str):
+        return context.new_record("value", message=Message(role="assistant", content=value), extra=extra)
+    return context.new_record("value", data=value, extra=extra)
+
+
+def _stage(context: StepContext[FlowStep]) -> Stage:
+    return context.plan.flows[context.step.flow].stage(context.step.stage)
+
+
+async def compose_prompt(context: StepContext[FlowStep]) -> Record:
+    stage, refs = _stage(context), context.step.refs
+    records = await read_records(context, refs)
+    source, text, shared = records[refs[0]], records[refs[0]].text, stage.shared_prompt or ""
+    if stage.template:
+        with user_code(context, f'The prompt_template of step "{stage.id}"'):
+            known = await read_steps(context)
+            text = render(
+                stage.template, input=source.value, prompt=source.text, shared_prompt=shared, **known
+            )
+        shared = "" if "shared_prompt" in variables(stage.template) else shared
+    handed = [
+        f"[Context from {records[ref].agent or 'an earlier step'}]\n{records[ref].text}" for ref in refs[1:]
+    ]
+    prompt = "\n\n".join(filter(None, [shared, *handed, text]))
+    blocks = source.message.content if source.message and isinstance(source.message.content, list) else []
+    attached = [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+    message = Message(
+        role="user", content=[{"type": "text", "text": prompt}, *attached] if attached else prompt
+    )
+    extra = {"muted": True} if context.scene.muted else {}
+    return await context.save(Entry(context.new_record("value", message=message, extra=extra)))
+
+
+async def split_value(context: StepContext[FlowStep]) -> Record:
+    step = context.step
+    items = _items(await context.journal.get(step.refs[0]), step.stage.removesuffix(".map"))
+    beside = {f"{step.id}={index}": value_record(context, item) for index, item in enumerate(items)}
+    return await context.save(
+        Entry(context.new_record("value", result=Result(width=len(items))), beside=beside)
+    )
+
+
+def _items(record: Record, target: str) -> list[Any]:
+    """A list; or an object with exactly one list in it, as a structured output or `--input` gives."""
+    value = record.data
+    if value is None:
+        try:
+            value = strict_json(unfenced(record.text))
+        except ValueError:
+            value = record.text
+    if (
+        isinstance(value, dict)
+        and len(lists := [one for one in value.values() if isinstance(one, list)]) == 1
+    ):
+        value = lists[0]
+    if not isinstance(value, list):
+        raise AgentError(
+            f'The map into "{target}" needs a list, and got: {cut(record.text, 200)!r}. Have the step before it'
+            " return a list, give it an output_type, or put a transform on the edge."
+        )
+    if len(value) > limits.MAP_WIDTH:
+        raise LimitError(
+            f'The map into "{target}" has {len(value):,} items, and the limit is {limits.MAP_WIDTH:,}. Send it in batches.'
+        )
+    return value
+
+
+async def keep_error(context: StepContext[FlowStep]) -> Record:
+    assert context.step.error is not None
+    error = context.step.error.model_dump(include={"type", "message", "retryable"})
+    return await context.save(
+        Entry(context.new_record("value", extra={"error": error}, result=Result(text=error["message"])))
+    )
+
+
+async def collect_values(context: StepContext[FlowStep]) -> Record:
+    step = context.step
+    refs = [step.prefix + ref for ref in step.refs]
+    found = await read_records(context, refs)
+    records = [found[ref] for ref in refs]
+    value: Any = [record.value for record in records]
+    if not step.flow:
+        value = "\n\n".join(record.text for record in records)
+    elif step.stage != END and _stage(context).collect_errors:
+        value = [
+            {"data": None if "error" in one.extra else one.value, "error": one.extra.get("error")}
+            for one in records
+        ]
+    elif step.stage != END and _stage(context).kind == "join":
+        value = await _joined(context, _stage(context), value)
+    with user_code(context, f'The reducer of "{step.stage}"'):
+        record = value_record(context, value)
+    return await context.save(Entry(record))
+
+
+async def _joined(context: StepContext[FlowStep], stage: Stage, values: list[Any]) -> Any:
+    flow = context.plan.flows[context.step.flow]
+    if stage.reducer or len(stage.inputs) == 1:
+        mapped = {one.id for one in flow.stages if one.kind == "map"}
+        pairs = zip(context.step.names, values, strict=True)
+        values = [item for name, value in pairs for item in (value if name in mapped else [value])]
+    if not stage.reducer:
+        return values
+    with user_code(context, f'The reducer of "{stage.id}"'):
+        reducer = context.crew.code.function(stage.reducer)
+        total = values.pop(0) if stage.initial is None and values else copy.deepcopy(stage.initial)
+        for value in values:
+            total = await call_user_code(reducer, total, value)
+    return total

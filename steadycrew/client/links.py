@@ -1,0 +1,94 @@
+"""What the parts of the client share: its connections, and finding a turn or a crew."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from difflib import get_close_matches
+from typing import TypeVar
+
+from temporalio.client import WorkflowHandle
+from temporalio.service import RPCError, RPCStatusCode
+
+from steadycrew.activities.admission import Admission
+from steadycrew.core.data import Approval, AuditEvent, Turn
+from steadycrew.core.errors import AccessError, NotFoundError, ServerError, UnknownCrewError
+from steadycrew.core.records import CrewInfo, Owner
+from steadycrew.core.secrets import describe
+from steadycrew.store.turns import Head
+from steadycrew.worker.connecting import Backends
+
+T = TypeVar("T")
+Owned = Owner | Turn | Approval | AuditEvent
+
+PASSING = (
+    RPCStatusCode.UNAVAILABLE,
+    RPCStatusCode.DEADLINE_EXCEEDED,
+    RPCStatusCode.CANCELLED,
+    RPCStatusCode.UNKNOWN,
+    RPCStatusCode.RESOURCE_EXHAUSTED,
+    RPCStatusCode.INTERNAL,
+    RPCStatusCode.ABORTED,
+)
+PATIENCE_SECONDS = 15.0
+
+
+class Links:
+    def __init__(self, backends: Backends) -> None:
+        self.backends = backends
+        self.store = backends.store
+        self.temporal = backends.temporal
+        self.admission = Admission(self.store, self.temporal)
+
+    def workflow(self, turn_id: str) -> WorkflowHandle[object, object]:
+        return self.temporal.get_workflow_handle(turn_id)
+
+    async def rpc(self, request: Callable[[], Awaitable[T]]) -> T:
+        """Make a request that is safe to repeat. NOT_FOUND is left for the caller."""
+        began = time.monotonic()
+        while True:
+            try:
+                return await request()
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    raise
+                if error.status not in PASSING or time.monotonic() - began > PATIENCE_SECONDS:
+                    address = self.temporal.service_client.config.target_host
+                    raise ServerError(
+                        f"Temporal at {address} failed ({describe(error):.300}). Check it, then try again."
+                    ) from None
+            await asyncio.sleep(0.5)
+
+    async def crew(self, name: str) -> CrewInfo:
+        if info := await self.store.crews.find(name):
+            return info
+        known = list(await self.store.crews.all())
+        close = get_close_matches(name.rstrip("/").rpartition("/")[2], known, n=1)
+        hint = (
+            f' Did you mean "{close[0]}"?' if close else f" Known crews: {', '.join(known)}." if known else ""
+        )
+        raise UnknownCrewError(
+            f'No worker has ever served a crew "{name}".{hint} `steadycrew worker CREW` starts one.'
+        )
+
+    async def head(self, turn_id: str, user_id: str | None = None, tenant_id: str | None = None) -> Head:
+        head = await self.store.turn(turn_id).find()
+        if head is None:
+            raise NotFoundError(
+                f'There is no turn "{turn_id}", or its data has expired. `steadycrew turns` lists them.'
+            )
+        check_access(head.ticket, user_id, tenant_id, f'Turn "{turn_id}"')
+        return head
+
+
+def may_see(owner: Owned, user_id: str | None, tenant_id: str | None) -> bool:
+    """No ids is an operator, and a tenant alone is that tenant's. A user is known only within a tenant."""
+    if user_id is not None:
+        return (owner.user_id, owner.tenant_id) == (user_id, tenant_id)
+    return tenant_id in (None, owner.tenant_id)
+
+
+def check_access(owner: Owned, user_id: str | None, tenant_id: str | None, what: str) -> None:
+    if not may_see(owner, user_id, tenant_id):
+        raise AccessError(f"{what} belongs to another user or tenant. Pass the ids that it was sent with.")

@@ -1,0 +1,99 @@
+"""Bases for data that crosses a boundary, and for making any value fit to cross one."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import json
+import math
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_jsonable_python
+
+Json = dict[str, Any]
+Content = str | list[Any]
+
+
+class Stored(BaseModel):
+    """Defaults are left out of what is stored, so a field's default is part of the format."""
+
+    def wire(self) -> Json:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def dumps(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
+
+
+class Frozen(Stored):
+    model_config = ConfigDict(frozen=True)
+
+
+def valid_text(text: str) -> str:
+    """Replace lone surrogates, which UTF-8 can't carry."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def jsonable(value: Any, _depth: int = 0) -> Any:
+    """Return `value` as plain JSON data. Raises ValueError, naming the type, for what has no such form."""
+    if _depth > 100:
+        raise ValueError("it is nested over 100 deep, or refers to itself")
+    if value is None or type(value) in (bool, int):
+        return value
+    if type(value) is str:
+        return valid_text(value)
+    if type(value) is float:
+        return value if math.isfinite(value) else None
+    if isinstance(value, bytes | bytearray):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return "base64:" + base64.b64encode(value).decode()
+    if isinstance(value, dict):
+        return {str(jsonable(key)): jsonable(item, _depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [jsonable(item, _depth + 1) for item in value]
+    try:
+        converted = to_jsonable_python(value, bytes_mode="base64")
+    except Exception:
+        raise ValueError(f"a value of type {type(value).__name__} has no JSON form") from None
+    return jsonable(converted, _depth + 1)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def text_of(content: Content) -> str:
+    """The text in a message's content, without its images, files and reasoning."""
+    if isinstance(content, str):
+        return content
+    return "".join(
+        block if isinstance(block, str) else str(block.get("text", ""))
+        for block in content
+        if isinstance(block, str) or block.get("type") == "text"
+    )
+
+
+def cut(text: str, limit: int) -> str:
+    """Shorten `text` to about `limit` characters, and say so."""
+    if len(text) <= limit:
+        return text
+    return f"{text[:limit]}… [cut: {limit:,} of {len(text):,} characters shown]"
+
+
+def digest(*parts: Any, length: int = 16) -> str:
+    encoded = json.dumps(parts, sort_keys=True, default=repr).encode()
+    return hashlib.sha256(encoded).hexdigest()[:length]
+
+
+def strict_json(text: str) -> Any:
+    """Parse JSON, refusing NaN and Infinity: they slip through every comparison in a policy."""
+
+    def refuse(name: str) -> None:
+        raise ValueError(f"{name} is not JSON")
+
+    try:
+        return jsonable(json.loads(text, parse_constant=refuse, strict=False))
+    except RecursionError:
+        raise ValueError("it is nested too deep") from None

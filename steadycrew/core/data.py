@@ -1,0 +1,273 @@
+"""The data that the client returns."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Generic, Literal, TypeVar
+
+from pydantic import ConfigDict
+
+from steadycrew.core.base import Content, Frozen, Json, text_of
+from steadycrew.core.errors import BY_NAME, SteadycrewError
+
+Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
+Tier = Literal["turn", "session", "long_term"]
+ENDED = ("completed", "failed", "cancelled")
+
+Item = TypeVar("Item")
+
+
+class Page(Frozen, Generic[Item]):
+    """Part of a list. Pass `next_cursor` as `cursor` for the next part; it is None at the end."""
+
+    items: list[Item]
+    next_cursor: str | None = None
+
+
+class ErrorInfo(Frozen):
+    type: str
+    message: str
+    retryable: bool = False
+    details: Json = {}
+
+    @classmethod
+    def of(cls, error: SteadycrewError) -> ErrorInfo:
+        name = next(kind.__name__ for kind in type(error).__mro__ if BY_NAME.get(kind.__name__) is kind)
+        return cls(type=name, message=error.message, retryable=error.retryable, details=error.details)
+
+    def exception(self) -> SteadycrewError:
+        error = BY_NAME.get(self.type, SteadycrewError)(self.message, **self.details)
+        error.retryable = self.retryable
+        return error
+
+
+class Usage(Frozen):
+    """`estimated` is true if a provider reported no counts for some call."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    model_calls: int = 0
+    tool_calls: int = 0
+    cost_usd: float = 0.0
+    estimated: bool = False
+
+
+class ToolCall(Frozen):
+    id: str
+    name: str
+    args: Json = {}
+
+
+class Message(Frozen):
+    """`final` marks the reply that ended a turn. `native` holds blocks that only their own model may see."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: Content = ""
+    agent: str | None = None
+    tool_calls: list[ToolCall] = []
+    tool_call_id: str | None = None
+    tool: str | None = None
+    is_error: bool = False
+    final: bool = False
+    response_metadata: Json = {}
+    native: Json | None = None
+
+    @property
+    def text(self) -> str:
+        return text_of(self.content)
+
+
+class TraceStep(Frozen):
+    """One recorded step of a turn: a model call, a tool call, a graph step or a knowledge load."""
+
+    index: int
+    id: str
+    kind: str
+    agent: str | None = None
+    node: str | None = None
+    thought: str = ""
+    tool_calls: list[ToolCall] = []
+    tool_results: list[Message] = []
+    usage: Usage = Usage()
+    latency_ms: float = 0.0
+
+
+class Approval(Frozen):
+    """Something that waits for a person. `kind` is tool, unknown_outcome, interrupt or budget."""
+
+    id: str
+    kind: str
+    turn_id: str
+    crew: str
+    session_id: str
+    user_id: str | None = None
+    tenant_id: str | None = None
+    agent: str | None = None
+    tool: str | None = None
+    args: Json | None = None
+    payload: Any = None
+    reason: str = ""
+    approvers: list[str] = []
+    created_at: datetime
+    expires_at: datetime
+
+
+class Receipt(Frozen):
+    """The answer to a decision. It is not `confirmed` if no worker has looked at it yet."""
+
+    approval_id: str
+    turn_id: str
+    decision: str
+    by: str | None = None
+    confirmed: bool
+
+
+class Event(Frozen):
+    """Something that happened in a turn. Fields that its type doesn't use are None."""
+
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    id: str = ""
+    type: str
+    turn_id: str = ""
+    agent: str | None = None
+    step: str | None = None
+    attempt: int = 1
+    visible: bool = False
+    text: str | None = None
+    name: str | None = None
+    to_agent: str | None = None
+    tool: str | None = None
+    args: Json | None = None
+    is_error: bool | None = None
+    reason: str | None = None
+    delay_seconds: float | None = None
+    approval: Approval | None = None
+    decision: str | None = None
+    by: str | None = None
+    finished: int | None = None
+    total: int | None = None
+    status: Status | None = None
+    error: ErrorInfo | None = None
+
+
+class Turn(Frozen):
+    """A turn's state. In a list of turns, `messages`, `steps` and `slots` are left empty."""
+
+    turn_id: str
+    crew: str
+    crew_version: str | None = None
+    session_id: str
+    user_id: str | None = None
+    tenant_id: str | None = None
+    status: Status
+    output: str = ""
+    data: Any = None
+    messages: list[Message] = []
+    steps: list[TraceStep] = []
+    usage: Usage = Usage()
+    slots: Json = {}
+    approvals: list[Approval] = []
+    error: ErrorInfo | None = None
+    started_at: datetime
+    ended_at: datetime | None = None
+    latency_ms: float | None = None
+
+
+class Slot(Frozen):
+    """A named value. It is shared, or private to `agent`. Times are seconds since the epoch."""
+
+    key: str
+    value: Any = None
+    tier: Tier = "session"
+    priority: int = 0
+    agent: str | None = None
+    tokens: int = 0
+    created_at: float = 0.0
+    updated_at: float = 0.0
+    used_at: float = 0.0
+
+    @property
+    def name(self) -> str:
+        """Unique among the slots of a turn. No agent's name holds a colon."""
+        return f"{self.agent or ''}:{self.key}"
+
+
+class Memory(Frozen):
+    key: str
+    value: Any = None
+    importance: float = 0.5
+    source_agent: str | None = None
+    categories: list[str] = []
+    metadata: Json = {}
+    session_id: str | None = None
+    created_at: datetime
+    expires_at: datetime | None = None
+
+
+class Session(Frozen):
+    """A session, with its newest messages. Pass `next_cursor` as `cursor` for older ones."""
+
+    crew: str
+    session_id: str
+    user_id: str | None = None
+    tenant_id: str | None = None
+    turns: int = 0
+    messages: list[Message] = []
+    next_cursor: str | None = None
+    summary: str | None = None
+    slots: Json = {}
+    memories: list[Memory] = []
+
+
+class Deletion(Frozen):
+    """What a delete removed."""
+
+    sessions: int = 0
+    turns: int = 0
+    cancelled: int = 0
+    histories: int = 0
+    memories: int = 0
+    slots: int = 0
+    audit_events_stripped: int = 0
+
+    def __add__(self, other: Deletion) -> Deletion:
+        return Deletion(**{name: count + getattr(other, name) for name, count in self})
+
+
+class AuditEvent(Frozen):
+    """`decision` is allow, deny, approve, edit or expire. `chain` runs from the first agent to the tool."""
+
+    id: str = ""
+    time: datetime
+    crew: str
+    turn_id: str
+    step: str
+    agent: str | None = None
+    tool: str | None = None
+    model: str | None = None
+    decision: str
+    chain: list[str] = []
+    cost_usd: float = 0.0
+    approval_id: str | None = None
+    by: str | None = None
+    reason: str | None = None
+    args: Json | None = None
+    session_id: str | None = None
+    user_id: str | None = None
+    tenant_id: str | None = None
+
+
+class BudgetReport(Frozen):
+    """A crew's spend in one day or month of its own time zone."""
+
+    crew: str
+    period: str
+    timezone: str
+    limit_usd: float | None = None
+    spent_usd: float = 0.0
+    reserved_usd: float = 0.0
+    by_agent: dict[str, float] = {}
+    by_model: dict[str, float] = {}
+    by_tool: dict[str, float] = {}

@@ -1,0 +1,69 @@
+"""Fitting slots into their token budgets."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+
+from steadycrew.core.data import Slot, Tier
+from steadycrew.core.settings import SlotSettings
+
+TIERS: tuple[Tier, ...] = ("turn", "session", "long_term")
+
+
+class EvictionStrategy(ABC):
+    """Your own choice of which slots go first when a budget is passed."""
+
+    @abstractmethod
+    def order(self, slots: Sequence[Slot]) -> Iterable[Slot]:
+        """Return `slots` in the order to evict them. Only as many go as must."""
+
+
+class _ByKey(EvictionStrategy):
+    def __init__(self, key: Callable[[Slot], tuple[float, ...]]) -> None:
+        self._key = key
+
+    def order(self, slots: Sequence[Slot]) -> Iterable[Slot]:
+        return sorted(slots, key=lambda slot: (*self._key(slot), slot.name))
+
+
+BUILT_IN: dict[str, EvictionStrategy] = {
+    "lru": _ByKey(lambda slot: (slot.used_at,)),
+    "fifo": _ByKey(lambda slot: (slot.created_at,)),
+    "priority": _ByKey(lambda slot: (slot.priority, slot.used_at)),
+    "demotion": _ByKey(lambda slot: (slot.used_at,)),
+}
+
+
+def fit(
+    slots: Iterable[Slot], settings: SlotSettings, strategy: EvictionStrategy | None = None
+) -> list[Slot]:
+    """Return the slots that stay. Each tier's budget is met first, then the shared one and each agent's."""
+    chosen = strategy or BUILT_IN.get(settings.eviction_strategy, BUILT_IN["lru"])
+    kept = {slot.name: slot for slot in slots}
+    for tier, next_tier in zip(TIERS, [*TIERS[1:], None], strict=True):
+        budget = getattr(settings.tiered_slots, tier).max_tokens
+        for slot in _excess([slot for slot in kept.values() if slot.tier == tier], budget, chosen):
+            if settings.eviction_strategy == "demotion" and next_tier:
+                kept[slot.name] = slot.model_copy(update={"tier": next_tier})
+            else:
+                del kept[slot.name]
+    for agent in {slot.agent for slot in kept.values()}:
+        budget = (settings.agent_slots if agent else settings.shared_slots).max_tokens
+        for slot in _excess([slot for slot in kept.values() if slot.agent == agent], budget, chosen):
+            del kept[slot.name]
+    return sorted(kept.values(), key=lambda slot: (slot.created_at, slot.name))
+
+
+def _excess(slots: list[Slot], budget: int, strategy: EvictionStrategy) -> list[Slot]:
+    over = sum(slot.tokens for slot in slots) - budget
+    if over <= 0:
+        return []
+    left = {slot.name: slot for slot in slots}
+    going = []
+    # The budget holds even if a user's strategy lists too few slots.
+    for slot in [*strategy.order(slots), *BUILT_IN["lru"].order(slots)]:
+        if over > 0 and slot.name in left:
+            going.append(left.pop(slot.name))
+            over -= going[-1].tokens
+    return going

@@ -1,0 +1,252 @@
+"""What the client, the workflow and the activities send each other. All of it is stored in histories."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Literal
+
+from steadycrew.core.base import Content, Frozen, Json, digest
+from steadycrew.core.data import ErrorInfo, Event, Turn
+from steadycrew.core.money import Spend
+from steadycrew.core.plan import Outline
+
+WORKFLOW = "TurnWorkflow"
+DECIDE, WAKE = "decide", "wake"
+_QUEUE_PREFIX = "steadycrew."
+
+# The id of the record that holds the user's message. Every other record has the id of its step.
+INPUT = "input"
+
+# Short, so that another worker takes a dead worker's turns over within seconds.
+WORKFLOW_TASK_SECONDS = 5
+HEARTBEAT_SECONDS = 5
+
+
+def task_queue(crew: str) -> str:
+    return _QUEUE_PREFIX + crew
+
+
+def crew_of(queue: str) -> str:
+    return queue.removeprefix(_QUEUE_PREFIX)
+
+
+def approval_id(turn_id: str, *place: Any) -> str:
+    return f"{turn_id}.{digest(turn_id, *place, length=8)}"
+
+
+def turn_of(approval: str) -> str:
+    return approval.rpartition(".")[0]
+
+
+def step_order(step_id: str) -> str:
+    """Sorts steps as they follow from one another, and parallel ones as they were declared."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(6), step_id)
+
+
+class Request(Frozen):
+    """The workflow's input. If `stored`, our client has put it in Redis, and this copy is for show.
+
+    `resume` takes up a failed turn, which had then been retried `retries` times.
+    """
+
+    message: Content = ""
+    session_id: str | None = None
+    user_id: str | None = None
+    tenant_id: str | None = None
+    input: Any = None
+    context: Json = {}
+    transcript: list[Json] = []
+    max_steps: int | None = None
+    crew_version: str | None = None
+    stored: bool = False
+    resume: bool = False
+    retries: int = 0
+
+
+class Decision(Frozen):
+    """The `decide` signal. `expire` and `withdraw` come from the workflow alone."""
+
+    approval_id: str
+    decision: Literal["approve", "reject", "expire", "withdraw"]
+    by: str | None = None
+    reason: str | None = None
+    args: Json | None = None
+    value: Any = None
+    request_id: str | None = None
+
+
+class Ask(Frozen):
+    """An approval that a step waits for. `how` is there for a person who reads the history."""
+
+    approval_id: str
+    expires_at: float
+    about: str = ""
+    how: str = ""
+
+
+class Scene(Frozen):
+    """What an agent is given, as references to records.
+
+    `source` is its own input, and `message` the user's. `earlier` are other agents' replies. Without
+    `chat` it sees its input alone. `scratch` means that other runs of it may be under way at once, and
+    `crowded` that this goes for the agents that it hands work to.
+    """
+
+    node: str = ""
+    chain: list[str] = []
+    caller: str | None = None
+    source: str = INPUT
+    message: str = INPUT
+    earlier: list[str] = []
+    steps: dict[str, str] = {}
+    entered: str | None = None
+    chat: bool = True
+    visible: bool = False
+    muted: bool = False
+    scratch: bool = False
+    crowded: bool = False
+    in_map: bool = False
+    root: bool = False
+
+
+class Note(Frozen):
+    """An event of the interpreter's own. It rides on the next activity, which publishes it once."""
+
+    key: str
+    event: Event
+
+
+class Step(Frozen):
+    """An activity's input. `epoch` rises each time that a failed step is given a fresh set of attempts."""
+
+    turn: str = ""
+    id: str = ""
+    scene: Scene = Scene()
+    epoch: int = 0
+    notes: list[Note] = []
+
+
+class ModelStep(Step):
+    """Pass `number` of the loop at `frame`. `links` gives the replies to the last pass's transfers."""
+
+    frame: str
+    number: int
+    links: dict[str, str] = {}
+    loaded: list[str] = []
+    spend: Spend = Spend()
+    can_finish: bool = False
+    errors: int = 0
+    streak: int = 0
+
+
+class CallStep(Step):
+    """Call `index` of the reply that step `reply` recorded. `loaded` names the knowledge already there."""
+
+    reply: str
+    index: int = 0
+    loaded: list[str] = []
+
+
+class GraphStep(Step):
+    frame: str
+    number: int
+    spend: Spend = Spend()
+    steps_left: int = 0
+
+
+class LeaveStep(Step):
+    reply: str | None = None
+    next_agent: str | None = None
+    spend: Spend = Spend()
+    error: ErrorInfo | None = None
+
+
+class EdgeStats(Frozen):
+    passed: int = 0
+    spend: Spend = Spend()
+    stopped: bool = False
+
+
+class FlowStep(Step):
+    """Work on the values `refs` at a stage of a flow. Each ref starts with `prefix`, left out of it."""
+
+    flow: str = ""
+    stage: str = ""
+    refs: list[str] = []
+    prefix: str = ""
+    names: list[str] = []
+    spend: Spend = Spend()
+    stats: dict[int, EdgeStats] = {}
+    error: ErrorInfo | None = None
+
+
+class DecisionStep(Step):
+    decision: Decision
+
+
+class PlannedCall(Frozen):
+    """A call in a model's reply. One that is `declined` has its result already."""
+
+    kind: Literal["tool", "transfer", "knowledge", "declined"] = "tool"
+    name: str
+    summary: str = ""
+    gated: bool = False
+    slots: list[str] = []
+
+
+class Routed(Frozen):
+    edge: int
+    action: Literal["deliver", "skip", "stop", "exit"] = "deliver"
+    ref: str | None = None
+
+
+class Result(Frozen):
+    """An activity's result. With `asks` or `wait`, the step isn't done, and runs again afterwards."""
+
+    text: str = ""
+    asks: list[Ask] = []
+    wait: float = 0.0
+    spend: Spend = Spend()
+    calls: list[PlannedCall] = []
+    end: Literal["reply", "finish"] | None = None
+    next_agent: str | None = None
+    bad: bool = False
+    next_nodes: str = ""
+    steps: int = 1
+    ref: str | None = None
+    routes: list[Routed] = []
+    width: int = 0
+    accepted: bool = False
+
+
+class Opening(Frozen):
+    turn: str
+    crew: str
+    request: Request
+    run_id: str
+
+
+class Opened(Frozen):
+    """With no `outline`, the turn is queued behind `behind`. A retried turn has its `snapshot`."""
+
+    outline: Outline | None = None
+    crew_version: str = ""
+    behind: str | None = None
+    summarize: bool = False
+    snapshot: Json | None = None
+
+
+class Closing(Frozen):
+    turn: str
+    status: Literal["completed", "failed", "cancelled"]
+    output: str | None = None
+    error: ErrorInfo | None = None
+    notes: list[Note] = []
+    snapshot: Json | None = None
+
+
+class Closed(Frozen):
+    """`unexported` means that the user's own store has yet to receive the commit."""
+
+    turn: Turn | None = None
+    unexported: bool = False

@@ -1,0 +1,71 @@
+"""Checking a request before it becomes a turn."""
+
+from __future__ import annotations
+
+import json
+import time
+
+from steadycrew.core import limits
+from steadycrew.core.base import digest, text_of
+from steadycrew.core.data import Message
+from steadycrew.core.errors import LimitError, UsageError
+from steadycrew.core.protocol import Request
+from steadycrew.core.records import Record, Ticket, default_session
+
+
+def check_id(kind: str, value: object) -> None:
+    if value is None:
+        return
+    if not isinstance(value, str) or not value.strip() or not value.isprintable():
+        raise UsageError(f"The {kind} must be printable text and not blank; got {value!r:.80}.")
+    if len(value) > limits.ID_CHARS:
+        raise LimitError(f"The {kind} has {len(value):,} characters. Use at most {limits.ID_CHARS}.")
+
+
+def check_request(turn_id: str, request: Request, *, takes_input: bool) -> None:
+    """A crew that `takes_input` is a verified task, which can run with no message at all."""
+    check_id("turn id", turn_id)
+    for kind in ("session", "user", "tenant"):
+        check_id(f"{kind} id", getattr(request, f"{kind}_id"))
+    blocks = [] if isinstance(request.message, str) else request.message
+    if not all(isinstance(block, str) or isinstance(block, dict) and "type" in block for block in blocks):
+        raise UsageError('Each content block must be text, or a mapping with a "type".')
+    attached = any(isinstance(block, dict) and block["type"] != "text" for block in blocks)
+    if not (text_of(request.message).strip() or attached or request.input is not None or takes_input):
+        raise UsageError("The message is empty. Give some text, an attachment or an input.")
+    if request.max_steps is not None and request.max_steps < 1:
+        raise UsageError("max_steps must be at least 1.")
+    size = len(request.dumps().encode())
+    if size > limits.MESSAGE_BYTES:
+        raise LimitError(
+            f"The message is {size / limits.MB:.1f} MB, and the limit is {limits.MESSAGE_BYTES // limits.MB}"
+            " MB. Put the content where a tool can read it, and send its name."
+        )
+    if len(json.dumps(request.context)) > limits.CONTEXT_BYTES:
+        raise LimitError(f"The context is over {limits.CONTEXT_BYTES // 1024} kB. Send ids, not documents.")
+
+
+def ticket_for(turn_id: str, crew: str, request: Request) -> Ticket:
+    session_id = request.session_id or default_session(turn_id)
+    content = request.model_dump(
+        exclude={"session_id", "crew_version", "stored", "resume", "retries", "max_steps"}
+    )
+    return Ticket(
+        turn_id=turn_id,
+        crew=crew,
+        session_id=session_id,
+        user_id=request.user_id,
+        tenant_id=request.tenant_id,
+        context=request.context,
+        fingerprint=digest(crew, session_id, content, length=32),
+        created_at=time.time(),
+    )
+
+
+def input_record(request: Request) -> Record:
+    return Record(
+        kind="input",
+        message=Message(role="user", content=request.message),
+        data=request.input,
+        extra={"transcript": request.transcript} if request.transcript else {},
+    )

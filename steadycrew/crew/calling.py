@@ -1,0 +1,33 @@
+"""Calling a user's function, which may be synchronous."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+
+async def call_user_code(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Synchronous code runs in a thread, so that it can't stop the worker's heartbeats."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await asyncio.to_thread(guarded, function, *args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
+
+
+def guarded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except (StopIteration, SystemExit) as error:
+        # A future can't hold the first, and the second would end the worker.
+        raise RuntimeError(f"the function raised {error!r}") from None
+
+
+def takes(function: Callable[..., Any], count: int) -> bool:
+    """Whether `function` can be called with that many positional arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,117 @@
+"""A plan as a Mermaid flowchart."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from steadycrew.core.conditions import Match
+from steadycrew.core.plan import END, START, Edge, Plan, agent_of
+
+
+def mermaid(plan: Plan, graphs: Mapping[str, Any]) -> str:
+    chart = _Chart(plan, graphs)
+    chart.draw()
+    return "\n".join(["flowchart TD", *chart.lines])
+
+
+def _quoted(text: str) -> str:
+    return '"' + re.sub(r'["<>&#`|\\\x00-\x1f]', lambda found: f"#{ord(found[0])};", text) + '"'
+
+
+def _edge_label(edge: Edge) -> str:
+    condition = edge.condition
+    test = (
+        f"{condition.field} = {condition.value}"
+        if isinstance(condition, Match)
+        else condition and condition.type
+    )
+    parts: list[object] = [
+        edge.label or test,
+        edge.transform,
+        edge.mode != "run" and edge.mode,
+        edge.delay and f"after {edge.delay:g} s",
+    ]
+    parts += [edge.stop_condition and f"until {edge.stop_condition.type}", edge.exit_condition and "may exit"]
+    return ", ".join(str(part) for part in parts if part)
+
+
+class _Chart:
+    def __init__(self, plan: Plan, graphs: Mapping[str, Any]) -> None:
+        self._plan = plan
+        self._graphs = graphs
+        self._ids: dict[tuple[str, ...], str] = {}
+        self.lines: list[str] = []
+
+    def draw(self) -> None:
+        entry = self._plan.entry
+        waiting = [entry, *(name for name, node in self._plan.nodes.items() if node.targets)]
+        waiting += [target for node in self._plan.nodes.values() for target in node.targets]
+        for name in dict.fromkeys(waiting):
+            self._node((name,), name, name, 1)
+        for name, node in self._plan.nodes.items():
+            for target in node.targets if "@" not in name else ():
+                self._arrow((name,), (target,), "", 1)
+
+    def _id(self, path: tuple[str, ...]) -> str:
+        """Readable, and never a word that Mermaid reserves."""
+        word = re.sub(r"\W", "_", path[-1], flags=re.ASCII).strip("_")
+        return self._ids.setdefault(path, f"n{len(self._ids)}_{word}")
+
+    def _line(self, text: str, depth: int) -> None:
+        self.lines.append("    " * depth + text)
+
+    def _arrow(
+        self, source: tuple[str, ...], target: tuple[str, ...], label: str, depth: int, dotted: bool = False
+    ) -> None:
+        arrow = ("-.->" if dotted else "-->") + (f"|{_quoted(label)}|" if label else "")
+        self._line(f"{self._id(source)} {arrow} {self._id(target)}", depth)
+
+    def _node(self, path: tuple[str, ...], key: str, label: str, depth: int) -> None:
+        if key not in self._plan.flows and key not in self._graphs:
+            tools = ", ".join(tool.name for tool in self._plan.nodes[key].tools)
+            self._line(f"{self._id(path)}[{_quoted(f'{label} ({tools})' if tools else label)}]", depth)
+            return
+        self._line(f"subgraph {self._id(path)} [{_quoted(label)}]", depth)
+        if key in self._graphs:
+            self._graph(path, self._graphs[key].get_graph(), depth + 1)
+        else:
+            self._flow(path, key, depth + 1)
+        self._line("end", depth)
+
+    def _graph(self, path: tuple[str, ...], graph: Any, depth: int) -> None:
+        for name in graph.nodes:
+            self._line(f"{self._id((*path, name))}({_quoted(name.strip('_'))})", depth)
+        for edge in graph.edges:
+            self._arrow(
+                (*path, edge.source), (*path, edge.target), str(edge.data or ""), depth, edge.conditional
+            )
+
+    def _flow(self, path: tuple[str, ...], key: str, depth: int) -> None:
+        flow = self._plan.flows[key]
+        for name in (START, END):
+            self._line(f"{self._id((*path, name))}(({_quoted(name)}))", depth)
+        for stage in flow.stages:
+            if stage.kind == "join":
+                self._line(
+                    f"{self._id((*path, stage.id))}{{{_quoted('join' if '+' in stage.id else stage.id)}}}",
+                    depth,
+                )
+                continue
+            agent = agent_of(stage.target)
+            label = (
+                "for each item"
+                if stage.kind == "map"
+                else stage.id
+                if agent == stage.id
+                else f"{stage.id}: {agent}"
+            )
+            self._node((*path, stage.id), stage.target, stage.label or label, depth)
+        for index, edge in enumerate(flow.edges):
+            target = (*path, f"sink {index}" if edge.sink else edge.target)
+            if edge.sink:
+                self._line(
+                    f"{self._id(target)}[/{_quoted(str(edge.sink.path or edge.sink.callable))}/]", depth
+                )
+            self._arrow((*path, edge.source), target, _edge_label(edge), depth, edge.condition is not None)

@@ -1,0 +1,166 @@
+"""A flow in the making, and cutting the part between `map` and `join` out as a flow of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from steadycrew.core.plan import END, START, Edge, Flow, Stage
+from steadycrew.crew.problems import Place, Problems
+
+
+@dataclass(frozen=True)
+class Link:
+    """An edge, with the marks that only the compiler needs. `place` is where it was written."""
+
+    edge: Edge
+    map: bool = False
+    join: bool = False
+    place: Place = ("graph",)
+
+    def moved(self, **ends: str) -> Link:
+        return replace(self, edge=self.edge.model_copy(update=ends))
+
+
+@dataclass
+class Draft:
+    stages: dict[str, Stage] = field(default_factory=dict)
+    links: list[Link] = field(default_factory=list)
+
+    def join(self, sources: list[str]) -> str:
+        """The stage that waits for all of `sources`, as a `from` list does."""
+        sources = list(dict.fromkeys(sources))
+        join_id = "+".join(sources) if len(sources) > 1 else f"{sources[0]}+"
+        if join_id not in self.stages:
+            self.stages[join_id] = Stage(id=join_id, kind="join", inputs=sources)
+            self.links += [Link(Edge(source=source, target=join_id)) for source in sources]
+        return join_id
+
+    def close_ends(self) -> None:
+        """Start the stages that have no way in, and a cycle at its first stage; end those with no way out."""
+        entered = {link.edge.target for link in self.links}
+        self.links += [
+            Link(Edge(source=START, target=stage)) for stage in self.stages if stage not in entered
+        ]
+        for stage in self.stages.values():
+            ways_in = [link.edge for link in self.links if link.edge.target == stage.id]
+            runs = stage.kind != "join" and any(edge.mode != "context" for edge in ways_in)
+            if runs and stage.id not in self.flow().reachable([START]):
+                self.links.append(Link(Edge(source=START, target=stage.id)))
+        left = {link.edge.source for link in self.links if not link.edge.sink and link.edge.mode != "context"}
+        self.links += [Link(Edge(source=stage, target=END)) for stage in self.stages if stage not in left]
+
+    def flow(self, *, per_item: bool = False) -> Flow:
+        return Flow(
+            stages=list(self.stages.values()), edges=[link.edge for link in self.links], per_item=per_item
+        )
+
+
+def split_maps(name: str, draft: Draft, problems: Problems, *, per_item: bool = False) -> dict[str, Flow]:
+    flows: dict[str, Flow] = {}
+    while openings := _outermost(draft):
+        inside, exits = _region(draft, openings)
+        intruders = [
+            link
+            for link in draft.links
+            if link.edge.target in inside and link.edge.source not in inside and link not in openings
+        ]
+        if intruders or openings[0].edge.source in inside:
+            message = "the steps of a map can only be reached through it. Mark the edge that leaves them join: true."
+            problems.add(openings[0].place, message)
+            break
+        first = draft.stages[openings[0].edge.target]
+        map_id = f"{first.id}.map"
+        inner = _cut_out(draft, map_id, openings, inside, exits)
+        settings = {"concurrency": first.concurrency, "collect_errors": first.collect_errors}
+        stage = Stage.model_validate({"id": map_id, "kind": "map", "target": f"{name}/{map_id}", **settings})
+        # In the place of its first stage, so that the declared order holds.
+        draft.stages = {
+            (map_id if old is first else old.id): (stage if old is first else old)
+            for old in draft.stages.values()
+            if old is first or old.id not in inside
+        }
+        flows |= split_maps(stage.target, inner, problems, per_item=True)
+    _gather_loose_joins(draft)
+    return {name: draft.flow(per_item=per_item), **flows}
+
+
+def _outermost(draft: Draft) -> list[Link]:
+    """The edges of one map that is inside no other. A `to` list makes several."""
+    maps = [link for link in draft.links if link.map]
+    groups = [[other for other in maps if other.place == link.place] for link in maps]
+    regions = [_region(draft, group)[0] for group in groups]
+    outer = (
+        group
+        for group in groups
+        if not any(
+            group[0].edge.source in inside
+            for other, inside in zip(groups, regions, strict=True)
+            if other != group
+        )
+    )
+    return next(outer, groups[0] if groups else [])
+
+
+def _region(draft: Draft, openings: list[Link]) -> tuple[set[str], list[Link]]:
+    """The stages that run for each item, and the edges by which their results leave."""
+    # A join belongs to the region if it joins branches of one item. Otherwise it collects the items.
+    collectors = {
+        stage.id for stage in draft.stages.values() if stage.kind == "join" and len(stage.inputs) == 1
+    }
+    while True:
+        depths = {link.edge.target: 1 for link in openings}
+        frontier, exits = list(depths), []
+        while frontier:
+            source = frontier.pop()
+            for link in (link for link in draft.links if link.edge.source == source and not link.edge.sink):
+                depth = depths[source] - (link.join or link.edge.target in collectors)
+                if depth == 0 or link.edge.target == END:
+                    exits.append(link)
+                elif link.edge.target not in depths:
+                    depths[link.edge.target] = depth + link.map
+                    frontier.append(link.edge.target)
+        mixed = {stage for stage in depths if not set(draft.stages[stage].inputs) <= set(depths)}
+        if mixed <= collectors:
+            return set(depths), [link for link in draft.links if link in exits]
+        collectors |= mixed
+
+
+def _cut_out(draft: Draft, map_id: str, openings: list[Link], inside: set[str], exits: list[Link]) -> Draft:
+    """Conditions and a transform on the map edge see the list; on a join edge they see each item."""
+    inner = Draft({stage_id: stage for stage_id, stage in draft.stages.items() if stage_id in inside})
+    inner.links = [Link(Edge(source=START, target=link.edge.target)) for link in openings]
+    outer: list[Link] = []
+    for link in draft.links:
+        if link in exits:
+            ending = Link(
+                link.edge.model_copy(update={"target": END, "mode": "run", "delay": 0.0, "aside": False})
+            )
+            kept = link.edge.model_dump(include={"target", "label", "mode", "delay", "priority", "aside"})
+            onward = Link(Edge(source=map_id, **kept), map=link.map, place=link.place)
+            inner.links += [ending] if ending not in inner.links else []
+            outer += [onward] if onward.edge not in [known.edge for known in outer] else []
+        elif link.edge.source in inside:
+            inner.links.append(link)
+        elif link is openings[0]:
+            outer.append(replace(link.moved(target=map_id), map=False))
+        elif link not in openings:
+            outer.append(link)
+    draft.links = outer
+    for stage in draft.stages.values():
+        if stage.id not in inside and inside.intersection(stage.inputs):
+            inputs = list(dict.fromkeys(map_id if source in inside else source for source in stage.inputs))
+            draft.stages[stage.id] = stage.model_copy(update={"inputs": inputs})
+    return inner
+
+
+def _gather_loose_joins(draft: Draft) -> None:
+    """With no map before them, the `join` edges into one step wait for each other, as a `from` list does."""
+    loose = [link for link in draft.links if link.join and link.edge.target != END]
+    for target in dict.fromkeys(link.edge.target for link in loose):
+        links = [link for link in loose if link.edge.target == target]
+        if len(links) > 1 and draft.stages[target].kind != "join":
+            sources = list(dict.fromkeys(link.edge.source for link in links))
+            join_id = f"{target}+"
+            draft.stages[join_id] = Stage(id=join_id, kind="join", inputs=sources)
+            draft.links = [link.moved(target=join_id) if link in links else link for link in draft.links]
+            draft.links.append(Link(Edge(source=join_id, target=target)))

@@ -1,0 +1,50 @@
+"""Collecting everything that is wrong with a crew, so that it is all reported at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from steadycrew.core.errors import CrewError
+
+Place = tuple[str | int, ...]
+_SHOWN = 100
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid name, or failing that lists them."""
+    names = sorted(set(valid))
+    if close := get_close_matches(name[:200], names, n=1, cutoff=0.6):
+        return f' Did you mean "{close[0]}"?'
+    return f" Choose from: {', '.join(names[:30])}." if names else ""
+
+
+@dataclass
+class Problems:
+    """The problems of one file. `found` may be shared with those of other files."""
+
+    file: str
+    lines: dict[Place, int] = field(default_factory=dict)
+    found: list[str] = field(default_factory=list)
+
+    def add(self, place: Place, message: str, line: int | None = None) -> None:
+        known = (self.lines[place[:size]] for size in range(len(place), 0, -1) if place[:size] in self.lines)
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+        problem = f"{self.file}:{line or next(known, 1)}: {path + ': ' if path else ''}{message}"
+        if problem not in self.found:
+            self.found.append(problem)
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        """Note a `CrewError` at `place`, and go on."""
+        try:
+            yield
+        except CrewError as error:
+            self.add(place, error.message)
+
+    def raise_any(self) -> None:
+        if self.found:
+            more = [f"…and {len(self.found) - _SHOWN} more."] if len(self.found) > _SHOWN else []
+            raise CrewError("\n".join([*self.found[:_SHOWN], *more]), problems=self.found[:_SHOWN])

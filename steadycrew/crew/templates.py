@@ -1,0 +1,82 @@
+"""Templates and expressions, in Jinja's sandbox; and the `{names}` of prompts."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import Any
+
+from jinja2 import StrictUndefined, Template, TemplateError, meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from steadycrew.core.base import as_text
+from steadycrew.core.errors import CrewError
+from steadycrew.crew.problems import nearest
+
+_PLACEHOLDER = re.compile(r"\{(\w+|slots\.[\w.-]+)\}")
+
+
+class _Environment(ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """`args.items` is the argument called items, not the method of a dict."""
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+
+def _shown(value: Any) -> Any:
+    return as_text(value) if isinstance(value, dict | list) else value
+
+
+_JINJA = _Environment(undefined=StrictUndefined, finalize=_shown, keep_trailing_newline=True)
+_JINJA.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
+
+
+@lru_cache(maxsize=1024)
+def _template(source: str) -> Template:
+    return _JINJA.from_string(source)
+
+
+@lru_cache(maxsize=1024)
+def _expression(source: str) -> Callable[..., Any]:
+    return _JINJA.compile_expression(source, undefined_to_none=False)
+
+
+def render(source: str, **values: Any) -> str:
+    return _template(source).render(**values)
+
+
+def evaluate(source: str, **values: Any) -> bool:
+    return bool(_expression(source)(**values))
+
+
+def variables(source: str) -> set[str]:
+    return meta.find_undeclared_variables(_JINJA.parse(source))
+
+
+def check_template(source: str, known: set[str]) -> None:
+    try:
+        _template(source)
+    except (TemplateError, RecursionError) as error:
+        raise CrewError(f"this doesn't parse: {error}.") from None
+    if unknown := sorted(variables(source) - known):
+        raise CrewError(f'there is no variable "{unknown[0]}" here.' + nearest(unknown[0], known))
+
+
+def check_expression(source: str, known: set[str]) -> None:
+    try:
+        _expression(source)
+    except (TemplateError, RecursionError) as error:
+        raise CrewError(f"this is neither always, never nor an expression: {error}.") from None
+    check_template(f"{{{{ {source} }}}}", known)
+
+
+def placeholders(prompt: str) -> set[str]:
+    return set(_PLACEHOLDER.findall(prompt))
+
+
+def fill(prompt: str, values: Mapping[str, str]) -> str:
+    """Fill in one pass, so that a value is never read as a placeholder. Other braces are text."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), prompt)

@@ -1,0 +1,87 @@
+"""A turn's approvals, and their decisions."""
+
+from __future__ import annotations
+
+from steadycrew.core.data import Event
+from steadycrew.core.protocol import Decision
+from steadycrew.core.records import Pending
+from steadycrew.store import keys
+from steadycrew.store.connection import Connection
+from steadycrew.store.events import APPEND
+from steadycrew.store.journal import lost
+
+_ASKED, _DECIDED, _REFUSED = "asked:", "decided:", "refused:"
+
+_SET_ONCE = (
+    APPEND
+    + """
+if redis.call('EXISTS', KEYS[1]) == 0 then return false end
+if redis.call('HSETNX', KEYS[4], ARGV[1], ARGV[2]) == 1 and ARGV[3] ~= '' then
+  append({{ARGV[1], 1, ARGV[3]}})
+end
+local left = redis.call('PTTL', KEYS[1])
+if left > 0 then redis.call('PEXPIRE', KEYS[4], left) end
+return redis.call('HGET', KEYS[4], ARGV[1])
+"""
+)
+
+
+class Approvals:
+    def __init__(self, connection: Connection, turn_id: str) -> None:
+        self._redis = connection
+        self._turn = turn_id
+        self._keys = [keys.turn(turn_id) + part for part in ("head", "events", "seen", "approvals")]
+        self._hash = self._keys[3]
+
+    async def _set_once(self, field: str, value: str, event: Event | None) -> str:
+        stored = await self._redis.lua(_SET_ONCE, self._keys, field, value, event.dumps() if event else "")
+        if stored is None:
+            raise lost(self._turn, "its state")
+        return str(stored)
+
+    async def ask(self, pending: Pending) -> Pending:
+        """Returns the approval as it was first asked."""
+        approval = pending.approval
+        event = Event(type="approval", agent=approval.agent, step=pending.step, approval=approval)
+        return Pending.model_validate_json(await self._set_once(_ASKED + approval.id, pending.dumps(), event))
+
+    async def decide(self, pending: Pending, decision: Decision) -> Decision:
+        """Returns the decision that stands, which is the first one."""
+        event = Event(
+            type="approval_resolved",
+            agent=pending.approval.agent,
+            step=pending.step,
+            approval=pending.approval,
+            decision=decision.decision,
+            by=decision.by,
+            reason=decision.reason,
+            args=decision.args,
+        )
+        stored = await self._set_once(_DECIDED + decision.approval_id, decision.dumps(), event)
+        return Decision.model_validate_json(stored)
+
+    async def refuse(self, request_id: str, reason: str) -> None:
+        """Leave word for the sender of an invalid decision."""
+        await self._set_once(_REFUSED + request_id, reason, None)
+
+    async def refusal(self, request_id: str) -> str | None:
+        reason: str | None = await self._redis.do("HGET", self._hash, _REFUSED + request_id)
+        return reason
+
+    async def find(self, approval_id: str) -> tuple[Pending | None, Decision | None]:
+        asked, decided = await self._redis.do(
+            "HMGET", self._hash, _ASKED + approval_id, _DECIDED + approval_id
+        )
+        return (
+            Pending.model_validate_json(asked) if asked else None,
+            Decision.model_validate_json(decided) if decided else None,
+        )
+
+    async def undecided(self) -> list[Pending]:
+        stored = await self._redis.do("HGETALL", self._hash)
+        found = [
+            Pending.model_validate_json(value)
+            for field, value in stored.items()
+            if field.startswith(_ASKED) and _DECIDED + field.removeprefix(_ASKED) not in stored
+        ]
+        return sorted(found, key=lambda pending: pending.approval.created_at)

@@ -1,0 +1,54 @@
+"""Circuit breakers that all workers share, one for each agent of a crew."""
+
+from __future__ import annotations
+
+from steadycrew.store import keys
+from steadycrew.store.connection import NOW, Connection
+
+# A probe is a lease, so one that is lost with its worker can't keep the breaker open.
+_ADMIT = (
+    NOW
+    + """
+local opened = redis.call('HGET', KEYS[1], 'opened')
+if not opened then return '0' end
+if opened + ARGV[2] > now then return tostring(opened + ARGV[2] - now) end
+redis.call('ZREMRANGEBYSCORE', KEYS[3], '-inf', now)
+if not redis.call('ZSCORE', KEYS[3], ARGV[1]) and redis.call('ZCARD', KEYS[3]) >= tonumber(ARGV[3]) then
+  return tostring(redis.call('ZRANGE', KEYS[3], 0, 0, 'WITHSCORES')[2] - now)
+end
+redis.call('ZADD', KEYS[3], now + ARGV[2], ARGV[1])
+return '0'
+"""
+)
+
+_FAILED = (
+    NOW
+    + """
+local probe = redis.call('ZREM', KEYS[3], ARGV[1]) == 1
+if redis.call('SADD', KEYS[2], ARGV[1]) == 1 and (probe or redis.call('SCARD', KEYS[2]) >= tonumber(ARGV[2])) then
+  redis.call('HSET', KEYS[1], 'opened', now)
+end
+"""
+)
+
+
+def _keys(crew: str, agent: str) -> list[str]:
+    return [f"{keys.crew(crew)}breaker:{agent}:{part}" for part in ("state", "failures", "probes")]
+
+
+class Breakers:
+    def __init__(self, connection: Connection) -> None:
+        self._redis = connection
+
+    async def admit(self, crew: str, agent: str, visit: str, recovery: float, probes: int) -> float:
+        """Returns 0 if the agent may run, and else the seconds until it may be tried again."""
+        return float(await self._redis.lua(_ADMIT, _keys(crew, agent), visit, recovery, probes))
+
+    async def succeeded(self, crew: str, agent: str) -> None:
+        await self._redis.do("DEL", *_keys(crew, agent))
+
+    async def failed(self, crew: str, agent: str, visit: str, threshold: int) -> None:
+        await self._redis.lua(_FAILED, _keys(crew, agent), visit, threshold)
+
+    async def abandoned(self, crew: str, agent: str, visit: str) -> None:
+        await self._redis.do("ZREM", _keys(crew, agent)[2], visit)

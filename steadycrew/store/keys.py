@@ -1,0 +1,39 @@
+"""Key names. They are stored data: a change needs a new format version and a migration."""
+
+from __future__ import annotations
+
+from urllib.parse import quote
+
+from steadycrew.core.records import Owner
+
+FORMAT = "sc1"
+
+
+def _tag(*parts: str | None) -> str:
+    """The start of all keys in one cluster slot. Quoting keeps ids with colons or braces apart."""
+    return f"{FORMAT}:{{{':'.join(quote(part or '', safe='') for part in parts)}}}:"
+
+
+REGISTRY = _tag("crews") + "registry"
+LIMITS = _tag("limits")
+
+
+def crew(name: str) -> str:
+    return _tag("crew", name)
+
+
+def turn(turn_id: str) -> str:
+    return _tag("turn", turn_id)
+
+
+def session(owner: Owner) -> str:
+    return _tag("session", owner.crew, owner.tenant_id, owner.session_id)
+
+
+def user(crew_name: str, tenant_id: str | None, user_id: str) -> str:
+    return _tag("user", crew_name, tenant_id, user_id)
+
+
+def long_term(owner: Owner) -> str:
+    """Where memories and a graph's store live: with the user, or with the session if there is no user."""
+    return user(owner.crew, owner.tenant_id, owner.user_id) if owner.user_id else session(owner)

@@ -1,0 +1,94 @@
+"""Finding Temporal and Redis, and connecting to them."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.runtime import Runtime
+from temporalio.service import RPCError, RPCStatusCode
+
+from steadycrew.activities.telemetry import tracing_is_set_up
+from steadycrew.core.errors import ServerError, UsageError
+from steadycrew.core.secrets import describe
+from steadycrew.store import Store
+from steadycrew.worker.servers import local_servers
+
+_CONNECT_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Backends:
+    temporal: Client
+    store: Store
+    ui_url: str | None
+    local: bool
+
+
+async def connect(
+    stack: AsyncExitStack,
+    temporal: str | Client | None,
+    redis: str | None,
+    *,
+    patience: float | None,
+    runtime: Runtime | None = None,
+) -> Backends:
+    """What isn't given comes from the environment. With neither set, the local servers run until `stack` closes."""
+    settings = _temporal_settings()
+    temporal = temporal or settings.pop("target_host", None)
+    redis = redis or os.environ.get("REDIS_URL")
+    ui_url, local = os.environ.get("TEMPORAL_UI_URL"), not (temporal or redis)
+    if local:
+        servers = await stack.enter_async_context(local_servers())
+        temporal, redis, ui_url, settings = servers.temporal_address, servers.redis_url, servers.ui_url, {}
+    if not (temporal and redis):
+        given, missing = ("TEMPORAL_ADDRESS", "REDIS_URL") if temporal else ("REDIS_URL", "TEMPORAL_ADDRESS")
+        raise UsageError(
+            f"{given} is set and {missing} is not. Set both, or neither to use the local servers."
+        )
+    store = await Store.connect(redis, patience=patience)
+    stack.push_async_callback(store.close)
+    if isinstance(temporal, str):
+        temporal = await _connect_temporal({**settings, "target_host": temporal, "runtime": runtime})
+    return Backends(temporal, store, ui_url, local)
+
+
+def _temporal_settings() -> dict[str, Any]:
+    try:
+        return dict(ClientConfig.load_client_connect_config())
+    except Exception as error:
+        raise UsageError(f"Temporal's client settings can't be read: {describe(error)}") from None
+
+
+async def _connect_temporal(settings: dict[str, Any]) -> Client:
+    if tracing_is_set_up():
+        from temporalio.contrib.opentelemetry import TracingInterceptor
+
+        settings["interceptors"] = [TracingInterceptor()]
+    try:
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            client = await Client.connect(**settings)
+            await _check_namespace(client)
+    except (RuntimeError, ValueError, TimeoutError) as error:
+        cause = "the connection was refused" if "refused" in str(error).lower() else describe(error)[:300]
+        raise ServerError(
+            f"Can't reach Temporal at {settings['target_host']} ({cause}). Start it, or correct TEMPORAL_ADDRESS."
+            " `steadycrew up` runs local servers."
+        ) from None
+    return client
+
+
+async def _check_namespace(client: Client) -> None:
+    try:
+        await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+    except RPCError as error:
+        if error.status == RPCStatusCode.NOT_FOUND:
+            raise ServerError(
+                f'Temporal has no namespace "{client.namespace}". Create it, or correct TEMPORAL_NAMESPACE.'
+            ) from None

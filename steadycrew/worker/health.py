@@ -1,0 +1,51 @@
+"""A worker's health endpoint, for a container's or a load balancer's probe."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+from steadycrew.core.errors import UsageError
+
+_REQUEST_SECONDS = 5
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """`host:port`, or a port alone, which is on loopback."""
+    host, _, port = address.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise UsageError(f'"{address}" is no address. Give a port, or host:port.')
+    return host.strip("[]") or "127.0.0.1", int(port)
+
+
+@contextlib.asynccontextmanager
+async def health_endpoint(
+    address: str, check: Callable[[], Awaitable[dict[str, bool]]]
+) -> AsyncIterator[None]:
+    """Answers `GET /healthz` with 200 if every check holds, and else with 503."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError):
+            request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _REQUEST_SECONDS)
+            if request.split()[1:2] == [b"/healthz"]:
+                checks = await check()
+                status, body = (
+                    "200 OK" if all(checks.values()) else "503 Service Unavailable",
+                    json.dumps(checks),
+                )
+            else:
+                status, body = "404 Not Found", '{"error": "Ask for /healthz."}'
+            head = f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\nConnection: close"
+            writer.write(f"{head}\r\n\r\n{body}".encode())
+            await writer.drain()
+
+    try:
+        server = await asyncio.start_server(answer, *split_address(address))
+    except OSError as error:
+        raise UsageError(
+            f"The health endpoint can't listen on {address}: {error}. Choose another port."
+        ) from None
+    async with server:
+        yield

@@ -1,0 +1,212 @@
+"""The worker: serves crews on their task queues until it is stopped."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Self
+
+import structlog
+import temporalio.worker
+from langchain_core.callbacks import BaseCallbackHandler
+from temporalio import runtime as sdk
+from temporalio.client import Client
+from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
+
+from steadycrew.activities.graphs import interception
+from steadycrew.activities.mcp import connect_servers
+from steadycrew.activities.registry import activities
+from steadycrew.activities.runtime import Runtime
+from steadycrew.core.errors import CrewError, ServerError, UsageError
+from steadycrew.core.protocol import task_queue
+from steadycrew.core.secrets import describe
+from steadycrew.crew.calling import call_user_code
+from steadycrew.crew.crew import Crew
+from steadycrew.crew.loader import load_crew
+from steadycrew.crew.models import warm_up
+from steadycrew.worker.connecting import Backends, connect
+from steadycrew.worker.health import health_endpoint, split_address
+from steadycrew.worker.presence import present
+from steadycrew.workflows import TurnWorkflow
+
+log = structlog.get_logger("steadycrew")
+
+_THREADS = 1024
+_PROBE_SECONDS = 2
+_loops_with_threads: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+
+
+class Worker:
+    """Use it as `async with Worker(crew):`, or call `await worker.run()`.
+
+    `lifespan` returns an async context manager. What it yields is `tool_context().resources`, and it is
+    closed after the last activity has ended. `health` and `metrics` are addresses to listen on.
+    """
+
+    def __init__(
+        self,
+        *crews: Crew | str | Path,
+        temporal: str | Client | None = None,
+        redis: str | None = None,
+        lifespan: Callable[[], AbstractAsyncContextManager[Any]] | None = None,
+        callbacks: Sequence[BaseCallbackHandler] = (),
+        redact_pii: bool = False,
+        health: str | None = None,
+        metrics: str | None = None,
+        max_concurrent_steps: int = 200,
+        max_cached_turns: int = 1000,
+        drain_seconds: float = 20.0,
+    ) -> None:
+        self._crews = _servable([crew if isinstance(crew, Crew) else load_crew(crew) for crew in crews])
+        if max_concurrent_steps < 1 or max_cached_turns < 0 or drain_seconds < 0:
+            raise UsageError(
+                "max_concurrent_steps must be at least 1, and max_cached_turns and drain_seconds at least 0."
+            )
+        if metrics and isinstance(temporal, Client):
+            raise UsageError(
+                "A Temporal client brings its own runtime. Set its Prometheus address there, and leave `metrics` out."
+            )
+        self._temporal, self._redis = temporal, redis
+        self._lifespan = lifespan
+        self._callbacks = callbacks
+        self._redact_pii = redact_pii
+        self._health, self._metrics = health, metrics
+        self._steps, self._cached, self._drain = max_concurrent_steps, max_cached_turns, drain_seconds
+        self._stack = AsyncExitStack()
+        self._polling: list[asyncio.Task[None]] = []
+        self._draining = False
+
+    async def __aenter__(self) -> Self:
+        async with AsyncExitStack() as stack:
+            await self._start(stack)
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._stack.aclose()
+
+    async def run(self) -> None:
+        """Serve until cancelled, then drain."""
+        async with self:
+            await self.wait()
+
+    async def wait(self) -> None:
+        """Return when the worker has stopped. Raises if Temporal refused it."""
+        done, _ = await asyncio.wait(self._polling, return_when=asyncio.FIRST_COMPLETED)
+        for task in done:
+            if error := task.exception():
+                raise ServerError(f"The worker stopped: {describe(error.__cause__ or error)}")
+
+    async def _start(self, stack: AsyncExitStack) -> None:
+        """Things close in the reverse of this order: polling, MCP, plug-ins, the lifespan, the servers."""
+        _widen_thread_pool()
+        interception.install()
+        crews = list(self._crews.values())
+        backends = await connect(
+            stack, self._temporal, self._redis, patience=None, runtime=self._sdk_runtime()
+        )
+        resources = await stack.enter_async_context(self._lifespan()) if self._lifespan else None
+        for crew in crews:
+            await asyncio.to_thread(warm_up, crew)
+            for plugin in crew.plugins.closable():
+                stack.push_async_callback(_close_plugin, plugin)
+            await connect_servers(crew, stack)
+        settings: dict[str, Any] = {
+            "resources": resources,
+            "callbacks": self._callbacks,
+            "redact_pii": self._redact_pii,
+        }
+        runtime = Runtime(backends.store, backends.temporal, self._crews, **settings)
+        stack.push_async_callback(runtime.close, min(self._drain, 5.0))
+        if self._health:
+            await stack.enter_async_context(health_endpoint(self._health, lambda: self._check(backends)))
+        await stack.enter_async_context(present(backends.store, crews))
+        workers = [self._temporal_worker(backends.temporal, runtime, crew) for crew in crews]
+        self._polling, self._draining = [asyncio.create_task(worker.run()) for worker in workers], False
+        stack.push_async_callback(self._stop, workers)
+        log.info("serving", crews={crew.name: crew.version for crew in crews})
+
+    def _sdk_runtime(self) -> sdk.Runtime | None:
+        if not self._metrics:
+            return None
+        host, port = split_address(self._metrics)
+        try:
+            prometheus = sdk.PrometheusConfig(bind_address=f"{host}:{port}")
+            return sdk.Runtime(telemetry=sdk.TelemetryConfig(metrics=prometheus))
+        except (RuntimeError, ValueError) as error:
+            raise UsageError(
+                f"Metrics can't be served on {self._metrics}: {error}. Choose another port."
+            ) from None
+
+    def _temporal_worker(self, client: Client, runtime: Runtime, crew: Crew) -> temporalio.worker.Worker:
+        return temporalio.worker.Worker(
+            client,
+            task_queue=task_queue(crew.name),
+            workflows=[TurnWorkflow],
+            activities=activities(runtime),
+            workflow_runner=SandboxedWorkflowRunner(
+                restrictions=SandboxRestrictions.default.with_passthrough_modules("steadycrew")
+            ),
+            max_cached_workflows=self._cached,
+            max_concurrent_activities=self._steps,
+            max_concurrent_local_activities=self._steps,
+            # These three, with the heartbeat timeout, set how soon a dead worker's turns go on and a cancel lands.
+            sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            max_heartbeat_throttle_interval=timedelta(seconds=1),
+            default_heartbeat_throttle_interval=timedelta(seconds=1),
+            graceful_shutdown_timeout=timedelta(seconds=self._drain),
+        )
+
+    async def _stop(self, workers: list[temporalio.worker.Worker]) -> None:
+        self._draining = True
+        stopping = [asyncio.create_task(worker.shutdown()) for worker in workers]
+        # Past this, whatever still runs is stuck in a thread or an outage. Another worker will take it over.
+        _, stuck = await asyncio.wait([*stopping, *self._polling], timeout=self._drain + 10)
+        for task in stuck:
+            task.cancel()
+
+    async def _check(self, backends: Backends) -> dict[str, bool]:
+        async def answers(probe: Awaitable[Any]) -> bool:
+            with contextlib.suppress(Exception):
+                return bool(await asyncio.wait_for(probe, _PROBE_SECONDS))
+            return False
+
+        temporal, redis = await asyncio.gather(
+            answers(backends.temporal.service_client.check_health()),
+            answers(backends.store.connection.do("PING")),
+        )
+        polling = bool(self._polling) and not (self._draining or any(task.done() for task in self._polling))
+        return {"temporal": temporal, "redis": redis, "polling": polling}
+
+
+def _servable(crews: list[Crew]) -> dict[str, Crew]:
+    named = {crew.name: crew for crew in crews}
+    if not crews:
+        raise UsageError("A worker needs at least one crew.")
+    if len(named) < len(crews):
+        twice = next(crew.name for crew in crews if named[crew.name] is not crew or crews.count(crew) > 1)
+        raise CrewError(f'Two crews are called "{twice}". Give one another `name`.')
+    if unbound := [f"{crew.problems.file}: {problem}" for crew in crews for problem in crew.unbound]:
+        raise CrewError("\n".join(unbound))
+    return named
+
+
+def _widen_thread_pool() -> None:
+    """LangGraph runs synchronous nodes in the loop's default pool, whose few threads would soon all be waiting."""
+    loop = asyncio.get_running_loop()
+    if loop not in _loops_with_threads:
+        _loops_with_threads.add(loop)
+        loop.set_default_executor(ThreadPoolExecutor(_THREADS, thread_name_prefix="steadycrew"))
+
+
+async def _close_plugin(plugin: Any) -> None:
+    try:
+        await call_user_code(getattr(plugin, "aclose", None) or plugin.close)
+    except Exception as error:
+        log.warning("a plug-in failed to close", plugin=type(plugin).__name__, error=describe(error))

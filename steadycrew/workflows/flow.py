@@ -1,0 +1,246 @@
+"""A pipeline or a team in progress: values travel along edges, and wait at joins."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from steadycrew.core.base import Frozen
+from steadycrew.core.data import ErrorInfo
+from steadycrew.core.money import Spend
+from steadycrew.core.plan import END, START, Edge, Flow, Stage, agent_of
+from steadycrew.core.protocol import EdgeStats, FlowStep, Result, Routed, Scene, Step
+from steadycrew.workflows.frames import SLEEP, Call, Done, Frame, extended
+
+if TYPE_CHECKING:
+    from steadycrew.workflows.interpreter import Interpreter
+
+_EXITED = ErrorInfo(type="TurnCancelledError", message="An exit condition ended the pipeline.")
+
+
+class Token(Frozen):
+    """A value on its way. `depth` counts the stages behind it; `edge` is the one that it last took."""
+
+    ref: str
+    stage: str = START
+    depth: int = 0
+    edge: int = 0
+    chain: list[str] = []
+    spend: Spend = Spend()
+    aside: bool = False
+
+    def moved(self, **changes: object) -> Token:
+        return self.model_copy(update=changes)
+
+
+class FlowRun(Frame):
+    """`active` holds the tokens being worked on, by path; `held` those that wait at a join, by its input."""
+
+    kind: Literal["flow"]
+    active: dict[str, Token] = {}
+    held: dict[str, dict[str, list[Token]]] = {}
+    handed: dict[str, list[str]] = {}
+    latest: dict[str, str] = {}
+    runs: dict[str, int] = {}
+    stats: dict[int, EdgeStats] = {}
+    arrived: list[Token] = []
+    stranded: Token | None = None
+
+    def _flow(self, run: Interpreter) -> Flow:
+        return run.outline.flows[self.scene.node]
+
+    def start(self, run: Interpreter) -> None:
+        self._route(run, f"{self.path}0", Token(ref=self.scene.source, chain=self.scene.chain))
+        self._advance(run)
+
+    def on_child(self, run: Interpreter, tag: str, done: Done) -> None:
+        token = self.active.pop(tag)
+        stage = self._flow(run).stage(token.stage)
+        chain = extended(token.chain, agent_of(stage.target)) if stage.kind == "agent" else token.chain
+        self._finished(run, tag, token.moved(ref=done.ref or token.ref, spend=done.spend, chain=chain))
+
+    def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
+        if not call.tag:
+            run.finish(self, Done(ref=call.id))
+            return
+        token = self.active.pop(call.tag)
+        if call.activity == "collect_values":
+            self._finished(run, call.tag, token.moved(ref=call.id))
+            return
+        if call.activity == "compose_prompt":
+            self._visit(run, call.tag, token.moved(ref=call.id))
+        elif call.activity == SLEEP:
+            self._deliver(run, token)
+        elif exits := [route for route in result.routes if route.action == "exit"]:
+            run.discard(self.path, _EXITED, keep=self)
+            run.finish(self, Done(ref=exits[0].ref or token.ref))
+            return
+        else:
+            self._follow(run, call.tag, token, result.routes)
+        self._advance(run)
+
+    def _finished(self, run: Interpreter, path: str, token: Token) -> None:
+        self.latest[token.stage] = token.ref
+        self._route(run, path, token)
+        self._advance(run)
+
+    def _route(self, run: Interpreter, path: str, token: Token, *, forwarded: bool = False) -> None:
+        edges = self._flow(run).edges_from(token.stage)
+        if not forwarded and all(edge.plain for _, edge in edges):
+            self._follow(run, path, token, [Routed(edge=index) for index, _ in edges])
+            return
+        stats = {index: self.stats[index] for index, _ in edges if index in self.stats}
+        step = self._step(f"{path}=route", token.stage, refs=[token.ref], spend=token.spend, stats=stats)
+        self.active[path] = token
+        local = not any(edge.runs_code for _, edge in edges)
+        # Forwarding runs no agent, so it counts as a step itself, or a cycle of it would never end.
+        run.call(self, "route_value", step, f"{token.stage}: route", local, tag=path, counts=forwarded)
+
+    def _follow(self, run: Interpreter, path: str, token: Token, routes: list[Routed]) -> None:
+        went_on = False
+        for route in routes:
+            edge, stats = self._flow(run).edges[route.edge], self.stats.get(route.edge, EdgeStats())
+            self.stats[route.edge] = EdgeStats(
+                passed=stats.passed + (route.action == "deliver"),
+                spend=stats.spend + token.spend,
+                stopped=route.action == "stop",
+            )
+            if route.action == "deliver" and not edge.sink:
+                went_on |= edge.mode != "context"
+                aside = token.aside or edge.aside
+                self._send(
+                    run, path, edge, token.moved(ref=route.ref or token.ref, edge=route.edge, aside=aside)
+                )
+        if not went_on and (self.stranded is None or _rank(token) > _rank(self.stranded)):
+            self.stranded = token
+
+    def _send(self, run: Interpreter, path: str, edge: Edge, token: Token) -> None:
+        way = f"{path}=edge{token.edge}"
+        if edge.source != START and edge.target != END and not self.scene.in_map:
+            run.note("handoff", way, agent=edge.source, to_agent=edge.target, name=edge.label)
+        token = token.moved(stage=edge.target, depth=token.depth + 1)
+        if edge.delay:
+            self.active[way] = token
+            run.call(self, SLEEP, Step(id=way), f"wait before {edge.target}", tag=way, delay=edge.delay)
+        else:
+            self._deliver(run, token)
+
+    def _deliver(self, run: Interpreter, token: Token) -> None:
+        flow = self._flow(run)
+        edge = flow.edges[token.edge]
+        if edge.target == END:
+            self.arrived.append(token)
+            return
+        stage = flow.stage(edge.target)
+        if edge.mode == "context":
+            self.handed.setdefault(stage.id, []).append(token.ref)
+        elif edge.mode == "forward":
+            self._route(run, self._new_path(flow, token), token, forwarded=True)
+        elif stage.kind == "join":
+            self.held.setdefault(stage.id, {}).setdefault(edge.source, []).append(token)
+        else:
+            self._begin(run, stage, self._new_path(flow, token), token)
+
+    def _new_path(self, flow: Flow, token: Token) -> str:
+        self.runs[token.stage] = self.runs.get(token.stage, 0) + 1
+        position = flow.positions[token.stage]
+        return f"{self.path}{token.depth}.{position}.{self.runs[token.stage]}-{token.stage}"
+
+    def _begin(self, run: Interpreter, stage: Stage, path: str, token: Token) -> None:
+        handed = self.handed.pop(stage.id, [])
+        self.active[path] = token
+        if stage.kind == "map":
+            scene = self._scene(node=stage.target, source=token.ref, chain=token.chain)
+            settings = {"flow": self.scene.node, "stage": stage.id}
+            run.spawn(self, "map", path=f"{path}/", scene=scene, tag=path, **settings)
+        elif handed or stage.template or stage.shared_prompt:
+            step = self._step(f"{path}=prompt", stage.id, refs=[token.ref, *handed])
+            run.call(self, "compose_prompt", step, f"{stage.id}: prompt", True, tag=path)
+        else:
+            self._visit(run, path, token)
+
+    def _visit(self, run: Interpreter, path: str, token: Token) -> None:
+        flow = self._flow(run)
+        stage = flow.stage(token.stage)
+        chat = self.scene.chat and flow.edges[token.edge].source == START
+        # A prompt made from the user's message takes that message's place.
+        rewritten = self.scene.source == self.scene.message and chat
+        scene = self._scene(
+            node=stage.target,
+            source=token.ref,
+            chain=token.chain,
+            chat=chat,
+            message=token.ref if rewritten else self.scene.message,
+            earlier=self.scene.earlier if chat else [],
+            visible=self.scene.visible and _is_last(flow, stage),
+            scratch=True,
+        )
+        if run.outline.nodes[stage.target].kind == "loop":
+            scene = scene.model_copy(update={"steps": {}})
+        self.active[path] = token
+        settings = {"timeout": stage.timeout, "retries": stage.retries, "retry_delay": stage.retry_delay}
+        run.spawn(self, "visit", path=path, scene=scene, tag=path, name=stage.id, **settings)
+
+    def _advance(self, run: Interpreter) -> None:
+        """Fire the joins that have nothing left to wait for, and end once nothing moves."""
+        flow = self._flow(run)
+        for stage in flow.stages:
+            while stage.id in self.held and not self._may_get_more(flow, stage):
+                self._join(run, stage)
+        if self.active:
+            return
+        if self.held:  # Joins in a cycle wait for each other.
+            self._join(run, next(stage for stage in flow.stages if stage.id in self.held))
+        else:
+            self._end(run, flow)
+
+    def _may_get_more(self, flow: Flow, join: Stage) -> bool:
+        missing = [source for source in join.inputs if source not in self.held[join.id]]
+        on_the_way = [token for token in self.active.values() if token.stage == join.id]
+        if any(flow.edges[token.edge].source in missing and token.ref for token in on_the_way):
+            return True
+        live = flow.reachable([token.stage for token in self.active.values()] + [*self.held], join.id)
+        return any(source in live for source in missing)
+
+    def _join(self, run: Interpreter, stage: Stage) -> None:
+        waiting = self.held.pop(stage.id)
+        sources = [source for source in stage.inputs if source in waiting]
+        tokens = [waiting[source].pop(0) for source in sources]
+        if rest := {source: queue for source, queue in waiting.items() if queue}:
+            self.held[stage.id] = rest
+        token = max(tokens, key=_rank).moved(spend=sum((token.spend for token in tokens), Spend()))
+        path = self._new_path(self._flow(run), token)
+        self.active[path] = token
+        step = self._step(path, stage.id, refs=[token.ref for token in tokens], names=sources)
+        run.call(self, "collect_values", step, f"join {', '.join(sources)}", not stage.reducer, tag=path)
+
+    def _end(self, run: Interpreter, flow: Flow) -> None:
+        arrived = sorted(self.arrived, key=lambda token: (token.edge, token.depth, token.ref))
+        results = [token.ref for token in arrived if not token.aside]
+        if not results and not flow.per_item:
+            # Nothing reached the end by a main road: hand on the value that got furthest.
+            furthest = self.stranded or (arrived[-1] if arrived else None)
+            results = [furthest.ref] if furthest else [self.scene.source]
+        if len(results) > 1:
+            step = self._step(f"{self.path}{END}", END, refs=results)
+            run.call(self, "collect_values", step, "collect the results", True)
+        else:
+            run.finish(self, Done(ref=results[0] if results else None))
+
+    def _scene(self, **changes: object) -> Scene:
+        steps = self.scene.steps | self.latest
+        return self.seeing(**{"steps": steps, "entered": None, "root": False, "caller": None, **changes})
+
+    def _step(self, step_id: str, stage: str, **fields: object) -> FlowStep:
+        fields |= {"id": step_id, "scene": self._scene(), "flow": self.scene.node, "stage": stage}
+        return FlowStep.model_validate(fields)
+
+
+def _rank(token: Token) -> tuple[bool, int, int]:
+    return not token.aside, token.depth, token.edge
+
+
+def _is_last(flow: Flow, stage: Stage) -> bool:
+    """Whether the stage's reply is sure to be the flow's result, so that it may stream to the user."""
+    endings = [edge for edge in flow.edges if edge.target == END]
+    ways_out = [edge for _, edge in flow.edges_from(stage.id)]
+    return ways_out == endings and len(endings) == 1 and endings[0].plain

@@ -1,0 +1,68 @@
+"""How activities are scheduled, and how their failures come back."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from typing import Any
+
+from pydantic import ValidationError
+from temporalio import exceptions, workflow
+from temporalio.common import RetryPolicy
+
+from steadycrew.core.base import Json
+from steadycrew.core.data import ErrorInfo
+from steadycrew.core.errors import InternalError, TurnCancelledError, TurnTimeoutError
+from steadycrew.core.protocol import HEARTBEAT_SECONDS
+
+# Attempts are unlimited here. The journal counts real failures, and ends a step at `max_attempts`.
+_UNLIMITED = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=2))
+_STEP_DEADLINE = timedelta(days=30)
+_LOCAL_ATTEMPT = timedelta(minutes=10)
+_WAIT = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
+
+CANCELLED = ErrorInfo.of(TurnCancelledError("The turn was cancelled."))
+
+
+def start(activity: str, argument: Json, summary: str, *, local: bool) -> workflow.ActivityHandle[Any]:
+    if local:
+        return workflow.start_local_activity(
+            activity,
+            argument,
+            start_to_close_timeout=_LOCAL_ATTEMPT,
+            retry_policy=_UNLIMITED,
+            cancellation_type=_WAIT,
+            summary=summary,
+        )
+    return workflow.start_activity(
+        activity,
+        argument,
+        schedule_to_close_timeout=_STEP_DEADLINE,
+        heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
+        retry_policy=_UNLIMITED,
+        cancellation_type=_WAIT,
+        summary=summary,
+    )
+
+
+def error_of(failure: BaseException) -> ErrorInfo:
+    """The typed error inside the failure of an activity or a workflow."""
+    cause: BaseException | None = failure
+    while cause is not None:
+        if isinstance(cause, exceptions.ApplicationError) and cause.details:
+            try:
+                return ErrorInfo.model_validate(cause.details[0])
+            except ValidationError:
+                break
+        if isinstance(cause, exceptions.CancelledError):
+            return CANCELLED
+        if isinstance(cause, exceptions.TerminatedError):
+            return ErrorInfo.of(TurnCancelledError("The turn was terminated in Temporal."))
+        if isinstance(cause, exceptions.TimeoutError):
+            message = "Temporal timed a step out. Check that a worker serves the crew, then retry the turn."
+            return ErrorInfo.of(TurnTimeoutError(message))
+        cause = cause.__cause__
+    return ErrorInfo.of(InternalError(f"{failure.__cause__ or failure}. The worker's log has more."))
+
+
+def failure_of(error: ErrorInfo) -> exceptions.ApplicationError:
+    return exceptions.ApplicationError(error.message, error.wire(), type=error.type, non_retryable=True)

@@ -1,0 +1,63 @@
+"""The interpreter's state, and the frame at its root."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from pydantic import Field, TypeAdapter
+
+from steadycrew.core.base import Stored
+from steadycrew.core.protocol import Closing, Decision, Note, Result, Scene, Step
+from steadycrew.workflows.flow import FlowRun
+from steadycrew.workflows.frames import Call, Done, Frame
+from steadycrew.workflows.loop import Loop
+from steadycrew.workflows.mapping import MapRun
+from steadycrew.workflows.visit import GraphRun, Visit
+
+if TYPE_CHECKING:
+    from steadycrew.workflows.interpreter import Interpreter
+
+
+class Root(Frame):
+    """Brings the session's summary up to date if it is due, then visits the crew's entry."""
+
+    kind: Literal["root"]
+    summarize: bool = False
+
+    def start(self, run: Interpreter) -> None:
+        if self.summarize:
+            step = Step(id="0-summary", scene=Scene(node=run.outline.entry))
+            run.call(self, "summarize_session", step, "summarise the session")
+        else:
+            self._enter(run)
+
+    def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
+        self._enter(run)
+
+    def _enter(self, run: Interpreter) -> None:
+        entry = run.outline.entry
+        scene = Scene(node=entry, visible=True, muted=run.outline.muted, root=True)
+        run.spawn(self, "visit", path=f"1-{entry}", scene=scene)
+
+    def on_child(self, run: Interpreter, tag: str, done: Done) -> None:
+        run.state.ending = Closing(turn=run.state.turn, status="completed", output=done.ref)
+
+
+AnyFrame = Annotated[Root | Visit | Loop | GraphRun | FlowRun | MapRun, Field(discriminator="kind")]
+FRAME: TypeAdapter[AnyFrame] = TypeAdapter(AnyFrame)
+
+
+class State(Stored):
+    """All that a turn carries into its next run. `used` counts steps by scope; `last` is the newest reply."""
+
+    turn: str
+    max_steps: int
+    frames: dict[str, AnyFrame] = {}
+    calls: dict[str, Call] = {}
+    used: dict[str, int] = {}
+    notes: list[Note] = []
+    decisions: list[Decision] = []
+    last: str | None = None
+    deadline: float | None = None
+    epoch: int = 0
+    ending: Closing | None = None

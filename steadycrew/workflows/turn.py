@@ -1,0 +1,138 @@
+"""The turn workflow: queue for the session, run the plan, commit."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+from typing import Any
+
+from pydantic import ValidationError
+from temporalio import workflow
+from temporalio.exceptions import FailureError
+
+with workflow.unsafe.imports_passed_through():
+    from steadycrew.core import limits, protocol
+    from steadycrew.core.base import Json, jsonable
+    from steadycrew.core.data import ErrorInfo
+    from steadycrew.core.errors import UsageError
+    from steadycrew.core.plan import Outline
+    from steadycrew.core.protocol import Closed, Closing, Decision, Opened, Opening, Request
+    from steadycrew.workflows import scheduling
+    from steadycrew.workflows.driver import Driver, Mailbox
+    from steadycrew.workflows.interpreter import Interpreter
+    from steadycrew.workflows.state import State
+
+_LONGEST_NAP = 30.0
+
+
+@workflow.defn(name=protocol.WORKFLOW)
+class TurnWorkflow:
+    def __init__(self) -> None:
+        self._mail = Mailbox()
+
+    @workflow.run
+    async def run(self, request: Any = None, carried: Any = None) -> Any:
+        # A cancel only raises a flag, so that no step of the turn is ever cut off halfway.
+        turn = asyncio.create_task(self._turn(_parse_request(request), carried))
+        while not turn.done():
+            try:
+                await workflow.wait_condition(turn.done)
+            except asyncio.CancelledError:
+                self._mail.cancelled = True
+        return turn.result()
+
+    async def _turn(self, request: Request, carried: Json | None) -> Json:
+        try:
+            run = _carried_on(carried) if carried else await self._open(request)
+        except FailureError as failure:
+            return await self._commit(_unopened("failed", scheduling.error_of(failure)))
+        if run is None:
+            return await self._commit(_unopened("cancelled", scheduling.CANCELLED))
+        await Driver(run, self._mail).drive()
+        if not run.finished:
+            workflow.continue_as_new(args=[{}, {"outline": run.outline.wire(), "state": run.state.wire()}])
+        return await self._commit(run.closing())
+
+    async def _open(self, request: Request) -> Interpreter | None:
+        """Wait for the session. Returns None if the turn is cancelled first."""
+        info = workflow.info()
+        crew = protocol.crew_of(info.task_queue)
+        opening = Opening(turn=info.workflow_id, crew=crew, request=request, run_id=info.run_id)
+        nap = 1.0
+        while True:
+            self._mail.woken = False
+            answer = await scheduling.start("open_turn", opening.wire(), "open the turn", local=True)
+            opened = Opened.model_validate(answer)
+            if opened.outline and opened.snapshot:
+                return Interpreter.resume(opened.outline, opened.snapshot, workflow.time())
+            if opened.outline:
+                settings: Json = {"max_steps": request.max_steps, "summarize": opened.summarize}
+                return Interpreter.begin(opened.outline, info.workflow_id, workflow.time(), **settings)
+            workflow.set_current_details("**Queued** behind an earlier turn of the same session.")
+            with contextlib.suppress(TimeoutError):
+                await workflow.wait_condition(lambda: self._mail.woken or self._mail.cancelled, timeout=nap)
+            if self._mail.cancelled:
+                return None
+            if info.is_continue_as_new_suggested():
+                workflow.continue_as_new(request.wire())
+            nap = min(2 * nap, _LONGEST_NAP)
+
+    async def _commit(self, closing: Closing) -> Json:
+        try:
+            answer = await scheduling.start("commit_turn", closing.wire(), "commit the turn", local=True)
+            closed = Closed.model_validate(answer)
+            if closed.unexported:
+                await scheduling.start(
+                    "export_session", {"turn": closing.turn}, "save to your store", local=False
+                )
+        except FailureError as failure:
+            raise scheduling.failure_of(closing.error or scheduling.error_of(failure)) from None
+        if closing.status == "cancelled":
+            raise asyncio.CancelledError
+        if closing.error:
+            raise scheduling.failure_of(closing.error)
+        return closed.turn.wire() if closed.turn else {}
+
+    # Untyped and variadic: a typed handler would wedge the workflow on a signal of the wrong shape.
+    @workflow.signal(name=protocol.DECIDE)
+    def decide(self, *args: Any) -> None:
+        if decision := _parse_decision(args):
+            self._mail.decisions.append(decision)
+        else:
+            workflow.logger.warning("Ignored a decide signal that is no {approval_id, decision} object")
+
+    @workflow.signal(name=protocol.WAKE)
+    def wake(self, *args: Any) -> None:
+        self._mail.woken = True
+
+
+def _carried_on(carried: Json) -> Interpreter:
+    outline, state = Outline.model_validate(carried["outline"]), State.model_validate(carried["state"])
+    return Interpreter(outline, state, workflow.time())
+
+
+def _unopened(status: str, error: ErrorInfo) -> Closing:
+    return Closing.model_validate({"turn": workflow.info().workflow_id, "status": status, "error": error})
+
+
+def _parse_request(request: Any) -> Request:
+    try:
+        return Request.model_validate(jsonable({"message": request} if isinstance(request, str) else request))
+    except ValueError as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+        message = f'The input must be text, or an object such as {{"message": "Hello"}}: {cause}.'
+        raise scheduling.failure_of(ErrorInfo.of(UsageError(message))) from None
+
+
+def _parse_decision(args: tuple[Any, ...]) -> Decision | None:
+    try:
+        (sent,) = args
+        if len(json.dumps(sent, allow_nan=False)) > limits.DECISION_BYTES:
+            return None
+        decision = Decision.model_validate(jsonable(sent))
+    except (ValueError, TypeError, RecursionError):
+        return None
+    # A misspelt "args" must not approve the call as it stands.
+    known = set(sent) <= set(Decision.model_fields)
+    return decision if known and decision.decision in ("approve", "reject") else None

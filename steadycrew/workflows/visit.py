@@ -1,0 +1,153 @@
+"""One run of an agent or a team: its hooks, its time limit, its retries, and the agent that it names next."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from steadycrew.core.data import ErrorInfo
+from steadycrew.core.plan import agent_of
+from steadycrew.core.protocol import GraphStep, LeaveStep, Result, Step
+from steadycrew.workflows.frames import Call, Done, Frame, extended
+
+if TYPE_CHECKING:
+    from steadycrew.workflows.interpreter import Interpreter
+
+END_OF_TURN = "__end__"
+# No second try of a step, and no other item of a map, gets past these.
+FATAL = frozenset({"StateLostError", "BudgetExceededError", "TurnCancelledError", "InternalError"})
+_REPLIES_KEPT = 8
+
+
+class Visit(Frame):
+    kind: Literal["visit"]
+    name: str = ""
+    timeout: float | None = None
+    deadline: float | None = None
+    retries: int = 0
+    retry_delay: float = 0.0
+    hops: int = 0
+    entered: bool = False
+    direct: bool = False
+
+    @property
+    def agent(self) -> str:
+        return agent_of(self.scene.node)
+
+    def start(self, run: Interpreter) -> None:
+        self.start_clock(run.now)
+        run.note("step_started", self.path, agent=self.agent, name=self.name or self.agent)
+        if run.outline.nodes[self.scene.node].hooked or (self.scene.root and run.outline.guarded):
+            step = Step(id=f"{self.path}/0", scene=self.scene)
+            run.call(self, "enter_agent", step, f"{self.agent}: enter")
+        else:
+            self._start_body(run)
+
+    def start_clock(self, now: float) -> None:
+        self.deadline = now + self.timeout if self.timeout else None
+
+    def _start_body(self, run: Interpreter) -> None:
+        node = run.outline.nodes[self.scene.node]
+        muted = self.scene.muted or node.muted
+        scene = self.seeing(muted=muted, visible=self.scene.visible and not muted)
+        run.spawn(self, node.kind, path=f"{self.path}/", scene=scene)
+
+    def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
+        if call.activity == "leave_agent":
+            self._leave(
+                run, Done(ref=result.ref or call.id, direct=self.direct, next_agent=result.next_agent)
+            )
+            return
+        self.entered = True
+        source = result.ref or self.scene.source
+        # What a guardrail took out of the user's message, the agents further down don't see either.
+        message = source if self.scene.source == self.scene.message else self.scene.message
+        self.scene = self.seeing(entered=call.id, source=source, message=message)
+        self._start_body(run)
+
+    def on_child(self, run: Interpreter, tag: str, done: Done) -> None:
+        if not self.entered:
+            self._leave(run, done)
+            return
+        self.entered, self.direct = False, done.direct
+        step = LeaveStep(
+            id=f"{self.path}/leave",
+            scene=self.scene,
+            reply=done.ref,
+            next_agent=done.next_agent,
+            spend=self.spend,
+        )
+        run.call(self, "leave_agent", step, f"{self.agent}: leave")
+
+    def _leave(self, run: Interpreter, done: Done) -> None:
+        run.note("step_finished", self.path, agent=self.agent, name=self.name or self.agent)
+        direct = done.direct or run.outline.nodes[self.scene.node].return_direct
+        if done.next_agent in (None, END_OF_TURN) or done.ref is None:
+            run.finish(self, Done(ref=done.ref, direct=direct or done.next_agent == END_OF_TURN))
+        else:
+            self._hop(run, str(done.next_agent), done.ref)
+
+    def _hop(self, run: Interpreter, target: str, reply: str) -> None:
+        """Become a visit to `target`. Paths stay short, however long two agents pass the work about."""
+        origin = self.path.rpartition("~")[0] if self.hops else self.path
+        scene = self.seeing(
+            node=target,
+            chain=extended(self.scene.chain, self.agent),
+            source=reply,
+            earlier=with_reply(self.scene.earlier, reply),
+            entered=None,
+            scratch=self.scene.scratch or self.scene.crowded,
+        )
+        path = f"{origin}~{self.hops + 1}-{target}"
+        run.note("handoff", path, agent=self.agent, to_agent=target)
+        changes = {"path": path, "scene": scene, "hops": self.hops + 1, "name": "", "direct": False}
+        run.replace(self, self.model_copy(update=changes))
+
+    def rescue(self, run: Interpreter, below: Frame | None, failed: list[Call], error: ErrorInfo) -> bool:
+        if not self.retries or error.type in FATAL | {"StepLimitError"}:
+            return False
+        self.retries -= 1
+        self.start_clock(run.now + self.retry_delay)
+        fields = {"agent": self.agent, "reason": error.message, "delay_seconds": self.retry_delay}
+        run.note("retry", self.path, suffix=f"{self.retries}/{run.state.epoch}", **fields)
+        for call in failed:
+            run.reissue(call, self.retry_delay)
+        return True
+
+    def abandon(self, run: Interpreter, error: ErrorInfo) -> None:
+        """Let the middleware that saw the agent start see it fail."""
+        if self.entered:
+            step = LeaveStep(
+                id=f"{self.path}/error.{run.state.epoch}", scene=self.scene, spend=self.spend, error=error
+            )
+            run.call(None, "leave_agent", step, f"{self.agent}: on_error")
+
+
+class GraphRun(Frame):
+    """Steps a LangGraph graph, or a custom agent, until it ends."""
+
+    kind: Literal["graph"]
+    number: int = 0
+
+    def start(self, run: Interpreter) -> None:
+        self._step(run, run.outline.nodes[self.scene.node].first_nodes)
+
+    def _step(self, run: Interpreter, nodes: str) -> None:
+        self.number += 1
+        step = GraphStep(
+            id=f"{self.path}{self.number}",
+            scene=self.scene,
+            frame=self.path,
+            number=self.number,
+            spend=self.spend,
+        )
+        run.call(self, "step_graph", step, f"{agent_of(self.scene.node)}: {nodes}", counts=True)
+
+    def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
+        if result.end:
+            run.finish(self, Done(ref=result.ref, next_agent=result.next_agent))
+        else:
+            self._step(run, result.next_nodes)
+
+
+def with_reply(earlier: list[str], reply: str) -> list[str]:
+    return [*earlier, reply][-_REPLIES_KEPT:]
