@@ -1,0 +1,26 @@
+# Timeouts and retries are the defaults, since those are what the run measures.
+name: chaos
+model:
+  name: openai:gpt-5-mini
+  base_url: ${CHAOS_PROVIDER}
+  api_key_env: CHAOS_WORKER  # Each worker sends its own name as the key, so the ledger knows who asked.
+agents:
+  supervisor: {type: supervisor}
+  clerk:
+    description: A model with tools
+    tools: [tools:look_up, tools:pay, tools:refund]
+    return_direct: true
+  analyst:
+    type: graph
+    description: The same, as a LangGraph agent
+    graph: tools:analyst
+    tools: [tools:look_up, tools:pay, tools:refund]
+    return_direct: true
+policy:
+  budget: {limit_usd: 1000000}
+  tools:
+    look_up: {cost_usd: 0.01}
+    pay: {approval: always, cost_usd: 0.01}
+    refund: {approval: "args.amount > 50", cost_usd: 0.01}
+execution:
+  local_steps: ${CHAOS_LOCAL_STEPS}

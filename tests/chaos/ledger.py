@@ -1,0 +1,61 @@
+"""What really happened, kept in a file and in this process, and never in Redis or Temporal."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One request to the model, or one run of a tool. Its `token` is in its result, and in no other.
+
+    A tool's `reply` is the token of the model's reply that called it.
+    """
+
+    kind: str
+    call: str
+    worker: str
+    at: float
+    token: str
+    amount: int | None = None
+    reply: str | None = None
+    key: str | None = None
+    approver: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A decision, noted before it is sent."""
+
+    call: str
+    kind: str
+    choice: str
+    asked_at: float
+    at: float
+
+
+class Ledger:
+    def __init__(self, path):
+        self.path = path
+        self.answers: list[Answer] = []
+        self._attempts: list[Attempt] = []
+        self._read = 0
+        path.touch()
+
+    def add(self, attempt):
+        with self.path.open("a") as file:
+            file.write(json.dumps(asdict(attempt)) + "\n")
+
+    def attempts(self):
+        with self.path.open("rb") as file:
+            file.seek(self._read)
+            whole_lines = b"".join(file.read().rpartition(b"\n")[:2])
+        self._read += len(whole_lines)
+        self._attempts += [Attempt(**json.loads(line)) for line in whole_lines.splitlines()]
+        return self._attempts
+
+    def by_call(self):
+        calls = defaultdict(list)
+        for attempt in sorted(self.attempts(), key=lambda attempt: attempt.at):
+            calls[attempt.call].append(attempt)
+        return calls
