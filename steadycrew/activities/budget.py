@@ -7,15 +7,17 @@ import random
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from steadycrew.activities.asking import ask, refusal_text
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Waiting
+from steadycrew.activities.leases import renewing
 from steadycrew.core.base import Json
 from steadycrew.core.data import AuditEvent
 from steadycrew.core.errors import BudgetExceededError
 from steadycrew.core.money import dollars, format_usd
-from steadycrew.core.protocol import Step
+from steadycrew.core.protocol import Step, approval_id
 from steadycrew.core.records import Record
 from steadycrew.core.settings import ModelSettings
 from steadycrew.crew.models import cost_of
@@ -25,8 +27,8 @@ from steadycrew.store.ledger import Charge, Refusal
 _ASSUMED_OUTPUT = 4096
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _WAIT_IN_PLACE = 5.0
-_HOLD_MARGIN = 30.0
-_HOLD_WITHOUT_TIMEOUT = 3600.0
+# Long enough for another worker to take a step over and settle it, if this one dies after the reply.
+_HOLD_SECONDS = 16.0
 
 
 def _charge(context: StepContext[Step], call: str, what: str, amount: int) -> Charge:
@@ -79,16 +81,14 @@ async def reserved(
     if not amount:
         yield
         return
-    charge, ledger = (
-        _charge(context, call, f"model:{model.name}", amount),
-        context.store.ledger(context.ticket.crew),
-    )
-    seconds = (context.plan.timeout.llm_call_seconds or _HOLD_WITHOUT_TIMEOUT) + _HOLD_MARGIN
-    if refusal := await _once_holds_clear(lambda: ledger.reserve(charge, seconds)):
+    charge = _charge(context, call, f"model:{model.name}", amount)
+    reserve = partial(context.store.ledger(context.ticket.crew).reserve, charge, _HOLD_SECONDS)
+    if refusal := await _once_holds_clear(reserve):
         await _ask_or_refuse(context, call, model.name, _explain(refusal, amount))
-        await ledger.reserve(charge, seconds, force=True)
+        await reserve(force=True)
     try:
-        yield
+        async with renewing(partial(reserve, force=True), _HOLD_SECONDS):
+            yield
     except BaseException:
         await release(context, call)
         raise
@@ -96,19 +96,31 @@ async def reserved(
 
 async def _ask_or_refuse(context: StepContext[Step], call: str, model: str, cause: str) -> None:
     budget, epoch = context.plan.policy.budget, context.step.epoch
-    if budget.on_exceeded == "ask":
-        fields: Json = {"payload": {"model": model}, "approvers": budget.approvers}
-        _, decision = await ask(
-            context, (call, epoch), "budget", f"{cause}.", allowed=["approve", "reject"], **fields
+    if budget.on_exceeded == "fail":
+        await context.audit("deny", call, key=f"/{epoch}", model=model, by="budget", reason=f"{cause}.")
+        raise BudgetExceededError(
+            f"{cause} in reserve for {model}. Retry the turn when the budget has reset, or raise"
+            " policy.budget and send it anew. A `max_tokens` in the model's params makes the reserve smaller."
         )
-        if decision.decision == "approve":
-            return
-        raise BudgetExceededError(f"{cause}. Going over it needed approval. {refusal_text(decision)}")
-    await context.audit("deny", call, key=f"/{epoch}", model=model, by="budget", reason=f"{cause}.")
-    raise BudgetExceededError(
-        f"{cause} in reserve for {model}. Retry the turn when the budget has reset, or raise policy.budget and"
-        " send it anew. A `max_tokens` in the model's params makes the reserve smaller."
+    if await _approved_before_retry(context, call):
+        return
+    fields: Json = {"payload": {"model": model}, "approvers": budget.approvers}
+    _, decision = await ask(
+        context, (call, epoch), "budget", f"{cause}.", allowed=["approve", "reject"], **fields
     )
+    if decision.decision != "approve":
+        raise BudgetExceededError(f"{cause}. Going over it needed approval. {refusal_text(decision)}")
+
+
+async def _approved_before_retry(context: StepContext[Step], call: str) -> bool:
+    """A refusal failed the turn, so a retry asks again. An approval still stands."""
+    ticket = context.ticket
+    for epoch in range(context.step.epoch):
+        question = approval_id(ticket.turn_id, ticket.created_at, "budget", call, epoch)
+        _, decision = await context.turn.approvals.find(question)
+        if decision and decision.decision == "approve":
+            return True
+    return False
 
 
 async def release(context: StepContext[Step], call: str) -> None:

@@ -10,16 +10,24 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import partial
+
+import structlog
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Waiting
+from steadycrew.activities.leases import renewing
 from steadycrew.core.base import digest
 from steadycrew.core.errors import AgentError
 from steadycrew.core.policy import RateLimit
 from steadycrew.core.protocol import Step
 from steadycrew.core.secrets import describe
+from steadycrew.crew.calling import call_user_code
 from steadycrew.crew.context import providing
+from steadycrew.crew.plugins import RateLimiter
 from steadycrew.store.permits import Buckets
+
+log = structlog.get_logger("steadycrew")
 
 _LEASE_SECONDS = 8.0
 _WAIT_IN_PLACE = 10.0
@@ -59,11 +67,7 @@ async def permitted(context: StepContext[Step], call: str, model: str, tokens: i
             await stack.enter_async_context(_shared_permit(context, buckets, tokens, permit))
         if limiter := context.crew.plugins.limiter:
             stack.enter_context(providing(context.tool_context(call, await context.slots())))
-            try:
-                await limiter.acquire()
-            except Exception as error:
-                raise AgentError(f"The crew's rate limiter refused a call: {describe(error)}") from None
-            stack.push_async_callback(limiter.release)
+            await stack.enter_async_context(_own_permit(limiter))
         yield permit
 
 
@@ -77,14 +81,23 @@ async def _shared_permit(
             raise Waiting(wait + random.uniform(0, 1))
         await asyncio.sleep(wait + random.uniform(0, 0.05))
 
-    async def renew() -> None:
-        while True:
-            await asyncio.sleep(_LEASE_SECONDS / 4)
-            await permits.renew(buckets, name, _LEASE_SECONDS)
+    try:
+        async with renewing(partial(permits.renew, buckets, name, _LEASE_SECONDS), _LEASE_SECONDS):
+            yield
+    finally:
+        await permits.release(buckets, name, permit.tokens)
 
-    renewing = asyncio.create_task(renew())
+
+@asynccontextmanager
+async def _own_permit(limiter: RateLimiter) -> AsyncIterator[None]:
+    try:
+        await call_user_code(limiter.acquire)
+    except Exception as error:
+        raise AgentError(f"The crew's rate limiter refused a call: {describe(error)}") from None
     try:
         yield
     finally:
-        renewing.cancel()
-        await permits.release(buckets, name, permit.tokens)
+        try:
+            await call_user_code(limiter.release)
+        except Exception as error:  # Raising would throw away a reply that has been paid for.
+            log.warning("the crew's rate limiter failed in release()", error=describe(error))

@@ -2,110 +2,97 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from datetime import timedelta
 from typing import Literal
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.service import RPCError
+from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.client.links import Links
-from steadycrew.core.base import Frozen
+from steadycrew.core.base import Frozen, Json
+from steadycrew.core.records import CrewInfo
 from steadycrew.store.connection import Connection
+
+Status = Literal["ok", "warning", "failed"]
+_PATIENCE = timedelta(seconds=10)
 
 
 class Check(Frozen):
     name: str
-    status: Literal["ok", "warning", "failed"]
+    status: Status
     detail: str
+
+
+def _check(name: str, status: Status, detail: str) -> Check:
+    return Check(name=name, status=status, detail=detail)
 
 
 async def examine(links: Links) -> list[Check]:
     checks = [await _temporal(links), *await _redis(links.store.connection)]
     crews = await links.store.crews.all()
     if not crews:
-        checks.append(
-            Check(
-                name="workers",
-                status="warning",
-                detail="No crew has been served yet. Run `steadycrew worker CREW`.",
-            )
-        )
-    for name, info in crews.items():
-        count = await links.store.crews.workers(name)
-        detail = (
-            f"{count} live, on version {info.version}."
-            if count
-            else "None is live, so its turns wait. Run `steadycrew worker`."
-        )
-        checks.append(Check(name=f"workers of {name}", status="ok" if count else "warning", detail=detail))
-        for variable, is_set in info.key_variables.items():
-            detail = (
-                f"{variable} is set on its newest worker."
-                if is_set
-                else f"{variable} is not set on its newest worker. Set it there."
-            )
-            checks.append(
-                Check(
-                    name=f"key of {name}",
-                    status="ok" if is_set else "failed" if count else "warning",
-                    detail=detail,
-                )
-            )
+        checks.append(_check("workers", "warning", "No crew has been served. Run `steadycrew worker CREW`."))
+    for info in crews.values():
+        checks += _crew(info, await links.store.crews.workers(info.name))
     return checks
+
+
+def _crew(info: CrewInfo, workers: int) -> Iterator[Check]:
+    name = f"workers of {info.name}"
+    if workers:
+        yield _check(name, "ok", f"{workers} live. The newest is on version {info.version}.")
+    else:
+        yield _check(name, "warning", "None is live, so its turns wait. Run `steadycrew worker CREW`.")
+    name = f"key of {info.name}"
+    for variable, is_set in info.key_variables.items():
+        if is_set:
+            yield _check(name, "ok", f"{variable} is set on its newest worker.")
+        else:
+            detail = f"{variable} is not set on its newest worker. Set it there, and restart the worker."
+            yield _check(name, "failed" if workers else "warning", detail)
 
 
 async def _temporal(links: Links) -> Check:
     client = links.temporal
     where = f"{client.service_client.config.target_host}, namespace {client.namespace}"
+    request = DescribeNamespaceRequest(namespace=client.namespace)
     try:
-        described = await client.workflow_service.describe_namespace(
-            DescribeNamespaceRequest(namespace=client.namespace)
-        )
+        described = await client.workflow_service.describe_namespace(request, timeout=_PATIENCE)
     except RPCError as error:
-        return Check(
-            name="temporal", status="warning", detail=f"{where} won't describe itself: {error.message}"
-        )
+        # An account may be allowed to run workflows and not to describe their namespace.
+        status: Status = "warning" if error.status == RPCStatusCode.PERMISSION_DENIED else "failed"
+        return _check("temporal", status, f"{where} won't describe itself: {error.message}")
     days = described.config.workflow_execution_retention_ttl.seconds / 86400
-    return Check(name="temporal", status="ok", detail=f"{where}. It keeps closed turns for {days:g} days.")
+    return _check("temporal", "ok", f"{where}. It keeps closed turns for {days:g} days.")
 
 
 async def _redis(redis: Connection) -> list[Check]:
-    server, persistence, memory = [
-        await redis.report("INFO", part) for part in ("server", "persistence", "memory")
-    ]
-    checks = [
-        Check(
-            name="redis",
-            status="ok",
-            detail=f"{redis.address}, version {server.get('redis_version', 'unknown')}.",
-        )
-    ]
+    info: Json = {}
+    for part in ("server", "persistence", "memory"):
+        info |= await redis.report("INFO", part)
     sync = (await redis.report("CONFIG GET", "appendfsync")).get("appendfsync")
-    if "aof_enabled" in persistence and not persistence["aof_enabled"]:
-        saved = (
-            "failed",
-            "The append-only file is off, so a restart loses recorded calls. Set appendonly yes.",
-        )
-    elif sync == "always":
-        saved = ("ok", "The append-only file is synced on every write.")
-    elif sync:
-        saved = (
-            "warning",
-            f"appendfsync is {sync}, so a power cut can lose the last records, and repeat their calls. Set it to always.",
-        )
-    else:
-        saved = (
-            "warning",
-            "The host doesn't say how often it syncs. Check in its console that every write is kept.",
-        )
-    policy = memory.get("maxmemory_policy")
-    if policy == "noeviction":
-        evicts = ("ok", "noeviction.")
-    elif policy:
-        evicts = ("failed", f"The policy {policy} can drop a turn's data. Set maxmemory-policy noeviction.")
-    else:
-        evicts = ("warning", "The host doesn't say. Check in its console that the policy is noeviction.")
-    named = {"redis persistence": saved, "redis eviction": evicts}
-    return checks + [
-        Check.model_validate({"name": name, "status": status, "detail": detail})
-        for name, (status, detail) in named.items()
+    return [
+        _check("redis", "ok", f"{redis.address}, version {info.get('redis_version', 'unknown')}."),
+        _check("redis persistence", *_persistence(info.get("aof_enabled"), sync)),
+        _check("redis eviction", *_eviction(info.get("maxmemory_policy"))),
     ]
+
+
+def _persistence(appends: int | None, sync: str | None) -> tuple[Status, str]:
+    if appends == 0:
+        return "failed", "The append-only file is off, so a restart loses recorded calls. Set appendonly yes."
+    if sync == "always":
+        return "ok", "The append-only file is synced on every write."
+    if sync:
+        risk = "a power cut can lose the last records, and repeat their calls"
+        return "warning", f"appendfsync is {sync}, so {risk}. Set it to always."
+    return "warning", "The host doesn't say how often it syncs. Check there that every write is kept."
+
+
+def _eviction(policy: str | None) -> tuple[Status, str]:
+    if policy == "noeviction":
+        return "ok", "noeviction."
+    if policy:
+        return "failed", f"The policy {policy} can drop a turn's data. Set maxmemory-policy noeviction."
+    return "warning", "The host doesn't say. Check in its console that the policy is noeviction."

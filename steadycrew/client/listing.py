@@ -11,7 +11,9 @@ from typing import Any, TypeVar
 from steadycrew.activities.views import read_turn
 from steadycrew.client.links import Links, may_see
 from steadycrew.core.data import Approval, AuditEvent, Page, Turn
+from steadycrew.core.errors import BY_NAME, UsageError
 from steadycrew.core.protocol import turn_of
+from steadycrew.crew.problems import nearest
 from steadycrew.store.paging import check_limit
 from steadycrew.store.turns import Head
 
@@ -67,6 +69,8 @@ async def turns(
         return turn if right_error and wanted["status"] in (None, turn.status) else None
 
     check_limit(limit)
+    if (error := wanted["error"]) is not None and error not in BY_NAME:
+        raise UsageError(f'There is no error type "{error:.80}".' + nearest(error, BY_NAME))
     since, until = (moment.timestamp() if moment else None for moment in times)
     batches = links.store.crews.scan(
         "turns", await _crews(links, crew), cursor, batch=min(limit, _AT_ONCE), since=since or 0, until=until

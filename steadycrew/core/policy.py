@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
@@ -81,23 +82,52 @@ class Policy(Setting):
     rate_limiter: Plugin | None = None
 
     def rule(self, agent: str, tool: str) -> ToolRule:
-        """Merge the entries that match, field by field. A name beats a pattern, then an agent the crew."""
-        tables = [self.tools, *(self.agents[name].tools for name in ("*", agent) if name in self.agents)]
-        matching = [
-            (pattern == tool, rank, pattern != "*", rule)
-            for rank, table in enumerate(tables)
-            for pattern, rule in table.items()
-            if pattern == tool or fnmatchcase(tool, pattern)
-        ]
-        merged: dict[str, Any] = {}
-        for *_, rule in sorted(matching, key=lambda entry: entry[:3]):
-            merged |= rule.model_dump(exclude_none=True)
-        # An agent's own "*" may tighten what the crew says of a tool by name, and never loosens it.
-        for exact, rank, _, rule in matching:
-            overruled = any(other[0] and other[1] >= rank and other[3].allow for other in matching)
-            if not exact and rank and rule.allow is False and not overruled:
-                merged["allow"] = False
-            overruled = any(other[0] and other[1] >= rank and other[3].approval for other in matching)
-            if not exact and rank and rule.approval == "always" and not overruled:
-                merged["approval"] = "always"
-        return ToolRule(**merged)
+        """The crew's table, then that of every agent ("*"), then the agent's own.
+
+        Field by field, an entry that names the tool overrides all before it. A pattern can only tighten
+        what earlier tables say.
+        """
+        own = [self.agents[name].tools for name in ("*", agent) if name in self.agents]
+        fields: dict[str, Any] = {}
+        for table in (self.tools, *own):
+            for name, value in _by_pattern(table, tool).items():
+                fields[name] = _STRICTER[name](fields[name], value) if name in fields else value
+            if tool in table:
+                fields |= table[tool].model_dump(exclude_none=True)
+        return ToolRule(**fields)
+
+
+def _by_pattern(table: dict[str, ToolRule], tool: str) -> dict[str, Any]:
+    """The longest pattern wins, and of two that are as long, the stricter."""
+    fields: dict[str, Any] = {}
+    lengths: dict[str, int] = {}
+    for pattern in sorted(table, key=lambda pattern: (len(pattern), pattern)):
+        if pattern != tool and fnmatchcase(tool, pattern):
+            for name, value in table[pattern].model_dump(exclude_none=True).items():
+                tied = lengths.get(name) == len(pattern)
+                fields[name] = _STRICTER[name](fields[name], value) if tied else value
+                lengths[name] = len(pattern)
+    return fields
+
+
+def _either_gate(one: str, other: str) -> str:
+    if "always" in (one, other):
+        return "always"
+    if "never" in (one, other) or one == other:
+        return other if one == "never" else one
+    return f"({one}) or ({other})"
+
+
+def _fewer_approvers(first: list[str], second: list[str]) -> list[str]:
+    """An empty list lets anyone decide, so lists with no name in common must not give one."""
+    return [name for name in first if name in second] or first or second
+
+
+_STRICTER: dict[str, Callable[[Any, Any], Any]] = {
+    "allow": lambda one, other: one and other,
+    "approval": _either_gate,
+    "approvers": _fewer_approvers,
+    "on_crash": lambda one, other: "ask" if "ask" in (one, other) else "retry",
+    "cost_usd": max,
+    "timeout_seconds": min,
+}

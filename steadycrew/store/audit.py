@@ -8,8 +8,10 @@ from collections.abc import AsyncIterator
 
 from steadycrew.core.data import AuditEvent
 from steadycrew.core.errors import UsageError
+from steadycrew.core.records import Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.trails import trail_key
 
 _PERSONAL = {"session_id", "user_id", "args", "reason"}
 _BATCH = 500
@@ -19,13 +21,17 @@ AUDIT = """
 local function audit()
   if ARGV[1] ~= '' and redis.call('HSETNX', KEYS[1], 'audit:' .. ARGV[1], 1) == 1 then
     redis.call('HSET', KEYS[3], redis.call('XADD', KEYS[2], '*', 'event', ARGV[2]), ARGV[3])
+    redis.call('PERSIST', KEYS[4])
   end
 end
 """
 
 
-def audit_keys(crew: str, turn_id: str) -> list[str]:
-    return [keys.crew(crew) + part for part in (f"once:{turn_id}", "audit", f"audit:{turn_id}")]
+def audit_keys(turn: Ticket | AuditEvent) -> list[str]:
+    """The last is the session's trail, which has to last as long as the personal fields do."""
+    parts = (f"once:{turn.turn_id}", "audit", f"audit:{turn.turn_id}")
+    trail = trail_key(turn.crew, turn.tenant_id, turn.session_id)
+    return [*(keys.crew(turn.crew) + part for part in parts), trail]
 
 
 def audit_arguments(key: str, event: AuditEvent | None) -> tuple[str, str, str]:
@@ -43,13 +49,11 @@ def audit_arguments(key: str, event: AuditEvent | None) -> tuple[str, str, str]:
 class AuditLog:
     def __init__(self, connection: Connection, crew: str) -> None:
         self._redis = connection
-        self._crew = crew
         self._prefix = keys.crew(crew)
 
     async def add(self, key: str, event: AuditEvent) -> None:
         """Within a turn, only the first event under `key` is kept."""
-        names = audit_keys(self._crew, event.turn_id)
-        await self._redis.lua(AUDIT + "audit()", names, *audit_arguments(key, event))
+        await self._redis.lua(AUDIT + "audit()", audit_keys(event), *audit_arguments(key, event))
 
     async def scan(self, cursor: str | None, since: float = 0.0) -> AsyncIterator[AuditEvent]:
         """Oldest first."""

@@ -18,9 +18,9 @@ from steadycrew.store.audit import AUDIT, audit_arguments, audit_keys
 from steadycrew.store.connection import NOW, Connection
 
 _WINDOWS = {"total": "limit_usd", "daily": "daily_limit_usd", "monthly": "monthly_limit_usd"}
-_TURN_ACCOUNT_SECONDS = 60 * 86400
+_IDLE_ACCOUNT_SECONDS = 60 * 86400
 
-# Keys: the audit's three, the day's and the month's report, then the accounts.
+# Keys: the audit's four, the day's and the month's report, then the accounts.
 # An account holds, for each window, the period that it is counting and the sum so far; and the holds.
 _MOVE = (
     NOW
@@ -50,7 +50,7 @@ end
 if move.check and amount > 0 then
   local crowded = nil
   for i, account in ipairs(move.accounts) do
-    local key = KEYS[5 + i]
+    local key = KEYS[6 + i]
     for window, limit in pairs(account.limits) do
       local sum = spent(key, window) or 0
       local refusal = {account.scope, window, limit, string.format('%.0f', sum)}
@@ -62,7 +62,7 @@ if move.check and amount > 0 then
 end
 
 for i, account in ipairs(move.accounts) do
-  local key = KEYS[5 + i]
+  local key = KEYS[6 + i]
   if move.kind == 'reserve' then
     redis.call('HSET', key, hold, move.amount .. ' ' .. (now + move.seconds))
   else
@@ -74,14 +74,14 @@ for i, account in ipairs(move.accounts) do
       redis.call('HINCRBY', key, window, move.amount)
     end
   end
-  if account.ttl then redis.call('EXPIRE', key, account.ttl) end
+  if account.ttl then redis.call('EXPIRE', key, account.ttl) else redis.call('PERSIST', key) end
 end
 if move.kind == 'pay' then
   if amount > 0 then
     redis.call('HSET', KEYS[1], 'paid:' .. move.call, 1)
     for _, field in ipairs(move.labels) do
-      redis.call('HINCRBY', KEYS[4], field, move.amount)
       redis.call('HINCRBY', KEYS[5], field, move.amount)
+      redis.call('HINCRBY', KEYS[6], field, move.amount)
     end
   end
   audit()
@@ -120,7 +120,7 @@ class Ledger:
         self._prefix = keys.crew(crew)
 
     async def reserve(self, charge: Charge, seconds: float, *, force: bool = False) -> Refusal | None:
-        """Hold the amount until it is settled or released, or for `seconds` if its worker dies."""
+        """Hold the amount until it is settled or released, or `seconds` pass. Repeating it renews it."""
         return await self._move("reserve", charge, check=not force, seconds=seconds)
 
     async def release(self, charge: Charge) -> None:
@@ -144,9 +144,9 @@ class Ledger:
             limits = {window: str(nanos(usd)) for window, usd in amounts.items() if usd is not None}
             if limits or scope == "crew":
                 names.append(self._account(scope, charge.ticket, charge.ticket.turn_id))
-                accounts.append(
-                    {"scope": scope, "limits": limits, "ttl": scope == "turn" and _TURN_ACCOUNT_SECONDS}
-                )
+                lasting = scope == "crew" or (scope != "turn" and "total" in limits)
+                ttl = not lasting and _IDLE_ACCOUNT_SECONDS
+                accounts.append({"scope": scope, "limits": limits, "ttl": ttl})
         move = {
             "kind": kind,
             "check": check,
@@ -159,7 +159,7 @@ class Ledger:
             "accounts": accounts,
         }
         reports = [f"{self._prefix}report:{today:%Y-%m-%d}", f"{self._prefix}report:{today:%Y-%m}"]
-        all_keys = [*audit_keys(self._crew, charge.ticket.turn_id), *reports, *names]
+        all_keys = [*audit_keys(charge.ticket), *reports, *names]
         answer = await self._redis.lua(
             _MOVE, all_keys, *audit_arguments(f"allow:{charge.call}", event), json.dumps(move)
         )

@@ -17,10 +17,11 @@ local id, tokens, lease = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local wait = 0
 for i, limit in ipairs(cjson.decode(ARGV[4])) do
   local permits, requests, sizes = KEYS[3 * i - 2], KEYS[3 * i - 1], KEYS[3 * i]
+  local function size(field) return tonumber(redis.call('HGET', sizes, field) or 0) end
   if redis.call('ZSCORE', requests, id) then return '0' end
   redis.call('ZREMRANGEBYSCORE', permits, '-inf', now)
   for _, old in ipairs(redis.call('ZRANGEBYSCORE', requests, '-inf', now - 60)) do
-    redis.call('HSET', sizes, 'sum', (redis.call('HGET', sizes, 'sum') or 0) - (redis.call('HGET', sizes, old) or 0))
+    redis.call('HSET', sizes, 'sum', size('sum') - size(old))
     redis.call('HDEL', sizes, old)
     redis.call('ZREM', requests, old)
   end
@@ -31,13 +32,16 @@ for i, limit in ipairs(cjson.decode(ARGV[4])) do
   if excess >= 0 then
     wait = math.max(wait, redis.call('ZRANGE', requests, excess, excess, 'WITHSCORES')[2] + 60 - now)
   end
-  local over = limit.tokens_per_minute and (redis.call('HGET', sizes, 'sum') or 0) + tokens - limit.tokens_per_minute or 0
-  if over > 0 then
+  local over = limit.tokens_per_minute and size('sum') + tokens - limit.tokens_per_minute or 0
+  if over > 0 and redis.call('ZCARD', permits) > 0 then
+    -- Requests in flight count at their estimate, and most give some of it back when they end.
+    wait = math.max(wait, 0.2)
+  elseif over > 0 then
     -- A request larger than the whole limit goes once the window is empty.
     local entries = redis.call('ZRANGE', requests, 0, -1, 'WITHSCORES')
     for j = 1, #entries, 2 do
       if over <= 0 then break end
-      over = over - (redis.call('HGET', sizes, entries[j]) or 0)
+      over = over - size(entries[j])
       wait = math.max(wait, entries[j + 1] + 60 - now)
     end
   end

@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
+from http import HTTPStatus
 
 from steadycrew.core.errors import UsageError
 
@@ -29,16 +31,22 @@ async def health_endpoint(
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError):
             request = await asyncio.wait_for(reader.readuntil(b"\r\n\r\n"), _REQUEST_SECONDS)
-            if request.split()[1:2] == [b"/healthz"]:
+            method, _, rest = request.partition(b" ")
+            if re.match(rb"/healthz[ ?]", rest):
                 checks = await check()
-                status, body = (
-                    "200 OK" if all(checks.values()) else "503 Service Unavailable",
-                    json.dumps(checks),
-                )
+                status = HTTPStatus.OK if all(checks.values()) else HTTPStatus.SERVICE_UNAVAILABLE
+                body = json.dumps(checks)
             else:
-                status, body = "404 Not Found", '{"error": "Ask for /healthz."}'
-            head = f"HTTP/1.1 {status}\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\nConnection: close"
-            writer.write(f"{head}\r\n\r\n{body}".encode())
+                status, body = HTTPStatus.NOT_FOUND, json.dumps({"error": "Ask for /healthz."})
+            lines = [
+                f"HTTP/1.1 {status.value} {status.phrase}",
+                "Content-Type: application/json",
+                f"Content-Length: {len(body)}",
+                "Connection: close",
+                "",
+                "" if method == b"HEAD" else body,
+            ]
+            writer.write("\r\n".join(lines).encode())
             await writer.drain()
 
     try:

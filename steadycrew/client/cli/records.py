@@ -179,9 +179,8 @@ def budget(
         output.document(report)
         limit = "" if report.limit_usd is None else f" of {format_usd(report.limit_usd)}"
         held = f", and {format_usd(report.reserved_usd)} reserved" if report.reserved_usd else ""
-        output.result(
-            f"{report.crew} on {report.period} ({report.timezone}): {format_usd(report.spent_usd)}{limit} spent{held}."
-        )
+        spent = f"{format_usd(report.spent_usd)}{limit} spent{held}"
+        output.result(f"{report.crew} on {report.period} ({report.timezone}): {spent}.")
         groups = {"agent": report.by_agent, "model": report.by_model, "tool": report.by_tool}
         rows = [
             (kind, item, format_usd(usd)) for kind, group in groups.items() for item, usd in group.items()

@@ -10,11 +10,12 @@ from typing import Any
 from steadycrew.client.cli.following import waiting_for_worker
 from steadycrew.client.cli.output import Output
 from steadycrew.client.client import Client
+from steadycrew.client.handle import TurnHandle
 from steadycrew.core.data import ErrorInfo, Turn
-from steadycrew.core.errors import TurnConflictError
+from steadycrew.core.errors import NotFoundError, SteadycrewError, TurnConflictError
 
 _AT_ONCE = 50
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS = 2.0
 
 
 async def retry_matching(
@@ -25,25 +26,29 @@ async def retry_matching(
     for name in sorted({turn.crew for turn in page.items}):
         if not await client.workers(name):
             output.note(waiting_for_worker(name), "yellow")
-    gate, refused = asyncio.Semaphore(_AT_ONCE), {}
+    gate = asyncio.Semaphore(_AT_ONCE)
+    refused: dict[str, ErrorInfo] = {}
 
-    async def retry(failed: Turn) -> Turn:
+    async def restart(failed: Turn) -> None:
         async with gate:
             try:
-                handle = await client.retry(failed.turn_id)
-            except TurnConflictError as error:
+                await client.retry(failed.turn_id)
+            except (TurnConflictError, NotFoundError) as error:
                 refused[failed.turn_id] = ErrorInfo.of(error)
                 output.note(error.message, "red")
-                return failed
-            while (state := await handle.state()).status in ("queued", "running") and wait:
-                with contextlib.suppress(Exception):
-                    await asyncio.wait_for(handle.result(), _LOOK_SECONDS)
-            output.result(
-                f"{state.turn_id}  {state.status}" + (f"  {state.error.type}" if state.error else "")
-            )
-            return state.model_copy(update={"messages": [], "steps": []})
 
-    turns = await asyncio.gather(*map(retry, reversed(page.items)))
+    async def outcome(failed: Turn) -> Turn:
+        if failed.turn_id in refused:
+            return failed
+        async with gate:
+            state = await _settled(client.turn(failed.turn_id), wait=wait)
+        output.result(f"{state.turn_id}  {state.status}" + (f"  {state.error.type}" if state.error else ""))
+        return state.model_copy(update={"messages": [], "steps": []})
+
+    # All are restarted before any is waited for, so they finish even if this command is stopped.
+    oldest_first = page.items[::-1]
+    await asyncio.gather(*map(restart, oldest_first))
+    turns = await asyncio.gather(*map(outcome, oldest_first))
     counts = Counter("refused" if turn.turn_id in refused else turn.status for turn in turns)
     output.note(
         ", ".join(f"{count} {status}" for status, count in counts.items()) or "No failed turn matches."
@@ -57,3 +62,11 @@ async def retry_matching(
         }
     )
     return not any(turn.error for turn in turns)
+
+
+async def _settled(turn: TurnHandle, *, wait: bool) -> Turn:
+    """The turn once it has ended, or waits for a person."""
+    while (state := await turn.state()).status in ("queued", "running") and wait:
+        with contextlib.suppress(SteadycrewError, TimeoutError):
+            await asyncio.wait_for(turn.result(), _LOOK_SECONDS)
+    return state

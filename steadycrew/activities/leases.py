@@ -1,0 +1,23 @@
+"""Keeping a lease alive, so that what a dead worker held comes back by itself."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+_RENEWALS_PER_LEASE = 4
+
+
+@asynccontextmanager
+async def renewing(renew: Callable[[], Awaitable[object]], lease_seconds: float) -> AsyncIterator[None]:
+    async def keep() -> None:
+        while True:
+            await asyncio.sleep(lease_seconds / _RENEWALS_PER_LEASE)
+            await renew()
+
+    keeping = asyncio.create_task(keep())
+    try:
+        yield
+    finally:
+        keeping.cancel()
