@@ -6,20 +6,18 @@ import asyncio
 import re
 import time
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from steadycrew.activities.agent_state import read_steps, user_code
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.react import unfenced
-from steadycrew.activities.values import value_record
+from steadycrew.activities.values import call_function, parsed, value_record
 from steadycrew.core import conditions as kinds
-from steadycrew.core.base import strict_json
 from steadycrew.core.conditions import Condition
 from steadycrew.core.money import dollars, nanos
 from steadycrew.core.plan import Edge, Sink
 from steadycrew.core.protocol import EdgeStats, FlowStep, Result, Routed
 from steadycrew.core.records import Record
-from steadycrew.crew.calling import call_user_code
 from steadycrew.crew.context import providing
 from steadycrew.crew.templates import render
 from steadycrew.store.journal import Entry
@@ -63,7 +61,7 @@ async def route_value(context: StepContext[FlowStep]) -> Record:
             providing(context.tool_context(passage.id, slots)),
         ):
             action = await passage.cross()
-        if passage.value is not value:
+        if action == "deliver" and passage.value is not value:
             beside[passage.id] = passage.value
         routes.append(
             Routed.model_validate(
@@ -95,7 +93,7 @@ class _Passage:
         if self._stats.stopped or (edge.stop_condition and await self._holds(edge.stop_condition)):
             return "stop"
         if edge.transform:
-            changed = await call_user_code(self._context.crew.code.function(edge.transform), self.value.value)
+            changed = await call_function(self._context, edge.transform, self.value.value)
             self.value = value_record(self._context, changed)
         if edge.condition and not await self._holds(edge.condition):
             return "skip"
@@ -144,8 +142,9 @@ class _Passage:
                 spend = self._total if condition.type == "cost" else self._context.step.spend
                 return spend.cost >= nanos(condition.max_cost)
             case kinds.Predicate():
-                predicate = self._context.crew.code.function(condition.predicate)
-                return bool(await call_user_code(predicate, self._message, self._numbers))
+                return bool(
+                    await call_function(self._context, condition.predicate, self._message, self._numbers)
+                )
             case kinds.Template():
                 return (await self._render(condition.template)).strip().lower() not in _FALSE
             case kinds.Group():
@@ -156,14 +155,12 @@ class _Passage:
 
     async def _deliver(self, sink: Sink) -> None:
         if sink.callable:
-            await call_user_code(
-                self._context.crew.code.function(sink.callable), self._message, **sink.arguments
-            )
+            await call_function(self._context, sink.callable, self._message, **sink.arguments)
             return
         text = await self._render(sink.template) if sink.template else self.value.text
 
         def append() -> None:
-            path = self._context.crew.folder / str(sink.path)
+            path = self._context.crew.folder / Path(str(sink.path)).expanduser()
             path.parent.mkdir(parents=True, exist_ok=True)
             with path.open("a", encoding=sink.encoding) as file:
                 file.write(text.removesuffix("\n") + "\n")
@@ -181,12 +178,7 @@ def _word_pattern(word: str, flags: int) -> re.Pattern[str]:
 
 
 def _field(record: Record, path: str) -> Any:
-    value = record.data
-    if value is None:
-        try:
-            value = strict_json(unfenced(record.text))
-        except ValueError:
-            return _ABSENT
+    value = parsed(record)
     for part in path.split("."):
         if isinstance(value, list) and part.isdecimal() and int(part) < len(value):
             value = value[int(part)]

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 from typing import Any
 
 from steadycrew.activities.agent_state import read_steps, user_code
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.conversation import read_records
+from steadycrew.activities.conversation import content_of, read_records
 from steadycrew.activities.react import unfenced
 from steadycrew.core import limits
-from steadycrew.core.base import cut, jsonable, strict_json
+from steadycrew.core.base import cut, jsonable, strict_json, text_of
 from steadycrew.core.data import Message
-from steadycrew.core.errors import AgentError, LimitError
+from steadycrew.core.errors import AgentError, LimitError, TurnTimeoutError
 from steadycrew.core.plan import END, Stage
 from steadycrew.core.protocol import FlowStep, Result, Step
 from steadycrew.core.records import Record
@@ -28,6 +29,30 @@ def value_record(context: StepContext[Step], value: Any) -> Record:
     return context.new_record("value", data=value, extra=extra)
 
 
+async def call_function(context: StepContext[Step], path: str, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a transform, predicate, reducer or connection. Each has as long as a tool has."""
+    seconds = context.plan.timeout.tool_call_seconds
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await call_user_code(context.crew.code.function(path), *args, **kwargs)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise TurnTimeoutError(
+            f"The function {path} took over {seconds:g} s. Raise timeout.tool_call_seconds, or mend it."
+        ) from None
+
+
+def parsed(record: Record) -> Any:
+    """The record's data; or else its text, as JSON if it is that."""
+    if record.data is not None:
+        return record.data
+    try:
+        return strict_json(unfenced(record.text))
+    except ValueError:
+        return record.text
+
+
 def _stage(context: StepContext[FlowStep]) -> Stage:
     return context.plan.flows[context.step.flow].stage(context.step.stage)
 
@@ -35,13 +60,12 @@ def _stage(context: StepContext[FlowStep]) -> Stage:
 async def compose_prompt(context: StepContext[FlowStep]) -> Record:
     stage, refs = _stage(context), context.step.refs
     records = await read_records(context, refs)
-    source, text, shared = records[refs[0]], records[refs[0]].text, stage.shared_prompt or ""
+    source, shared = records[refs[0]], stage.shared_prompt or ""
+    text = text_of(content_of(source))
     if stage.template:
         with user_code(context, f'The prompt_template of step "{stage.id}"'):
             known = await read_steps(context)
-            text = render(
-                stage.template, input=source.value, prompt=source.text, shared_prompt=shared, **known
-            )
+            text = render(stage.template, input=source.value, prompt=text, shared_prompt=shared, **known)
         shared = "" if "shared_prompt" in variables(stage.template) else shared
     handed = [
         f"[Context from {records[ref].agent or 'an earlier step'}]\n{records[ref].text}" for ref in refs[1:]
@@ -59,7 +83,7 @@ async def compose_prompt(context: StepContext[FlowStep]) -> Record:
 async def split_value(context: StepContext[FlowStep]) -> Record:
     step = context.step
     items = _items(await context.journal.get(step.refs[0]), step.stage.removesuffix(".map"))
-    beside = {f"{step.id}={index}": value_record(context, item) for index, item in enumerate(items)}
+    beside = {f"{step.prefix}{index}/item": value_record(context, item) for index, item in enumerate(items)}
     return await context.save(
         Entry(context.new_record("value", result=Result(width=len(items))), beside=beside)
     )
@@ -67,12 +91,7 @@ async def split_value(context: StepContext[FlowStep]) -> Record:
 
 def _items(record: Record, target: str) -> list[Any]:
     """A list; or an object with exactly one list in it, as a structured output or `--input` gives."""
-    value = record.data
-    if value is None:
-        try:
-            value = strict_json(unfenced(record.text))
-        except ValueError:
-            value = record.text
+    value = parsed(record)
     if (
         isinstance(value, dict)
         and len(lists := [one for one in value.values() if isinstance(one, list)]) == 1
@@ -80,12 +99,13 @@ def _items(record: Record, target: str) -> list[Any]:
         value = lists[0]
     if not isinstance(value, list):
         raise AgentError(
-            f'The map into "{target}" needs a list, and got: {cut(record.text, 200)!r}. Have the step before it'
-            " return a list, give it an output_type, or put a transform on the edge."
+            f'The map into "{target}" needs a list, and got: {cut(record.text, 200)!r}. Have the step'
+            " before it return a list, give it an output_type, or put a transform on the edge."
         )
     if len(value) > limits.MAP_WIDTH:
         raise LimitError(
-            f'The map into "{target}" has {len(value):,} items, and the limit is {limits.MAP_WIDTH:,}. Send it in batches.'
+            f'The map into "{target}" has {len(value):,} items, and the limit is {limits.MAP_WIDTH:,}.'
+            " Send it in batches."
         )
     return value
 
@@ -100,7 +120,7 @@ async def keep_error(context: StepContext[FlowStep]) -> Record:
 
 async def collect_values(context: StepContext[FlowStep]) -> Record:
     step = context.step
-    refs = [step.prefix + ref for ref in step.refs]
+    refs = collected_refs(step)
     found = await read_records(context, refs)
     records = [found[ref] for ref in refs]
     value: Any = [record.value for record in records]
@@ -118,6 +138,15 @@ async def collect_values(context: StepContext[FlowStep]) -> Record:
     return await context.save(Entry(record))
 
 
+def collected_refs(step: FlowStep) -> list[str]:
+    """For a map, each of `refs` is a way for an item to end, and `names` lists the items that ended so."""
+    if not step.prefix:
+        return step.refs
+    pairs = zip(step.refs, step.names, strict=True)
+    ended = sorted((int(item), ending) for ending, items in pairs for item in items.split(","))
+    return [f"{step.prefix}{item}/{ending}" for item, ending in ended]
+
+
 async def _joined(context: StepContext[FlowStep], stage: Stage, values: list[Any]) -> Any:
     flow = context.plan.flows[context.step.flow]
     if stage.reducer or len(stage.inputs) == 1:
@@ -127,8 +156,12 @@ async def _joined(context: StepContext[FlowStep], stage: Stage, values: list[Any
     if not stage.reducer:
         return values
     with user_code(context, f'The reducer of "{stage.id}"'):
-        reducer = context.crew.code.function(stage.reducer)
         total = values.pop(0) if stage.initial is None and values else copy.deepcopy(stage.initial)
         for value in values:
-            total = await call_user_code(reducer, total, value)
+            total = await call_function(context, stage.reducer, total, value)
     return total
+
+
+async def publish_events(context: StepContext[Step]) -> Result:
+    """Has no work of its own: every step publishes the events that ride on it."""
+    return Result()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from steadycrew.core.conditions import Match
-from steadycrew.core.plan import END, START, Edge, Plan, agent_of
+from steadycrew.core.plan import END, START, Edge, Plan, Stage, agent_of
 
 
 def mermaid(plan: Plan, graphs: Mapping[str, Any]) -> str:
@@ -18,6 +18,15 @@ def mermaid(plan: Plan, graphs: Mapping[str, Any]) -> str:
 
 def _quoted(text: str) -> str:
     return '"' + re.sub(r'["<>&#`|\\\x00-\x1f]', lambda found: f"#{ord(found[0])};", text) + '"'
+
+
+def _stage_label(stage: Stage) -> str:
+    if stage.kind == "map":
+        return "for each item"
+    if stage.kind == "join":
+        return "join" if "+" in stage.id else stage.id
+    agent = agent_of(stage.target)
+    return stage.label or (stage.id if agent == stage.id else f"{stage.id}: {agent}")
 
 
 def _edge_label(edge: Edge) -> str:
@@ -94,20 +103,9 @@ class _Chart:
             self._line(f"{self._id((*path, name))}(({_quoted(name)}))", depth)
         for stage in flow.stages:
             if stage.kind == "join":
-                self._line(
-                    f"{self._id((*path, stage.id))}{{{_quoted('join' if '+' in stage.id else stage.id)}}}",
-                    depth,
-                )
-                continue
-            agent = agent_of(stage.target)
-            label = (
-                "for each item"
-                if stage.kind == "map"
-                else stage.id
-                if agent == stage.id
-                else f"{stage.id}: {agent}"
-            )
-            self._node((*path, stage.id), stage.target, stage.label or label, depth)
+                self._line(f"{self._id((*path, stage.id))}{{{_quoted(_stage_label(stage))}}}", depth)
+            else:
+                self._node((*path, stage.id), stage.target, _stage_label(stage), depth)
         for index, edge in enumerate(flow.edges):
             target = (*path, f"sink {index}" if edge.sink else edge.target)
             if edge.sink:

@@ -17,6 +17,13 @@ from steadycrew.crew.templates import check_template
 
 PROMPT_VARIABLES = {"input", "prompt", "steps", "shared_prompt", "user_message", "turn_input"}
 MESSAGE_VARIABLES = {"message", "stats", "input", "steps"}
+_EDGE_SETTINGS = set(EdgeFile.model_fields) - {"sources", "to", "map", "join", "delay"}
+# The keys that belong to one type of connection. It needs the first.
+_CONNECTION_KEYS = {
+    "node": ("name", "connection_type", "delay"),
+    "file": ("path", "template", "encoding"),
+    "callable": ("callable", "kw_args"),
+}
 
 
 class FlowCompiler:
@@ -71,11 +78,8 @@ class FlowCompiler:
             self._check_runnable(agent, (*place, "agent"))
             target = f"{agent}@{step.id}" if step.mcp_servers else agent
             stage = self._stage(step.id, target, step, step.prompt_template, (*place, "prompt_template"))
-            extra = {
-                "label": step.label,
-                "concurrency": step.concurrency,
-                "collect_errors": step.on_error == "collect",
-            }
+            extra = step.model_dump(include={"label", "concurrency"}, exclude_unset=True)
+            extra["collect_errors"] = step.on_error == "collect"
             self._add_stage(draft, stage.model_copy(update=extra), place)
         if not graph.edges and not graph.joins:
             draft.links += [Link(Edge(source=a, target=b)) for a, b in pairwise(draft.stages)]
@@ -114,29 +118,26 @@ class FlowCompiler:
         if not (self._known(draft, written.to, END, (*place, "to")) and known):
             return
         source = written.sources[0] if len(written.sources) == 1 else draft.join(written.sources)
-        if written.map and (END in written.to or written.mode != "run"):
-            self._problems.add((*place, "map"), "a map must run a step for each item.")
+        into_join = any(target != END and draft.stages[target].kind == "join" for target in written.to)
+        if written.map and (END in written.to or into_join or written.mode != "run"):
+            self._problems.add((*place, "map"), "a map must run a step for each item. Lead it to a step.")
             return
-        shared = (
-            "label",
-            "mode",
-            "exit_condition",
-            "stop_condition",
-            "transform",
-            "condition",
-            "priority",
-            "aside",
-        )
+        if written.mode != "run" and (END in written.to or into_join):
+            self._problems.add((*place, "mode"), "this mode is for an edge that leads to a step. Remove it.")
+            return
         for target in written.to:
-            fields = {name: getattr(written, name) for name in shared}
+            fields = {name: getattr(written, name) for name in _EDGE_SETTINGS}
             edge = Edge(source=source, target=target, delay=written.delay or 0.0, **fields)
             self._check_edge(edge, place)
             draft.links.append(Link(edge, map=written.map, join=written.join, place=place))
 
     def _connect(self, draft: Draft, source: str, connection: Connection, place: Place) -> None:
-        needed = {"node": "name", "file": "path", "callable": "callable"}[connection.type]
+        needed, *optional = _CONNECTION_KEYS[connection.type]
         if getattr(connection, needed) is None:
             raise CrewError(f'a {connection.type} connection needs the key "{needed}".')
+        foreign = {key for keys in _CONNECTION_KEYS.values() for key in keys} - {needed, *optional}
+        if unused := sorted(foreign & set(connection.model_dump(exclude_defaults=True))):
+            raise CrewError(f'a {connection.type} connection has no use for "{unused[0]}". Remove it.')
         source_stage, target, sink = self._stage_for(draft, source), END, None
         if connection.type == "node":
             if not self._check_runnable(str(connection.name), (*place, "name")):

@@ -10,15 +10,16 @@ from steadycrew.crew.problems import Place, Problems
 
 @dataclass(frozen=True)
 class Link:
-    """An edge, with the marks that only the compiler needs. `place` is where it was written."""
+    """An edge, with the marks that only the compiler needs. `place` is where it was written, if it was."""
 
     edge: Edge
     map: bool = False
     join: bool = False
     place: Place = ("graph",)
+    implied: bool = False
 
-    def moved(self, **ends: str) -> Link:
-        return replace(self, edge=self.edge.model_copy(update=ends))
+    def moved(self, **changes: object) -> Link:
+        return replace(self, edge=self.edge.model_copy(update=changes))
 
 
 @dataclass
@@ -41,13 +42,22 @@ class Draft:
         self.links += [
             Link(Edge(source=START, target=stage)) for stage in self.stages if stage not in entered
         ]
+        flow = self.flow()
+        ahead = {stage: flow.reachable([stage]) for stage in self.stages}
+        started = flow.reachable([START])
         for stage in self.stages.values():
-            ways_in = [link.edge for link in self.links if link.edge.target == stage.id]
-            runs = stage.kind != "join" and any(edge.mode != "context" for edge in ways_in)
-            if runs and stage.id not in self.flow().reachable([START]):
+            # A cycle that nothing outside it leads into. What merely follows from one has a way in.
+            behind = {other for other in self.stages if stage.id in ahead[other]}
+            cyclic = any(
+                edge.target in behind for _, edge in flow.edges_from(stage.id) if edge.mode != "context"
+            )
+            if cyclic and behind <= ahead[stage.id] and stage.kind != "join" and stage.id not in started:
                 self.links.append(Link(Edge(source=START, target=stage.id)))
+                started |= ahead[stage.id]
         left = {link.edge.source for link in self.links if not link.edge.sink and link.edge.mode != "context"}
-        self.links += [Link(Edge(source=stage, target=END)) for stage in self.stages if stage not in left]
+        self.links += [
+            Link(Edge(source=stage, target=END), implied=True) for stage in self.stages if stage not in left
+        ]
 
     def flow(self, *, per_item: bool = False) -> Flow:
         return Flow(
@@ -59,20 +69,27 @@ def split_maps(name: str, draft: Draft, problems: Problems, *, per_item: bool = 
     flows: dict[str, Flow] = {}
     while openings := _outermost(draft):
         inside, exits = _region(draft, openings)
-        intruders = [
-            link
-            for link in draft.links
-            if link.edge.target in inside and link.edge.source not in inside and link not in openings
-        ]
-        if intruders or openings[0].edge.source in inside:
-            message = "the steps of a map can only be reached through it. Mark the edge that leaves them join: true."
-            problems.add(openings[0].place, message)
+        side_ends = [link for link in exits if link.implied and not all(one.implied for one in exits)]
+        exits = [link for link in exits if link not in side_ends]
+        if fault := _fault(draft, openings, inside, exits):
+            problems.add(openings[0].place, fault)
             break
+        # Beside a collected branch, one that leads nowhere is run for its effects.
+        draft.links = [link.moved(aside=True) if link in side_ends else link for link in draft.links]
         first = draft.stages[openings[0].edge.target]
+        targets = [draft.stages[link.edge.target] for link in openings]
         map_id = f"{first.id}.map"
         inner = _cut_out(draft, map_id, openings, inside, exits)
-        settings = {"concurrency": first.concurrency, "collect_errors": first.collect_errors}
-        stage = Stage.model_validate({"id": map_id, "kind": "map", "target": f"{name}/{map_id}", **settings})
+        stage = Stage(
+            id=map_id,
+            kind="map",
+            target=f"{name}/{map_id}",
+            concurrency=min(
+                (one.concurrency for one in targets if "concurrency" in one.model_fields_set),
+                default=first.concurrency,
+            ),
+            collect_errors=any(one.collect_errors for one in targets),
+        )
         # In the place of its first stage, so that the declared order holds.
         draft.stages = {
             (map_id if old is first else old.id): (stage if old is first else old)
@@ -82,6 +99,30 @@ def split_maps(name: str, draft: Draft, problems: Problems, *, per_item: bool = 
         flows |= split_maps(stage.target, inner, problems, per_item=True)
     _gather_loose_joins(draft)
     return {name: draft.flow(per_item=per_item), **flows}
+
+
+def _fault(draft: Draft, openings: list[Link], inside: set[str], exits: list[Link]) -> str | None:
+    entered = [link for link in draft.links if link.edge.target in inside and link not in openings]
+    if openings[0].edge.source in inside or any(
+        link.edge.source not in inside or link in exits for link in entered
+    ):
+        return "the steps of a map can only be reached through it. Mark the edge that leaves them join: true."
+    by_target: dict[str, set[str]] = {}
+    for link in exits:
+        by_target.setdefault(link.edge.target, set()).add(_ending(link).edge.dumps())
+    if len({frozenset(endings) for endings in by_target.values()}) > 1:
+        return (
+            f"a map collects one list, but {' and '.join(by_target)} are sent different results of its items."
+            " Join them all into one step, and split the list after it."
+        )
+    return None
+
+
+def _ending(way_out: Link) -> Link:
+    """The half of an edge out of a map that each item takes."""
+    shared = {"source", "exit_condition", "stop_condition", "transform", "condition"}
+    edge = Edge(target=END, **{name: getattr(way_out.edge, name) for name in shared})
+    return Link(edge, implied=way_out.implied)
 
 
 def _outermost(draft: Draft) -> list[Link]:
@@ -132,11 +173,9 @@ def _cut_out(draft: Draft, map_id: str, openings: list[Link], inside: set[str], 
     outer: list[Link] = []
     for link in draft.links:
         if link in exits:
-            ending = Link(
-                link.edge.model_copy(update={"target": END, "mode": "run", "delay": 0.0, "aside": False})
-            )
+            ending = _ending(link)
             kept = link.edge.model_dump(include={"target", "label", "mode", "delay", "priority", "aside"})
-            onward = Link(Edge(source=map_id, **kept), map=link.map, place=link.place)
+            onward = Link(Edge(source=map_id, **kept), map=link.map, place=link.place, implied=link.implied)
             inner.links += [ending] if ending not in inner.links else []
             outer += [onward] if onward.edge not in [known.edge for known in outer] else []
         elif link.edge.source in inside:

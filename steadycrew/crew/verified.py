@@ -12,7 +12,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 
 from steadycrew.core.base import Json, as_text
-from steadycrew.core.errors import CrewError, UsageError, VerificationError
+from steadycrew.core.errors import AgentError, CrewError, UsageError, VerificationError
 from steadycrew.crew.agents import AgentResponse, OrchestratorState
 from steadycrew.crew.calling import call_user_code
 from steadycrew.crew.schema import AgentFile, CrewFile, GraphFile, VerifiedTask
@@ -152,18 +152,29 @@ async def verify(state: OrchestratorState, config: RunnableConfig) -> AgentRespo
     steps = state["steps"]
     artifact = steps["normalize"]["artifact"]
     checked = _task_state(state, artifact)
-    bad, ok = await call_user_code(code.function(task.verify), checked)
+    bad, ok = _verdict(await call_user_code(code.function(task.verify), checked), task.verify)
     review = _review_issues(steps.get("evaluator", "")) if steps["normalize"]["review"] else []
-    issues = [*map(str, bad), *review]
+    issues = [*bad, *review]
     may_fix = checked["attempts"] < task.max_retries and not steps["load_data"]["deterministic"]
     report = {
         "verified": not bad,
         "rounds": checked["attempts"] + 1,
-        "checks": {"passed": [*map(str, ok)], "failed": [*map(str, bad)]},
+        "checks": {"passed": ok, "failed": bad},
         "issues": issues,
         "will_fix": bool(issues) and may_fix,
     }
     return AgentResponse("verify", artifact, data=report)
+
+
+def _verdict(returned: Any, path: str) -> tuple[list[str], list[str]]:
+    """Nothing but two lists will do: `(False, ...)` or `(None, ...)` must not be taken for a pass."""
+    match returned:
+        case [[*bad], [*ok]]:
+            return [*map(str, bad)], [*map(str, ok)]
+    raise AgentError(
+        f"{path} returned {returned!r:.200}. Have it return two lists, (failed checks, passed checks),"
+        " then retry the turn."
+    )
 
 
 async def deliver(state: OrchestratorState) -> AgentResponse:
@@ -171,9 +182,14 @@ async def deliver(state: OrchestratorState) -> AgentResponse:
     if not report["verified"]:
         issues = [issue[:500] for issue in report["checks"]["failed"][:50]]
         listed = "".join(f"\n- {issue}" for issue in issues)
+        remedy = (
+            "Mend pse.render or pse.verify, which disagree"
+            if state["steps"]["load_data"]["deterministic"]
+            else "Raise pse.max_retries or mend the prompts"
+        )
         raise VerificationError(
-            f"The artifact failed its checks in all {report['rounds']} rounds. It is kept as the turn's output."
-            f" Raise pse.max_retries, or mend the prompts. Still open:{listed}",
+            f"The artifact still failed its checks in round {report['rounds']}, the last. It is kept as the"
+            f" turn's output. {remedy}, then send the task again. Still open:{listed}",
             issues=issues,
             rounds=report["rounds"],
         )
@@ -183,4 +199,4 @@ async def deliver(state: OrchestratorState) -> AgentResponse:
 def _review_issues(review: str) -> list[str]:
     if re.match(r"\W*PASS\b", review):
         return []
-    return re.findall(r"^\s*[-*•]\s+(\S.*)", review, re.MULTILINE)
+    return re.findall(r"^\s*(?:[-*•]|\d+[.)])\s+(\S.*)", review, re.MULTILINE)

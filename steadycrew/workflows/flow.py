@@ -15,29 +15,50 @@ if TYPE_CHECKING:
     from steadycrew.workflows.interpreter import Interpreter
 
 _EXITED = ErrorInfo(type="TurnCancelledError", message="An exit condition ended the pipeline.")
+_TRAIL_KEPT = 8
 
 
 class Token(Frozen):
-    """A value on its way. `depth` counts the stages behind it; `edge` is the one that it last took."""
+    """A value on its way. `depth` counts the stages behind it; `trail` has its last edges, newest first."""
 
     ref: str
     stage: str = START
     depth: int = 0
-    edge: int = 0
+    trail: list[int] = [0]
     chain: list[str] = []
     spend: Spend = Spend()
     aside: bool = False
+    forwarded: bool = False
+
+    @property
+    def edge(self) -> int:
+        return self.trail[0]
 
     def moved(self, **changes: object) -> Token:
         return self.model_copy(update=changes)
 
+    def along(self, edge: Edge, route: Routed) -> Token:
+        return self.moved(
+            ref=route.ref or self.ref,
+            stage=edge.target,
+            depth=self.depth + 1,
+            trail=[route.edge, *self.trail][:_TRAIL_KEPT],
+            aside=self.aside or edge.aside,
+            forwarded=edge.mode == "forward",
+        )
+
 
 class FlowRun(Frame):
-    """`active` holds the tokens being worked on, by path; `held` those that wait at a join, by its input."""
+    """`active` holds the tokens being worked on, by path; `held` those that wait at a join, by its input.
+
+    `routing` queues, by stage, the paths of tokens whose edges have conditions. They go one at a time, so
+    that each is judged on counts that include those before it.
+    """
 
     kind: Literal["flow"]
     active: dict[str, Token] = {}
     held: dict[str, dict[str, list[Token]]] = {}
+    routing: dict[str, list[str]] = {}
     handed: dict[str, list[str]] = {}
     latest: dict[str, str] = {}
     runs: dict[str, int] = {}
@@ -75,7 +96,9 @@ class FlowRun(Frame):
             run.finish(self, Done(ref=exits[0].ref or token.ref))
             return
         else:
+            self.routing[token.stage].pop(0)
             self._follow(run, call.tag, token, result.routes)
+            self._route_next(run, token.stage)
         self._advance(run)
 
     def _finished(self, run: Interpreter, path: str, token: Token) -> None:
@@ -83,22 +106,31 @@ class FlowRun(Frame):
         self._route(run, path, token)
         self._advance(run)
 
-    def _route(self, run: Interpreter, path: str, token: Token, *, forwarded: bool = False) -> None:
+    def _route(self, run: Interpreter, path: str, token: Token) -> None:
         edges = self._flow(run).edges_from(token.stage)
-        if not forwarded and all(edge.plain for _, edge in edges):
+        if not token.forwarded and all(edge.plain for _, edge in edges):
             self._follow(run, path, token, [Routed(edge=index) for index, _ in edges])
             return
-        stats = {index: self.stats[index] for index, _ in edges if index in self.stats}
-        step = self._step(f"{path}=route", token.stage, refs=[token.ref], spend=token.spend, stats=stats)
         self.active[path] = token
+        self.routing.setdefault(token.stage, []).append(path)
+        self._route_next(run, token.stage)
+
+    def _route_next(self, run: Interpreter, stage: str) -> None:
+        path = next(iter(self.routing[stage]), None)
+        if path is None or f"{path}=route" in run.state.calls:
+            return
+        token, edges = self.active[path], self._flow(run).edges_from(stage)
+        stats = {index: self.stats[index] for index, _ in edges if index in self.stats}
+        step = self._step(f"{path}=route", stage, refs=[token.ref], spend=token.spend, stats=stats)
         local = not any(edge.runs_code for _, edge in edges)
         # Forwarding runs no agent, so it counts as a step itself, or a cycle of it would never end.
-        run.call(self, "route_value", step, f"{token.stage}: route", local, tag=path, counts=forwarded)
+        run.call(self, "route_value", step, f"{stage}: route", local, tag=path, counts=token.forwarded)
 
     def _follow(self, run: Interpreter, path: str, token: Token, routes: list[Routed]) -> None:
-        went_on = False
-        for route in routes:
-            edge, stats = self._flow(run).edges[route.edge], self.stats.get(route.edge, EdgeStats())
+        edges, went_on = self._flow(run).edges, False
+        # Context goes first, so that it is there for a step that the same value starts.
+        for route in sorted(routes, key=lambda route: edges[route.edge].mode != "context"):
+            edge, stats = edges[route.edge], self.stats.get(route.edge, EdgeStats())
             self.stats[route.edge] = EdgeStats(
                 passed=stats.passed + (route.action == "deliver"),
                 spend=stats.spend + token.spend,
@@ -106,18 +138,15 @@ class FlowRun(Frame):
             )
             if route.action == "deliver" and not edge.sink:
                 went_on |= edge.mode != "context"
-                aside = token.aside or edge.aside
-                self._send(
-                    run, path, edge, token.moved(ref=route.ref or token.ref, edge=route.edge, aside=aside)
-                )
+                self._send(run, path, edge, token.along(edge, route))
         if not went_on and (self.stranded is None or _rank(token) > _rank(self.stranded)):
             self.stranded = token
 
     def _send(self, run: Interpreter, path: str, edge: Edge, token: Token) -> None:
         way = f"{path}=edge{token.edge}"
         if edge.source != START and edge.target != END and not self.scene.in_map:
-            run.note("handoff", way, agent=edge.source, to_agent=edge.target, name=edge.label)
-        token = token.moved(stage=edge.target, depth=token.depth + 1)
+            source, target = (shown_name(stage) for stage in (edge.source, edge.target))
+            run.note("handoff", way, agent=source, to_agent=target, name=edge.label)
         if edge.delay:
             self.active[way] = token
             run.call(self, SLEEP, Step(id=way), f"wait before {edge.target}", tag=way, delay=edge.delay)
@@ -134,7 +163,7 @@ class FlowRun(Frame):
         if edge.mode == "context":
             self.handed.setdefault(stage.id, []).append(token.ref)
         elif edge.mode == "forward":
-            self._route(run, self._new_path(flow, token), token, forwarded=True)
+            self._route(run, self._new_path(flow, token), token)
         elif stage.kind == "join":
             self.held.setdefault(stage.id, {}).setdefault(edge.source, []).append(token)
         else:
@@ -184,7 +213,7 @@ class FlowRun(Frame):
         """Fire the joins that have nothing left to wait for, and end once nothing moves."""
         flow = self._flow(run)
         for stage in flow.stages:
-            while stage.id in self.held and not self._may_get_more(flow, stage):
+            if stage.id in self.held and not self._may_get_more(flow, stage):
                 self._join(run, stage)
         if self.active:
             return
@@ -194,27 +223,30 @@ class FlowRun(Frame):
             self._end(run, flow)
 
     def _may_get_more(self, flow: Flow, join: Stage) -> bool:
-        missing = [source for source in join.inputs if source not in self.held[join.id]]
-        on_the_way = [token for token in self.active.values() if token.stage == join.id]
-        if any(flow.edges[token.edge].source in missing and token.ref for token in on_the_way):
-            return True
-        live = flow.reachable([token.stage for token in self.active.values()] + [*self.held], join.id)
-        return any(source in live for source in missing)
+        moving = [token.stage for token in self.active.values()]
+        live = flow.reachable([*moving, *self.held], join.id)
+        return join.id in moving or any(source in live for source in join.inputs)
 
     def _join(self, run: Interpreter, stage: Stage) -> None:
-        waiting = self.held.pop(stage.id)
-        sources = [source for source in stage.inputs if source in waiting]
-        tokens = [waiting[source].pop(0) for source in sources]
-        if rest := {source: queue for source, queue in waiting.items() if queue}:
-            self.held[stage.id] = rest
+        flow, waiting = self._flow(run), self.held.pop(stage.id)
+        tokens: list[Token] = []
+        for source in stage.inputs:
+            queue = sorted(waiting.get(source, []), key=_order)
+            # Of a step that went round a cycle, the earlier results were drafts.
+            tokens += queue[-1:] if _in_cycle(flow, source, avoiding=stage.id) else queue
+        sources = [flow.edges[token.edge].source for token in tokens]
         token = max(tokens, key=_rank).moved(spend=sum((token.spend for token in tokens), Spend()))
-        path = self._new_path(self._flow(run), token)
+        path = self._new_path(flow, token)
         self.active[path] = token
         step = self._step(path, stage.id, refs=[token.ref for token in tokens], names=sources)
-        run.call(self, "collect_values", step, f"join {', '.join(sources)}", not stage.reducer, tag=path)
+        label = f"join {', '.join(map(shown_name, sources))}"
+        # Like forwarding, a join could go round a cycle that runs no agent.
+        run.call(
+            self, "collect_values", step, label, not stage.reducer, tag=path, counts=_in_cycle(flow, stage.id)
+        )
 
     def _end(self, run: Interpreter, flow: Flow) -> None:
-        arrived = sorted(self.arrived, key=lambda token: (token.edge, token.depth, token.ref))
+        arrived = sorted(self.arrived, key=_order)
         results = [token.ref for token in arrived if not token.aside]
         if not results and not flow.per_item:
             # Nothing reached the end by a main road: hand on the value that got furthest.
@@ -235,8 +267,23 @@ class FlowRun(Frame):
         return FlowStep.model_validate(fields)
 
 
-def _rank(token: Token) -> tuple[bool, int, int]:
-    return not token.aside, token.depth, token.edge
+def _rank(token: Token) -> tuple[bool, int, list[int]]:
+    return not token.aside, token.depth, token.trail
+
+
+def _order(token: Token) -> tuple[int, int, list[int]]:
+    """As the edges were declared, whichever branch was the quickest."""
+    return token.edge, token.depth, token.trail
+
+
+def _in_cycle(flow: Flow, stage: str, avoiding: str | None = None) -> bool:
+    following = [edge.target for _, edge in flow.edges_from(stage) if edge.mode != "context"]
+    return stage in flow.reachable(following, avoiding)
+
+
+def shown_name(stage: str) -> str:
+    """A stage as its author knows it, without what the compiler added to tell it from others."""
+    return "+".join(part.partition(".")[0] for part in stage.split("+") if part)
 
 
 def _is_last(flow: Flow, stage: Stage) -> bool:

@@ -7,33 +7,42 @@ from typing import TYPE_CHECKING, Literal
 from steadycrew.core.data import ErrorInfo
 from steadycrew.core.plan import Stage
 from steadycrew.core.protocol import FlowStep, Result
+from steadycrew.workflows.flow import shown_name
 from steadycrew.workflows.frames import Call, Done, Frame
 from steadycrew.workflows.visit import FATAL
 
 if TYPE_CHECKING:
     from steadycrew.workflows.interpreter import Interpreter
 
+# The state must fit in one Temporal payload, and the concurrencies of nested maps multiply. Past this many
+# frames, an inner map runs one item at a time.
+_CROWDED_FRAMES = 500
+
 
 class MapRun(Frame):
-    """`results` holds, by item, the reference to its result without this frame's path, or "" for none."""
+    """`endings` lists the finished items by the reference to their result, less the item's own path.
+
+    Most items end alike, so a wide map costs a few bytes an item, however long its steps' names are.
+    """
 
     kind: Literal["map"]
     flow: str
     stage: str
     width: int = 0
+    started: int = 0
     finished: int = 0
-    results: list[str] = []
+    endings: dict[str, list[int]] = {}
 
     def _stage(self, run: Interpreter) -> Stage:
         return run.outline.flows[self.flow].stage(self.stage)
 
     def _step(self, name: str, **fields: object) -> FlowStep:
-        fields |= {"id": f"{self.path}{name}", "flow": self.flow, "stage": self.stage}
+        fields |= {"id": f"{self.path}{name}", "flow": self.flow, "stage": self.stage, "prefix": self.path}
         return FlowStep.model_validate(fields)
 
     def start(self, run: Interpreter) -> None:
         step = self._step("items", refs=[self.scene.source])
-        run.call(self, "split_value", step, f"{self.stage}: split", True)
+        run.call(self, "split_value", step, f"{shown_name(self.stage)}: split", True)
 
     def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
         if call.activity == "split_value":
@@ -45,24 +54,34 @@ class MapRun(Frame):
             run.finish(self, Done(ref=call.id))
 
     def on_child(self, run: Interpreter, tag: str, done: Done) -> None:
-        self.results[int(tag)] = (done.ref or "").removeprefix(self.path)
+        if done.ref:
+            self.endings.setdefault(done.ref.removeprefix(self._item_path(tag)), []).append(int(tag))
         self.finished += 1
         run.state.used.pop(self._item_path(tag), None)
         self._advance(run)
 
     def _advance(self, run: Interpreter) -> None:
         if not self.scene.in_map:
-            counts = {"name": self.stage, "finished": self.finished, "total": self.width}
+            counts = {"name": shown_name(self.stage), "finished": self.finished, "total": self.width}
             run.note("progress", self.path, suffix=str(self.finished), **counts)
-        while len(self.results) < min(self.width, self.finished + self._stage(run).concurrency):
-            index = str(len(self.results))
-            self.results.append("")
+        while self.started < self.width and self._has_room(run):
+            index = str(self.started)
+            self.started += 1
             path = self._item_path(index)
-            scene = self.seeing(source=f"{self.path}items={index}", chat=False, visible=False, in_map=True)
+            scene = self.seeing(source=f"{path}item", chat=False, visible=False, in_map=True)
             run.spawn(self, "flow", path=path, scene=scene, tag=index, scope=path)
         if self.finished == self.width:
-            step = self._step("results", refs=[ref for ref in self.results if ref], prefix=self.path)
-            run.call(self, "collect_values", step, f"{self.stage}: collect {self.width} items", True)
+            self._collect(run)
+
+    def _has_room(self, run: Interpreter) -> bool:
+        crowded = self.scene.in_map and len(run.state.frames) > _CROWDED_FRAMES
+        return self.started - self.finished < (1 if crowded else self._stage(run).concurrency)
+
+    def _collect(self, run: Interpreter) -> None:
+        endings, self.endings = sorted(self.endings.items()), {}
+        names = [",".join(map(str, sorted(items))) for _, items in endings]
+        step = self._step("results", refs=[ending for ending, _ in endings], names=names)
+        run.call(self, "collect_values", step, f"{shown_name(self.stage)}: collect {self.width} items", True)
 
     def _item_path(self, index: str) -> str:
         return f"{self.path}{index}/"
@@ -71,6 +90,7 @@ class MapRun(Frame):
         if below is None or error.type in FATAL or not self._stage(run).collect_errors:
             return False
         run.discard(below.path, error)
-        step = self._step(f"{below.tag}=error", error=error)
-        run.call(self, "keep_error", step, f"{self.stage}: item {below.tag} failed", True, tag=below.tag)
+        step = self._step(f"{below.tag}/error", error=error)
+        label = f"{shown_name(self.stage)}: item {below.tag} failed"
+        run.call(self, "keep_error", step, label, True, tag=below.tag)
         return True
