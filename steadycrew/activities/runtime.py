@@ -21,6 +21,8 @@ from steadycrew.store import Store
 log = structlog.get_logger("steadycrew")
 T = TypeVar("T")
 
+_ANNOUNCED_SECONDS = 60
+
 
 class Runtime:
     def __init__(
@@ -40,7 +42,12 @@ class Runtime:
         self.admission = Admission(store, temporal)
         self._store = store
         self._loop = asyncio.get_running_loop()
+        # Done once a stopping worker's steps have had their time to finish.
+        self.drained: asyncio.Future[None] = self._loop.create_future()
         self._side: tuple[asyncio.AbstractEventLoop, Store] | None = None
+        self._side_lock = threading.Lock()
+        self._unanswered: threading.Event | None = None
+        self._cancels: set[tuple[str, str]] = set()
         self._detached: set[asyncio.Future[Any]] = set()
 
     def crew(self, name: str) -> Crew:
@@ -64,12 +71,30 @@ class Runtime:
         A synchronous call inside an async node has stopped the worker's loop, which therefore can't do
         the work. A second loop, with its own connection, does it then.
         """
-        if _running_loop() is not self._loop and not _side_work.get(False):
+        if _running_loop() is not self._loop and not _side_work.get(False) and self._loop_answers():
             return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-        if self._side is None:
-            self._side = (asyncio.new_event_loop(), Store(self._store.connection.twin()))
-            threading.Thread(target=self._side[0].run_forever, daemon=True).start()
+        with self._side_lock:
+            if self._side is None:
+                self._side = (asyncio.new_event_loop(), Store(self._store.connection.twin()))
+                threading.Thread(target=self._side[0].run_forever, daemon=True).start()
         return asyncio.run_coroutine_threadsafe(_as_side_work(work), self._side[0]).result()
+
+    def _loop_answers(self) -> bool:
+        """False while the loop is blocked, perhaps by code that waits for this very thread."""
+        if self._unanswered and not self._unanswered.is_set():
+            return False
+        answered = threading.Event()
+        self._loop.call_soon_threadsafe(answered.set)
+        if not answered.wait(1):
+            self._unanswered = answered
+        return answered.is_set()
+
+    def announce_cancel(self, turn: str, step: str) -> None:
+        self._cancels.add((turn, step))
+        self._loop.call_later(_ANNOUNCED_SECONDS, self._cancels.discard, (turn, step))
+
+    def cancel_was_announced(self, turn: str, step: str) -> bool:
+        return (turn, step) in self._cancels
 
     def detach(self, work: asyncio.Future[Any]) -> None:
         """Let work go on after its activity has ended, so that its result is still recorded."""

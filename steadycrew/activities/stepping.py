@@ -25,7 +25,9 @@ from steadycrew.core.errors import InternalError, SteadycrewError, TurnCancelled
 from steadycrew.core.protocol import Result, Step
 from steadycrew.core.records import Record
 from steadycrew.core.secrets import describe, redact
+from steadycrew.store.connection import giving_way
 from steadycrew.store.events import Emission
+from steadycrew.store.journal import Journal
 from steadycrew.store.turns import Head
 
 log = structlog.get_logger("steadycrew")
@@ -35,6 +37,8 @@ Work = Callable[[StepContext[Any]], Awaitable[Record | Result]]
 _BEAT_SECONDS = 1.0
 # Shorter than the heartbeat timeout, so a dead worker's lease has run out when the next attempt starts.
 _LEASE_SECONDS = 4
+# Longer than a local activity waits in place to be retried, so the next attempt can go to another worker.
+_HAND_OVER_SECONDS = 1.5
 
 
 @contextlib.contextmanager
@@ -95,19 +99,49 @@ async def run_step(runtime: Runtime, step: Step, work: Work, *, exclusive: bool)
     with typed_failures(), heartbeats():
         task = asyncio.create_task(_attempt(runtime, step, work, _LEASE_SECONDS if exclusive else 0))
         try:
+            if activity.info().is_local:
+                await _hand_over_after_drain(runtime, task)
             return (await asyncio.shield(task)).wire()
         except asyncio.CancelledError:
             if task.cancelled():
                 raise TurnCancelledError("The turn has ended.") from None
-            details = activity.cancellation_details()
-            if details and (details.cancel_requested or details.worker_shutdown):
+            if _must_stop(runtime, step, exclusive):
                 task.cancel()
                 await asyncio.wait([task])
-            elif details and details.not_found:
+            else:
+                # If Temporal has only lost touch with us, the next attempt will find the work recorded.
                 runtime.detach(asyncio.create_task(_stop_if_terminated(runtime, step.turn, task)))
-            # Otherwise Temporal has only lost touch with us. The next attempt will find the work recorded.
             runtime.detach(task)
             raise
+
+
+def _must_stop(runtime: Runtime, step: Step, exclusive: bool) -> bool:
+    if exclusive and activity.info().is_local:
+        return runtime.cancel_was_announced(step.turn, step.id)
+    details = activity.cancellation_details()
+    return bool(details and (details.cancel_requested or details.worker_shutdown))
+
+
+def cancel_announcer(runtime: Runtime) -> Callable[[Json], Awaitable[None]]:
+    """A local activity is also cancelled when an outage evicts its workflow, and can't tell which it was.
+
+    So a workflow that means it says so first, with this activity, which runs on the same worker.
+    """
+
+    @activity.defn
+    async def announce_cancel(request: Json) -> None:
+        runtime.announce_cancel(request["turn"], request["step"])
+
+    return announce_cancel
+
+
+async def _hand_over_after_drain(runtime: Runtime, task: asyncio.Task[Result]) -> None:
+    """Temporal cancels no local activity when its worker stops, so the worker would keep the turn."""
+    await asyncio.wait([task, runtime.drained], return_when=asyncio.FIRST_COMPLETED)
+    if task.cancel():
+        await asyncio.wait([task])
+        if task.cancelled():
+            raise Again("its worker stopped", _HAND_OVER_SECONDS)
 
 
 async def _stop_if_terminated(runtime: Runtime, turn_id: str, task: asyncio.Task[Result]) -> None:
@@ -118,11 +152,7 @@ async def _stop_if_terminated(runtime: Runtime, turn_id: str, task: asyncio.Task
 async def _attempt(runtime: Runtime, step: Step, work: Work, lease_seconds: int) -> Result:
     turn, holder = runtime.store.turn(step.turn), secrets.token_hex(6)
     await turn.events.publish([Emission(note.key, note.event) for note in step.notes])
-    while True:
-        fields, record, held = await turn.journal.lease(step.id, holder, lease_seconds)
-        if held:
-            break
-        await asyncio.sleep(0.2)
+    fields, record = await _take_lease(turn.journal, step, holder, lease_seconds)
     head = Head.parse(fields)
     plan = await runtime.store.crews.plan(head.ticket.crew, head.plan or "")
     context = StepContext(runtime, step, head, plan, runtime.crew(head.ticket.crew))
@@ -146,6 +176,20 @@ async def _attempt(runtime: Runtime, step: Step, work: Work, lease_seconds: int)
             if not isinstance(outcome, Record):
                 await _release(context, holder)
     return _result_of(outcome) if isinstance(outcome, Record) else outcome
+
+
+async def _take_lease(
+    journal: Journal, step: Step, holder: str, seconds: int
+) -> tuple[dict[str, str], Record | None]:
+    """Leases run out during an outage of Redis. An earlier attempt that still lives gets to renew first."""
+    info = activity.info()
+    may_follow_another = seconds and (info.attempt > 1 or info.is_local)
+    with giving_way() if may_follow_another else contextlib.nullcontext():
+        while True:
+            fields, record, held = await journal.lease(step.id, holder, seconds)
+            if held:
+                return fields, record
+            await asyncio.sleep(0.2)
 
 
 async def _release(context: StepContext[Step], holder: str) -> None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import math
+import re
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
@@ -35,9 +38,26 @@ _PASSING = (
     exceptions.RedisClusterException,
     OSError,
 )
-_PASSING_REPLIES = ("BUSY", "MISCONF", "MASTERDOWN", "NOREPLICAS", "OOM", "READONLY")
+# In a pipeline, redis-py puts words of its own before the server's.
+_PASSING_REPLY = re.compile(r"(^|caused error: \W*)(BUSY|MISCONF|MASTERDOWN|NOREPLICAS|OOM|READONLY) ")
 _COMMAND_CONNECTIONS = 64
 _UNBOUNDED = 100_000
+_LONGEST_PAUSE = 1.0
+_WARN_AFTER, _WARN_EVERY = 1.0, 15.0
+# Time for every command that was waiting, in any process, to have been sent again.
+_HEAD_START = 3 * _LONGEST_PAUSE
+
+_giving_way: ContextVar[bool] = ContextVar("steadycrew_giving_way", default=False)
+
+
+@contextmanager
+def giving_way() -> Iterator[None]:
+    """After an outage, commands in this block wait until those that it held up have gone through."""
+    token = _giving_way.set(True)
+    try:
+        yield
+    finally:
+        _giving_way.reset(token)
 
 
 @cache
@@ -59,6 +79,13 @@ def _client(url: str, *, cluster: bool, connections: int) -> Any:
     return Redis.from_pool(pool)
 
 
+async def _close_idle(client: Any) -> None:
+    if isinstance(client, RedisCluster):
+        await asyncio.gather(*(node.disconnect_free_connections() for node in client.get_nodes()))
+    else:
+        await client.connection_pool.disconnect(inuse_connections=False)
+
+
 class Connection:
     def __init__(self, url: str, *, cluster: bool, patience: float | None) -> None:
         self.address = urlsplit(url).netloc.rpartition("@")[2]
@@ -68,7 +95,9 @@ class Connection:
         self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS)
         # Blocking reads have their own pool, so that readers can never starve a turn.
         self._readers = _client(url, cluster=cluster, connections=_UNBOUNDED)
-        self._reading = 0
+        self._reading = self._most_reading = 0
+        self._away = False
+        self._back_at = self._warned_at = -math.inf
 
     @classmethod
     async def open(cls, url: str, *, patience: float | None) -> Connection:
@@ -77,12 +106,23 @@ class Connection:
         except ValueError as error:
             raise UsageError(f"REDIS_URL must look like redis://host:6379/0 ({describe(error)}).") from None
         try:
-            cluster = bool((await probe.do("INFO", "cluster")).get("cluster_enabled"))
-        except exceptions.ResponseError:  # Some hosts refuse INFO.
-            cluster = False
+            cluster = await probe._is_cluster()
         finally:
             await probe.close()
-        return cls(url, cluster=cluster, patience=patience)
+        try:
+            return cls(url, cluster=cluster, patience=patience)
+        except exceptions.RedisClusterException as error:
+            raise UsageError(
+                f"REDIS_URL is a Redis Cluster, so it must look like redis://host:6379/0 ({describe(error)})."
+            ) from None
+
+    async def _is_cluster(self) -> bool:
+        if info := await self.report("INFO", "cluster"):
+            return bool(info.get("cluster_enabled"))
+        try:  # Some hosts refuse INFO.
+            return bool(await self.do("CLUSTER", "SLOTS"))
+        except exceptions.ResponseError:
+            return False
 
     def twin(self) -> Connection:
         """The same server, for use on another event loop."""
@@ -123,14 +163,16 @@ class Connection:
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[None]:
-        """Hold this around `wait_for_entries`. The last reader to leave closes the idle connections."""
+        """Hold this around `wait_for_entries`. Idle connections close each time half the readers leave."""
         self._reading += 1
+        self._most_reading = max(self._most_reading, self._reading)
         try:
             yield
         finally:
             self._reading -= 1
-            if not self._reading and not self._cluster:
-                await self._readers.connection_pool.disconnect(inuse_connections=False)
+            if self._reading <= self._most_reading // 2:
+                self._most_reading = self._reading
+                await _close_idle(self._readers)
 
     async def wait_for_entries(
         self, stream: str, after: str, seconds: float
@@ -143,17 +185,37 @@ class Connection:
         began, pause = time.monotonic(), 0.0
         while True:
             try:
-                return await attempt()
+                if _giving_way.get():
+                    await self._give_way()
+                answer = await attempt()
             except (*_PASSING, exceptions.ResponseError) as error:
-                if not isinstance(error, _PASSING) and not str(error).startswith(_PASSING_REPLIES):
+                if not isinstance(error, _PASSING) and not _PASSING_REPLY.search(str(error)):
                     raise
                 cause = describe(error)
+                if isinstance(error, exceptions.ReadOnlyError):
+                    # After a failover the address leads to the new primary, but open connections don't.
+                    await _close_idle(self._redis)
+            else:
+                self._note_answer()
+                return answer
+            self._away = True
+            if time.monotonic() > max(began + _WARN_AFTER, self._warned_at + _WARN_EVERY):
+                self._warned_at = time.monotonic()
+                log.warning("waiting for Redis", address=self.address, cause=cause)
             if patience is not None and time.monotonic() - began >= patience:
                 raise ServerError(
                     f"Can't use Redis at {self.address} ({cause}). Start it, or correct REDIS_URL."
                     " `steadycrew up` runs local servers."
                 )
-            if pause == 0.8:
-                log.warning("waiting for Redis", address=self.address, cause=cause)
             await asyncio.sleep(pause)
-            pause = min(2 * pause or 0.05, 1.0)
+            pause = min(2 * pause or 0.05, _LONGEST_PAUSE)
+
+    async def _give_way(self) -> None:
+        while self._away or time.monotonic() < self._back_at + _HEAD_START:
+            await self._redis.ping()
+            self._note_answer()
+            await asyncio.sleep(self._back_at + _HEAD_START - time.monotonic())
+
+    def _note_answer(self) -> None:
+        if self._away:
+            self._away, self._back_at = False, time.monotonic()

@@ -21,8 +21,10 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from steadycrew.activities.graphs import interception
 from steadycrew.activities.mcp import connect_servers
+from steadycrew.activities.own_store import OwnStore
 from steadycrew.activities.registry import activities
 from steadycrew.activities.runtime import Runtime
+from steadycrew.activities.stepping import cancel_announcer
 from steadycrew.core.errors import CrewError, ServerError, UsageError
 from steadycrew.core.protocol import task_queue
 from steadycrew.core.secrets import describe
@@ -70,7 +72,8 @@ class Worker:
             )
         if metrics and isinstance(temporal, Client):
             raise UsageError(
-                "A Temporal client brings its own runtime. Set its Prometheus address there, and leave `metrics` out."
+                "A Temporal client brings its own runtime. Set its Prometheus address there, and leave"
+                " `metrics` out."
             )
         self._temporal, self._redis = temporal, redis
         self._lifespan = lifespan
@@ -129,7 +132,7 @@ class Worker:
         await stack.enter_async_context(present(backends.store, crews))
         workers = [self._temporal_worker(backends.temporal, runtime, crew) for crew in crews]
         self._polling, self._draining = [asyncio.create_task(worker.run()) for worker in workers], False
-        stack.push_async_callback(self._stop, workers)
+        stack.push_async_callback(self._stop, workers, runtime)
         log.info("serving", crews={crew.name: crew.version for crew in crews})
 
     def _sdk_runtime(self) -> sdk.Runtime | None:
@@ -149,24 +152,28 @@ class Worker:
             client,
             task_queue=task_queue(crew.name),
             workflows=[TurnWorkflow],
-            activities=activities(runtime),
+            activities=[*activities(runtime), cancel_announcer(runtime)],
+            # All, because the garbage collector can run any library's finalizer in a workflow's thread. One
+            # that imports (redis-py's does) would load its library anew there, and time the task out.
             workflow_runner=SandboxedWorkflowRunner(
-                restrictions=SandboxRestrictions.default.with_passthrough_modules("steadycrew")
+                restrictions=SandboxRestrictions.default.with_passthrough_all_modules()
             ),
             max_cached_workflows=self._cached,
             max_concurrent_activities=self._steps,
             max_concurrent_local_activities=self._steps,
-            # These three, with the heartbeat timeout, set how soon a dead worker's turns go on and a cancel lands.
+            # With the heartbeat timeout, these set how soon a dead worker's turns go on and a cancel lands.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             default_heartbeat_throttle_interval=timedelta(seconds=1),
             graceful_shutdown_timeout=timedelta(seconds=self._drain),
         )
 
-    async def _stop(self, workers: list[temporalio.worker.Worker]) -> None:
+    async def _stop(self, workers: list[temporalio.worker.Worker], runtime: Runtime) -> None:
         self._draining = True
+        log.info("draining", seconds=self._drain)
         stopping = [asyncio.create_task(worker.shutdown()) for worker in workers]
-        # Past this, whatever still runs is stuck in a thread or an outage. Another worker will take it over.
+        asyncio.get_running_loop().call_later(self._drain, runtime.drained.set_result, None)
+        # Past this, what still runs is stuck in a thread or an outage. Another worker will take it over.
         _, stuck = await asyncio.wait([*stopping, *self._polling], timeout=self._drain + 10)
         for task in stuck:
             task.cancel()
@@ -182,7 +189,11 @@ class Worker:
             answers(backends.store.connection.do("PING")),
         )
         polling = bool(self._polling) and not (self._draining or any(task.done() for task in self._polling))
-        return {"temporal": temporal, "redis": redis, "polling": polling}
+        checks = {"temporal": temporal, "redis": redis, "polling": polling}
+        if crews := [crew for crew in self._crews.values() if crew.plugins.store is not None]:
+            probes = (answers(OwnStore(backends.store, crew).healthy()) for crew in crews)
+            checks["session_store"] = all(await asyncio.gather(*probes))
+        return checks
 
 
 def _servable(crews: list[Crew]) -> dict[str, Crew]:
@@ -198,7 +209,7 @@ def _servable(crews: list[Crew]) -> dict[str, Crew]:
 
 
 def _widen_thread_pool() -> None:
-    """LangGraph runs synchronous nodes in the loop's default pool, whose few threads would soon all be waiting."""
+    """LangGraph runs synchronous nodes in the loop's default pool, whose few threads would soon all wait."""
     loop = asyncio.get_running_loop()
     if loop not in _loops_with_threads:
         _loops_with_threads.add(loop)

@@ -33,6 +33,7 @@ class Driver:
         self._run = run
         self._mail = mail
         self._handles: dict[str, workflow.ActivityHandle[Any]] = {}
+        self._short: set[str] = set()
         self._returned: list[str] = []
         self._timer: asyncio.Task[None] | None = None
         self._timer_due: float | None = None
@@ -78,6 +79,7 @@ class Driver:
         while self._returned:
             step = self._returned.pop(0)
             handle = self._handles.pop(step)
+            self._short.discard(step)
             self._progressed = True
             if handle.cancelled():
                 run.reject(step, scheduling.CANCELLED)
@@ -88,14 +90,25 @@ class Driver:
 
     def _start_and_cancel(self, draining: bool) -> None:
         for call, argument in self._run.take_ready(draining=draining):
-            local = call.local or (self._run.outline.local_steps and call.activity in _SHORT_STEPS)
-            handle = scheduling.start(call.activity, argument, call.summary, local=local)
+            short = self._run.outline.local_steps and call.activity in _SHORT_STEPS
+            handle = scheduling.start(call.activity, argument, call.summary, local=call.local or short)
+            if short:
+                self._short.add(call.id)
             handle.add_done_callback(partial(_report, self._returned.append, call.id))
             self._handles[call.id] = handle
         for step in dict.fromkeys(self._run.to_cancel):
-            # A task that is cancelled before its first turn on the loop never tells Temporal.
-            asyncio.get_running_loop().call_soon(self._handles[step].cancel)
+            self._cancel(step)
         self._run.to_cancel = []
+
+    def _cancel(self, step: str) -> None:
+        handle = self._handles[step]
+        if step in self._short:
+            request = {"turn": workflow.info().workflow_id, "step": step}
+            announced = scheduling.start("announce_cancel", request, "stop a step", local=True)
+            announced.add_done_callback(lambda _: handle.cancel())
+        else:
+            # A task that is cancelled before its first turn on the loop never tells Temporal.
+            asyncio.get_running_loop().call_soon(handle.cancel)
 
     def _set_timer(self, due: float | None) -> None:
         """Keep one timer. One that rings early costs less history than one that is set again and again."""
@@ -117,7 +130,8 @@ def _report(append: Callable[[str], None], step: str, _: object) -> None:
 def _waiting_for(asks: list[Ask]) -> str:
     parts = [
         f"**Waiting for a decision** until {datetime.fromtimestamp(ask.expires_at, UTC):%Y-%m-%d %H:%M} UTC\n"
-        f"{fenced(ask.about)}\nSend the signal `{DECIDE}` with this input, or with `reject`:\n{fenced(ask.how)}"
+        f"{fenced(ask.about)}\n"
+        f"Send the signal `{DECIDE}` with this input, or with `reject`:\n{fenced(ask.how)}"
         for ask in asks[:_ASKS_SHOWN]
     ]
     if len(asks) > _ASKS_SHOWN:

@@ -18,6 +18,8 @@ from steadycrew.core.protocol import HEARTBEAT_SECONDS
 _UNLIMITED = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=2))
 _STEP_DEADLINE = timedelta(days=30)
 _LOCAL_ATTEMPT = timedelta(minutes=10)
+# A longer wait for a local retry is a workflow timer, which holds no worker and outlives one.
+_LOCAL_RETRY = timedelta(seconds=1)
 _WAIT = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
 
 CANCELLED = ErrorInfo.of(TurnCancelledError("The turn was cancelled."))
@@ -29,6 +31,7 @@ def start(activity: str, argument: Json, summary: str, *, local: bool) -> workfl
             activity,
             argument,
             start_to_close_timeout=_LOCAL_ATTEMPT,
+            local_retry_threshold=_LOCAL_RETRY,
             retry_policy=_UNLIMITED,
             cancellation_type=_WAIT,
             summary=summary,
