@@ -1,4 +1,4 @@
-"""The built-in middleware. A crew file names these as metrics, tenant_isolation, circuit_breaker and opentelemetry."""
+"""The built-in middleware: metrics, tenant_isolation, circuit_breaker and opentelemetry in a crew file."""
 
 from steadycrew.activities.middleware import (
     CircuitBreakerMiddleware,

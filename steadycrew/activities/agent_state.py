@@ -31,15 +31,17 @@ from steadycrew.crew.slots import Slots
 log = structlog.get_logger("steadycrew")
 
 
-async def conversation(context: StepContext[Step], opening: Opening) -> list[Message]:
-    """In the order in which it was said: the session, the user's message, then other agents' replies."""
-    if opening.override is not None:
-        return opening.override
+def _this_turn(context: StepContext[Step], opening: Opening) -> list[Message]:
+    """For a model or a graph, the request as it will be sent, so that middleware can change all of it.
+
+    For plain code, what was said in its order: the user's message, then other agents' replies.
+    """
+    node = context.node
+    if node.kind == "loop" or (node.role == "graph" and not node.map_input):
+        return [*opening.transcript, opening.request(context.scene.caller)]
     said = Message(role="user", content=content_of(opening.message or opening.source))
     replies = [reply.message or Message(role="assistant", content=reply.text) for reply in opening.earlier]
-    current = [*opening.transcript, said, *replies] if opening.message else [said]
-    _, history = await read_history(context, window_of(context) - size(context, current))
-    return [*history, *current]
+    return [*opening.transcript, said, *replies] if opening.message else [said]
 
 
 async def read_steps(context: StepContext[Step]) -> dict[str, Any]:
@@ -57,22 +59,35 @@ async def read_steps(context: StepContext[Step]) -> dict[str, Any]:
 
 
 async def agent_state(context: StepContext[Step], opening: Opening, slots: Slots) -> OrchestratorState:
-    ticket = context.ticket
+    state, _ = await state_and_history(context, opening, slots)
+    return state
+
+
+async def state_and_history(
+    context: StepContext[Step], opening: Opening, slots: Slots
+) -> tuple[OrchestratorState, int]:
+    """The state, and how many of its messages are from earlier turns."""
+    ticket, override = context.ticket, opening.override
+    before, after = opening.around_history or ([], _this_turn(context, opening))
+    room = window_of(context) - size(context, [*before, *after])
+    summary, history = await read_history(context, room if override is None else 0)
+    messages = [*before, *history, *after] if override is None else override
     state = {
-        **(opening.entered.extra.get("state", {}) if opening.entered else {}),
         **await read_steps(context),
-        "messages": [to_langchain(message) for message in await conversation(context, opening)],
+        "knowledge_context": {name: slot.text for name, slot in context.node.knowledge.items()},
+        "summary": summary,
+        "task": opening.source.text,
+        "input": opening.source.value,
+        **(opening.entered.extra.get("state", {}) if opening.entered else {}),
+        "messages": [to_langchain(message) for message in messages],
         "context_slots": SlotValues(slots),
         "current_agent": context.agent,
-        "knowledge_context": {name: slot.text for name, slot in context.node.knowledge.items()},
         "session_id": ticket.session_id,
         "user_id": ticket.user_id,
         "tenant_id": ticket.tenant_id,
         "request_id": ticket.turn_id,
-        "task": opening.source.text,
-        "input": opening.source.value,
     }
-    return cast(OrchestratorState, state)
+    return cast(OrchestratorState, state), len(history)
 
 
 class SlotValues(dict[str, Any]):

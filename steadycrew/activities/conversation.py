@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.messages import joined
-from steadycrew.core.base import Content, as_text
+from steadycrew.core.base import Content, as_text, cut
 from steadycrew.core.data import Message
 from steadycrew.core.protocol import INPUT, ModelStep, Step
 from steadycrew.core.records import Exchange, Record
@@ -15,6 +15,7 @@ from steadycrew.core.transcript import as_made, call_step
 
 _FIRST_BATCH = 32
 _UNLIMITED = 10**12
+_CUT_NOTE_CHARS = 100
 
 
 def size(context: StepContext[Step], messages: Sequence[Message]) -> int:
@@ -37,19 +38,33 @@ class Opening:
     earlier: list[Record]
     entered: Record | None
 
-    @property
-    def transcript(self) -> list[Message]:
-        given = self.message.extra.get("transcript", []) if self.message else []
-        return [Message.model_validate(message) for message in given]
+    def _changed(self, part: str) -> list[Message] | None:
+        given = self.entered.extra.get(part) if self.entered else None
+        return None if given is None else [Message.model_validate(message) for message in given]
 
     @property
     def override(self) -> list[Message] | None:
-        """The whole conversation, if a middleware has rewritten it."""
-        given = self.entered.extra.get("messages") if self.entered else None
-        return None if given is None else [Message.model_validate(message) for message in given]
+        """The whole conversation, if a middleware has rewritten the session's part of it."""
+        return self._changed("messages")
+
+    @property
+    def around_history(self) -> tuple[list[Message], list[Message]] | None:
+        """What goes before and after the session's messages, if a middleware has changed only that."""
+        after = self._changed("after")
+        return (self._changed("before") or [], after) if after else None
+
+    @property
+    def transcript(self) -> list[Message]:
+        """What comes between the session's messages and the request."""
+        if around := self.around_history:
+            return [*around[0], *around[1][:-1]]
+        given = self.message.extra.get("transcript", []) if self.message else []
+        return [Message.model_validate(message) for message in given]
 
     def request(self, caller: str | None) -> Message:
         """All of the input as one user message."""
+        if around := self.around_history:
+            return around[1][-1]
         content = content_of(self.message) if self.message else ""
         for reply in self.earlier:
             content = joined(content, f"[{reply.agent} replied]\n{reply.text}")
@@ -104,7 +119,7 @@ async def read_history(context: StepContext[Step], budget: int) -> tuple[str | N
     while stop > oldest:
         start = max(oldest, stop - batch)
         for exchange in reversed(await session.exchanges(start, stop)):
-            messages = _seen_by(context.agent, exchange)
+            messages = _seen_by(context, exchange)
             budget -= size(context, messages)
             if budget < 0:
                 return text, kept
@@ -113,9 +128,17 @@ async def read_history(context: StepContext[Step], budget: int) -> tuple[str | N
     return text, kept
 
 
-def _seen_by(agent: str, exchange: Exchange) -> list[Message]:
+def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
     """What the user saw, and the agent's own calls. Another agent's calls name tools that it doesn't have."""
-    return [message for message in exchange.messages if message.final or message.agent in (None, agent)]
+    most = context.plan.limits.max_tool_result_chars
+    return [
+        # A session that came back from a user's own store has its tool results whole.
+        message.model_copy(update={"content": cut(message.text, most)})
+        if message.role == "tool" and len(message.text) > most + _CUT_NOTE_CHARS
+        else message
+        for message in exchange.messages
+        if message.final or message.agent in (None, context.agent)
+    ]
 
 
 async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:

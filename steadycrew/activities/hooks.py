@@ -4,38 +4,24 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
-import structlog
-from langchain_core.messages import convert_to_messages
-from langchain_core.runnables import RunnableConfig
-
-from steadycrew.activities.agent_state import agent_state, runnable_config, user_code
+from steadycrew.activities.agent_state import user_code
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.conversation import Opening, read_opening
-from steadycrew.activities.messages import from_langchain
+from steadycrew.activities.conversation import read_opening
+from steadycrew.activities.onion import Onion
 from steadycrew.activities.outputs import apply_slots, next_hop
-from steadycrew.core.base import Content, Json, as_text, jsonable
+from steadycrew.core.base import Content, as_text, jsonable
 from steadycrew.core.data import Message
-from steadycrew.core.errors import AgentError, TenantIsolationError
 from steadycrew.core.guardrail import Guardrail
 from steadycrew.core.protocol import LeaveStep, Result, Step
 from steadycrew.core.records import Record
-from steadycrew.core.secrets import describe
-from steadycrew.crew.agents import AgentMiddleware, AgentResponse, OrchestratorState
-from steadycrew.crew.calling import call_user_code
-from steadycrew.crew.context import providing
+from steadycrew.crew.agents import AgentResponse
 from steadycrew.crew.guardrails import apply_guardrails
 from steadycrew.crew.slots import Slots
 from steadycrew.store.events import Emission
 from steadycrew.store.journal import Entry
-
-log = structlog.get_logger("steadycrew")
-
-# For the built-in middleware, which keeps its state in Redis.
-current_step: ContextVar[StepContext[Step]] = ContextVar("steadycrew_hook_step")
 
 _WHOLE_TEXT_RULES = ("required_patterns", "length")
 
@@ -91,39 +77,13 @@ class _Guard:
         ]
 
 
-def _chain(context: StepContext[Step]) -> Sequence[AgentMiddleware]:
-    current_step.set(context)
-    return context.crew.plugins.middleware.get(context.agent, ())
-
-
-def _config(context: StepContext[Step], entered: Record | None) -> RunnableConfig:
-    """`visit` is the same in all hooks of one run of the agent, on whichever worker they run."""
-    visit = f"{context.step.turn}/{context.step.id.rpartition('/')[0]}"
-    return runnable_config(context, visit=visit, **({"started_at": entered.at} if entered else {}))
-
-
-async def _unwind(
-    context: StepContext[Step],
-    chain: Sequence[AgentMiddleware],
-    state: OrchestratorState,
-    error: Exception,
-    config: RunnableConfig,
-) -> None:
-    for middleware in reversed(chain):
-        try:
-            await call_user_code(middleware.on_error, context.agent, state, error, config)
-        except Exception as failure:
-            log.warning("on_error raised", middleware=type(middleware).__name__, error=describe(failure))
-
-
 async def enter_agent(context: StepContext[Step]) -> Record:
-    guard, chain, opening = _Guard(context, "input"), _chain(context), await read_opening(context)
+    guard, opening, slots = _Guard(context, "input"), await read_opening(context), await context.slots()
     source = await asyncio.to_thread(guard.record, opening.source) if guard.rules else opening.source
-    extra: Json = {}
-    slots = await context.slots()
-    if chain:
-        message = source if opening.message is opening.source else opening.message
-        extra = await _before_invoke(context, chain, replace(opening, source=source, message=message), slots)
+    message = source if opening.message is opening.source else opening.message
+    earlier = [source if reply is opening.source else reply for reply in opening.earlier]
+    cleared = replace(opening, source=source, message=message, earlier=earlier)
+    extra = await Onion(context, cleared, slots).before_invoke()
     if source == opening.source and not (context.scene.root and context.plan.guards_input):
         return await context.save(
             Entry(context.new_record("value", extra=extra), events=guard.events()), slots
@@ -136,50 +96,12 @@ async def enter_agent(context: StepContext[Step]) -> Record:
     return await context.save(Entry(record, events=guard.events()), slots)
 
 
-async def _before_invoke(
-    context: StepContext[Step], chain: Sequence[AgentMiddleware], opening: Opening, slots: Slots
-) -> Json:
-    """Returns what the middleware changed, to be recorded for the agent."""
-    state, config = await agent_state(context, opening, slots), _config(context, None)
-    known, values = set(state), slots.snapshot()
-    messages = [from_langchain(message) for message in state["messages"]]
-    for entered, middleware in enumerate(chain):
-        with (
-            user_code(context, f"{type(middleware).__name__}.before_invoke"),
-            providing(context.tool_context(context.step.id, slots)),
-        ):
-            try:
-                state = await call_user_code(middleware.before_invoke, context.agent, state, config) or state
-            except Exception as error:
-                await _unwind(context, chain[:entered], state, error, config)
-                raise
-    with user_code(context, "The state that the middleware returned"):
-        if any(
-            state.get(key) != getattr(context.ticket, key)
-            for key in ("session_id", "user_id", "tenant_id")
-            if key in state
-        ):
-            raise TenantIsolationError(
-                "A middleware changed the session, user or tenant in the state. They are fixed for a turn."
-            )
-        for key, value in dict.items(state["context_slots"]):
-            if key not in values or values[key] != value:
-                slots.set(key, value, tier=None if key in values else "turn")
-        changed = [from_langchain(message) for message in convert_to_messages(state["messages"])]
-        added = jsonable({key: value for key, value in state.items() if key not in known})
-    return {"state": added, **({"messages": [one.wire() for one in changed]} if changed != messages else {})}
-
-
 async def leave_agent(context: StepContext[LeaveStep]) -> Record:
-    step, chain, slots = context.step, _chain(context), await context.slots()
-    opening = await read_opening(context)
-    config = _config(context, opening.entered)
+    step, slots = context.step, await context.slots()
+    onion = Onion(context, await read_opening(context), slots)
     if step.error:
-        with providing(context.tool_context(step.id, slots)):
-            await _unwind(
-                context, chain, await agent_state(context, opening, slots), step.error.exception(), config
-            )
-        return await context.save(Entry(context.new_record("value")))
+        await onion.on_error(step.error.exception())
+        return await context.save(Entry(context.new_record("value")), slots)
     reply = await context.journal.get(step.reply) if step.reply else context.new_record("value")
     own = reply.extra if reply.draft and reply.agent == context.agent else {}
     response = AgentResponse(
@@ -191,38 +113,10 @@ async def leave_agent(context: StepContext[LeaveStep]) -> Record:
         token_usage=own.get("token_usage") or step.spend.token_usage(),
         data=reply.data,
     )
-    if chain:
-        response = await _after_invoke(
-            context, chain, await agent_state(context, opening, slots), response, config, slots
-        )
-    apply_slots(slots, response.slots_update, response.slots_tier)
+    response = await onion.after_invoke(response)
+    with user_code(context, "The response that the middleware returned"):
+        apply_slots(slots, response.slots_update, response.slots_tier)
     return await _deliver(context, reply, response, slots)
-
-
-async def _after_invoke(
-    context: StepContext[Step],
-    chain: Sequence[AgentMiddleware],
-    state: OrchestratorState,
-    response: AgentResponse,
-    config: RunnableConfig,
-    slots: Slots,
-) -> AgentResponse:
-    for inside in reversed(range(len(chain))):
-        who = f"{type(chain[inside]).__name__}.after_invoke"
-        with user_code(context, who), providing(context.tool_context(context.step.id, slots)):
-            try:
-                response = (
-                    await call_user_code(chain[inside].after_invoke, context.agent, state, response, config)
-                    or response
-                )
-                if not isinstance(response, AgentResponse):
-                    raise AgentError(
-                        f"{who} returned a {type(response).__name__}. It must return the AgentResponse."
-                    )
-            except Exception as error:
-                await _unwind(context, chain[:inside], state, error, config)
-                raise
-    return response
 
 
 async def _deliver(
@@ -231,6 +125,7 @@ async def _deliver(
     step, guard = context.step, _Guard(context, "output")
     with user_code(context, "The response that the middleware returned"):
         text, data = as_text(jsonable(response.content)), jsonable(response.data)
+        usage = jsonable(response.token_usage)
     if guard.rules:
         text, data = await asyncio.to_thread(lambda: (guard.text(text), guard.data(data)))
     next_agent = (
@@ -243,9 +138,12 @@ async def _deliver(
     if reply.streamed and text != reply.text:
         events.append(context.emission("reset", str(step.reply), "leave", visible=True))
     muted = context.scene.muted and not context.scene.root
+    message = reply.message if unchanged and reply.message else context.reply(text, step.spend)
+    if usage:
+        message.response_metadata["token_usage"] = usage
     record = context.new_record(
         "reply",
-        message=reply.message if unchanged and reply.message else context.reply(text, step.spend),
+        message=message,
         data=data,
         draft=muted,
         extra={"muted": True} if muted else {},

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -9,7 +10,8 @@ from typing import Any, Protocol
 from langchain_core.runnables import RunnableConfig
 
 from steadycrew.activities import telemetry
-from steadycrew.activities.hooks import current_step
+from steadycrew.activities.onion import current_step
+from steadycrew.core.base import digest
 from steadycrew.core.errors import (
     BudgetExceededError,
     CircuitBreakerOpenError,
@@ -18,6 +20,7 @@ from steadycrew.core.errors import (
     TenantIsolationError,
     TurnCancelledError,
 )
+from steadycrew.core.protocol import LeaveStep
 from steadycrew.crew.agents import AgentMiddleware, AgentResponse, OrchestratorState
 
 Config = RunnableConfig | None
@@ -82,7 +85,7 @@ class TenantIsolationMiddleware(AgentMiddleware):
 
 
 class CircuitBreakerMiddleware(AgentMiddleware):
-    """After `failure_threshold` failures in a row on any workers, refuses the agent for `recovery_timeout`."""
+    """After `failure_threshold` failures in a row, on any workers, refuses the agent for a while."""
 
     def __init__(
         self, failure_threshold: int = 5, recovery_timeout: float = 60.0, half_open_max_calls: int = 1
@@ -102,7 +105,7 @@ class CircuitBreakerMiddleware(AgentMiddleware):
         ):
             raise CircuitBreakerOpenError(
                 f'Agent "{agent_name}" has failed {self._threshold} times in a row, so its breaker is open.'
-                f" Retry the turn in {wait:.0f} s."
+                f" Retry the turn in {math.ceil(wait)} s."
             )
         return state
 
@@ -110,17 +113,22 @@ class CircuitBreakerMiddleware(AgentMiddleware):
         self, agent_name: str, state: OrchestratorState, response: AgentResponse, config: Config
     ) -> AgentResponse:
         step = current_step.get()
-        await step.store.breakers.succeeded(step.ticket.crew, agent_name)
+        await step.store.breakers.succeeded(step.ticket.crew, agent_name, self._recovery)
         return response
 
     async def on_error(
         self, agent_name: str, state: OrchestratorState, error: Exception, config: Config
     ) -> None:
         step, visit = current_step.get(), _metadata(config)["visit"]
-        if isinstance(error, _NOT_ITS_FAULT):
+        # With no start, a middleware further in refused the request, and the agent never ran.
+        ran = "started_at" in _metadata(config)
+        bystander = isinstance(step.step, LeaveStep) and step.step.bystander
+        if isinstance(error, _NOT_ITS_FAULT) or bystander or not ran:
             await step.store.breakers.abandoned(step.ticket.crew, agent_name, visit)
         else:
-            await step.store.breakers.failed(step.ticket.crew, agent_name, visit, self._threshold)
+            # Each retry of a turn fails under a step id of its own, and counts anew.
+            failure = digest(step.ticket.turn_id, step.step.id)
+            await step.store.breakers.failed(step.ticket.crew, agent_name, visit, failure, self._threshold)
 
 
 class OpenTelemetryMiddleware(AgentMiddleware):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from pydantic import ValidationError
 
+from steadycrew.activities.agent_state import user_code
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.react import unfenced
 from steadycrew.core.base import jsonable, strict_json
@@ -32,10 +34,15 @@ def structured(context: StepContext[Step], text: str, data: Any = None) -> Any:
     if node.output_class is None:
         check_against(node.output_schema, data)
         return data
-    try:
-        return jsonable(context.crew.code.resolve(node.output_class).model_validate(data))
-    except ValidationError as error:
-        raise ValueError(validation_text(error)) from None
+    with user_code(context, f'The output_type of "{node.name}"'):
+        try:
+            # As JSON, since a strict class takes a date as text in no other way.
+            checked = context.crew.code.resolve(node.output_class).model_validate_json(json.dumps(data))
+        except ValidationError as error:
+            fault = validation_text(error)
+        else:
+            return jsonable(checked)
+    raise ValueError(fault)
 
 
 def next_hop(context: StepContext[Step], named: str | None) -> str | None:

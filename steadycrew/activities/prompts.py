@@ -13,9 +13,9 @@ from steadycrew.crew.slots import Slots
 from steadycrew.crew.templates import fill, placeholders
 
 _SUPERVISE = (
-    "You lead a team of agents. Hand each request to the agent that fits it, with a clear task. When an agent's"
-    " reply answers the user, {deliver}, which delivers that reply word for word. Answer yourself only when no"
-    " agent is needed.\n\nThe agents:\n{allowed_targets}"
+    "You lead a team of agents. Hand each request to the agent that fits it, with a clear task. When an"
+    " agent's reply answers the user, {deliver}, which delivers that reply word for word. Answer yourself"
+    " only when no agent is needed.\n\nThe agents:\n{allowed_targets}"
 )
 _MANAGE = (
     "You look after this session's messages, its summary and the user's memories. Use your actions on them."

@@ -136,10 +136,9 @@ class ReplyReader:
         """The entry that ends the agent's work, if that is what the call asks for."""
         supervises = self._context.node.role == "supervisor"
         decides = call.name == "decide" and call.name in self._offered
-        to_nobody = str(call.args.get("next_agent") or "").strip().lower() in (
-            *_NOBODY,
-            self._context.agent.lower(),
-        )
+        named = str(call.args.get("next_agent") or "").strip()
+        nobody = (*_NOBODY, self._context.agent.lower())
+        to_nobody = named.lower() in nobody and named not in self._context.node.targets
         completes = call.name == "complete" and call.name in self._offered
         if not (completes or (decides and to_nobody) or (supervises and call.name == "finish")):
             return None
@@ -147,7 +146,8 @@ class ReplyReader:
             raise _Declined(f"Call {call.name} by itself, once the other calls have returned.")
         content = as_text(call.args.get("content") or "") if call.name != "finish" else ""
         if completes and content.strip():
-            return await self._complete(content, call.args, to_nobody)
+            onward = None if to_nobody and named != END_OF_TURN else named
+            return await self._complete(content, call.args, onward)
         if content.strip():
             return self._answer(content)
         if completes or not self._context.step.can_finish:
@@ -158,12 +158,12 @@ class ReplyReader:
             raise _Declined("Give the final reply yourself, as JSON that fits the schema.")
         return self._entry(Result(text="finish", end="finish"))
 
-    async def _complete(self, content: str, args: Json, to_nobody: bool) -> Entry:
+    async def _complete(self, content: str, args: Json, named: str | None) -> Entry:
         values, tiers = args.get("slots_update") or {}, args.get("slots_tier") or {}
         try:
             if not (isinstance(values, dict) and isinstance(tiers, dict)):
                 raise UsageError("slots_update and slots_tier must be objects.")
-            next_agent = None if to_nobody else next_hop(self._context, str(args["next_agent"]))
+            next_agent = next_hop(self._context, named) if named else None
             slots = await self._context.slots()
             apply_slots(slots, values, tiers)
         except (RoutingError, UsageError) as error:

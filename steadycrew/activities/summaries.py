@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+import structlog
 from langchain_core.messages import HumanMessage, SystemMessage
 
 from steadycrew.activities.context import StepContext
@@ -11,6 +12,8 @@ from steadycrew.activities.model_calls import Prompt, ask_model, model_record, s
 from steadycrew.activities.streaming import TextStream
 from steadycrew.core.base import cut
 from steadycrew.core.data import Message
+from steadycrew.core.display import call_text
+from steadycrew.core.errors import ModelError
 from steadycrew.core.protocol import Result, Step
 from steadycrew.core.records import Exchange, Marks, Record, Summary
 from steadycrew.core.settings import ModelSettings, SessionSettings
@@ -18,11 +21,19 @@ from steadycrew.crew.loader import SUMMARISER
 from steadycrew.store.journal import Entry
 from steadycrew.store.sessions import SessionData
 
+log = structlog.get_logger("steadycrew")
+
 _INSTRUCTION = (
-    "You keep the running summary of a conversation. Merge the new exchanges into the summary so far. Keep names,"
-    " numbers, decisions, actions taken and open questions. Reply with the new summary alone, in under 400 words."
+    "You keep the running summary of a conversation. Merge the new exchanges into the summary so far."
+    " Keep names, numbers, decisions, actions taken and open questions. Reply with the new summary alone,"
+    " in under 400 words."
 )
 _MESSAGE_CHARS = 8000
+
+
+def _line(message: Message) -> str:
+    calls = (f"(calls {call_text(call.name, call.args)})" for call in message.tool_calls)
+    return " ".join(filter(None, [f"{message.tool or message.role}:", message.text, *calls]))
 
 
 async def overdue(
@@ -36,7 +47,7 @@ async def overdue(
     summary = (meta and meta.summary) or Summary(text="")
     start = max(min(summary.through, position), position - 2 * settings.max_turns)
     exchanges = await session.exchanges(start, position)
-    sizes = [sum(4 + tokens(message.text) for message in exchange.messages) for exchange in exchanges]
+    sizes = [sum(4 + tokens(_line(message)) for message in exchange.messages) for exchange in exchanges]
     if len(sizes) <= settings.max_turns and sum(sizes) <= 0.75 * settings.max_tokens:
         return summary, [], start
     count = 1
@@ -52,12 +63,7 @@ async def summarize_session(context: StepContext[Step]) -> Record | Result:
     model = plan.model or next((node.model for node in plan.nodes.values() if node.model), None)
     if not exchanges or model is None:
         return Result()
-    lines = [
-        f"{message.tool or message.role}: {cut(message.text, _MESSAGE_CHARS)}"
-        for exchange in exchanges
-        for message in exchange.messages
-        if message.text
-    ]
+    lines = [cut(_line(message), _MESSAGE_CHARS) for exchange in exchanges for message in exchange.messages]
 
     async def prepare(_: ModelSettings, marks: Marks) -> Prompt:
         text = "\n".join(lines)[-4 * (marks.window or 2 * plan.session.max_tokens) :]
@@ -68,10 +74,17 @@ async def summarize_session(context: StepContext[Step]) -> Record | Result:
 
     _, marks = await context.look_up(step.id)
     stream = TextStream(context, step.id, marks, enabled=False, visible=False)
-    reply = await ask_model(context, step.id, model, prepare, stream, agent=SUMMARISER)
-    # A summary that fails leaves the window to do its work, and is tried again next turn.
-    if reply.text.strip() and not (reply.cut or reply.refused):
-        await session.save_summary(Summary(text=reply.text, through=through))
+    # A summary that fails leaves the window to do its work, and is tried again next turn. Otherwise one
+    # old message that the provider refuses would fail every later turn of the session.
+    try:
+        reply = await ask_model(context, step.id, model, prepare, stream, agent=SUMMARISER)
+    except ModelError as error:
+        log.warning("the session was not summarised", error=error.message)
+        return Result()
     message = Message(role="assistant", content=reply.text) if reply.text else None
     record = model_record(context, reply, message=message, node=SUMMARISER, result=Result(spend=reply.spend))
-    return await save_reply(context, step.id, Entry(record))
+    # Recorded first: once the summary is saved nothing is due, and a second attempt would never pay for it.
+    record = await save_reply(context, step.id, Entry(record))
+    if reply.text.strip() and not (reply.cut or reply.refused):
+        await session.save_summary(Summary(text=reply.text, through=through))
+    return record

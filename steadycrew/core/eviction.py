@@ -5,8 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 
+import structlog
+
 from steadycrew.core.data import Slot, Tier
+from steadycrew.core.secrets import describe
 from steadycrew.core.settings import SlotSettings
+
+log = structlog.get_logger("steadycrew")
 
 TIERS: tuple[Tier, ...] = ("turn", "session", "long_term")
 
@@ -59,11 +64,23 @@ def _excess(slots: list[Slot], budget: int, strategy: EvictionStrategy) -> list[
     over = sum(slot.tokens for slot in slots) - budget
     if over <= 0:
         return []
-    left = {slot.name: slot for slot in slots}
-    going = []
+    left = {slot.name: slot for slot in slots if slot.tokens}
+    # One that can't stay even alone goes first, or it would take the others with it for nothing.
+    names = [slot.name for slot in slots if slot.tokens > budget]
     # The budget holds even if a user's strategy lists too few slots.
-    for slot in [*strategy.order(slots), *BUILT_IN["lru"].order(slots)]:
-        if over > 0 and slot.name in left:
-            going.append(left.pop(slot.name))
+    names += [*_order(strategy, slots), *_order(BUILT_IN["lru"], slots)]
+    going = []
+    for name in names:
+        if over > 0 and name in left:
+            going.append(left.pop(name))
             over -= going[-1].tokens
     return going
+
+
+def _order(strategy: EvictionStrategy, slots: list[Slot]) -> list[str]:
+    try:
+        return [slot.name for slot in strategy.order(list(slots))]
+    except Exception as error:
+        # This runs in the commit too, where an error would lose a turn whose work is all done.
+        log.warning("your eviction strategy raised, so lru is used", error=describe(error))
+        return []

@@ -21,6 +21,7 @@ class OrchestratorState(TypedDict):
 
     `task` is the agent's own input as text, and `input` the same as data where it has any. `steps`
     holds the latest result of each pipeline step. `user_message` and `turn_input` are the request's.
+    `summary` is the session's, and stands for messages older than those in `messages`.
     """
 
     messages: Annotated[list[BaseMessage], add_messages]
@@ -36,11 +37,12 @@ class OrchestratorState(TypedDict):
     steps: NotRequired[dict[str, Any]]
     user_message: NotRequired[str]
     turn_input: NotRequired[Any]
+    summary: NotRequired[str | None]
 
 
 @dataclass(frozen=True)
 class AgentResponse:
-    """An agent's reply. `slots_tier` gives the tier of a slot in `slots_update`; `data` is structured output."""
+    """An agent's reply. `slots_tier` gives the tiers of `slots_update`, and `data` is structured output."""
 
     agent_name: str
     content: str

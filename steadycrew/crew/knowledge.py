@@ -137,7 +137,7 @@ class Library:
 
         threading.Thread(target=read, daemon=True).start()
         try:
-            return str(outcome.result(self._seconds))
+            text = outcome.result(self._seconds)
         except FileNotFoundError:
             return None
         except CrewError:
@@ -146,6 +146,12 @@ class Library:
             raise CrewError(f'reading "{path}" took too long. See timeout.file_io_seconds.') from None
         except Exception as error:
             raise CrewError(f'the knowledge loader failed on "{path}": {describe(error)}.') from None
+        if not isinstance(text, str):
+            raise CrewError(
+                f'the knowledge loader gave a {type(text).__name__} for "{path}". It must return text, or'
+                " raise FileNotFoundError."
+            )
+        return text
 
 
 def load_order(slots: Mapping[str, KnowledgeSlot], wanted: Iterable[str]) -> list[str]:

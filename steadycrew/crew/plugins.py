@@ -29,7 +29,7 @@ class KnowledgeLoader(ABC):
 
     @abstractmethod
     def read(self, path: str) -> str:
-        """The text at `path`, such as `billing/slots/refunds.md`. Raise FileNotFoundError if there is none."""
+        """The text at `path`, such as `billing/slots/refunds.md`, or else FileNotFoundError."""
 
 
 class RateLimiter(ABC):
@@ -89,4 +89,9 @@ class SessionStore(ABC):
         """Replace the user's long-term slots. An empty list means that nothing of the user need be kept."""
 
     @abstractmethod
-    async def load_user_slots(self, key: UserKey) -> list[Slot]: ...
+    async def load_user_slots(self, key: UserKey) -> list[Slot]:
+        """The user's long-term slots, or an empty list."""
+
+    async def health_check(self) -> bool:
+        """Whether the store can be reached. The worker's health endpoint asks."""
+        return True

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import re
 from collections.abc import Sequence
@@ -9,17 +10,21 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
+from pydantic import ValidationError
 
 from steadycrew.core import limits
 from steadycrew.core.base import as_text, jsonable
 from steadycrew.core.data import Memory, Message, Page
 from steadycrew.core.errors import LimitError, NotFoundError, UsageError
 from steadycrew.core.records import Owner, Summary
+from steadycrew.crew.problems import nearest
 from steadycrew.store import Store
-from steadycrew.store.paging import message_page, search_by_words
+from steadycrew.store.paging import check_limit, message_page, search_by_words
 
 _CONTENT_FIELDS = {"value", "importance", "categories", "metadata", "expires_at"}
+_IDENTITY_FIELDS = {"id", "key", "session_id", "user_id", "source_agent", "created_at", "timestamp"}
 _KEY = re.compile(rf".{{1,{limits.ID_CHARS}}}")
+_LONGEST_TTL = 100 * 366 * 86400
 
 
 class SessionHandle:
@@ -58,6 +63,11 @@ class SessionHandle:
     ) -> Memory:
         """Remember `value` for this user, in place of any memory with the same key."""
         now = datetime.now(UTC)
+        if ttl_seconds is not None and not 0 < ttl_seconds <= _LONGEST_TTL:
+            raise UsageError(
+                f"ttl_seconds must be above 0 and at most a century; got {ttl_seconds}. Leave it out to keep"
+                " the memory for good."
+            )
         return await self._put(
             {
                 "key": key,
@@ -87,6 +97,7 @@ class SessionHandle:
         self, query: str, *, all_sessions: bool = False, limit: int = 10
     ) -> list[Memory]:
         """By meaning if the crew has `session.embeddings`, and else by words. The best match is first."""
+        check_limit(limit)
         memories = await self.list_memories(all_sessions=all_sessions)
         if self._embeddings is None or not memories:
             return search_by_words(memories, query)[:limit]
@@ -98,14 +109,18 @@ class SessionHandle:
             for memory, vector in zip(stale, made, strict=True):
                 vectors[memory.key] = [float(number) for number in vector]
                 await self._memories.add_vector(memory, vectors[memory.key])
-        return sorted(memories, key=lambda memory: -_cosine(wanted, vectors[memory.key]))[:limit]
+        # Thousands of vectors take seconds, and the worker's loop has heartbeats to send.
+        await asyncio.to_thread(memories.sort, key=lambda memory: -_cosine(wanted, vectors[memory.key]))
+        return memories[:limit]
 
     async def update_memory(self, key: str, /, **changes: Any) -> Memory:
         """Change a memory's content. Fields that say which memory it is, or whose, are ignored."""
         memory = await self._memories.get(key)
         if memory is None:
             raise NotFoundError(f'There is no memory "{key}". Store it first.')
-        content = {name: value for name, value in changes.items() if name in _CONTENT_FIELDS}
+        content = {name: value for name, value in changes.items() if name not in _IDENTITY_FIELDS}
+        if unknown := sorted(content.keys() - _CONTENT_FIELDS):
+            raise UsageError(f'A memory has no field "{unknown[0]}".' + nearest(unknown[0], _CONTENT_FIELDS))
         return await self._put(memory.model_dump() | content)
 
     async def delete_memory(self, key: str) -> bool:
@@ -114,7 +129,13 @@ class SessionHandle:
         return memory is not None
 
     async def _put(self, fields: dict[str, Any]) -> Memory:
-        memory = Memory.model_validate(jsonable(fields))
+        try:
+            memory = Memory.model_validate(jsonable(fields))
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise UsageError(f"A memory's {fault['loc'][0]} can't be used: {fault['msg']}.") from None
+        except ValueError as error:
+            raise UsageError(f"The memory can't be stored: {error}. Use JSON values.") from None
         if not _KEY.fullmatch(memory.key) or not 0 <= memory.importance <= 1:
             raise UsageError(
                 f"A memory needs a key of up to {limits.ID_CHARS} characters, and an importance of 0 to 1."

@@ -5,11 +5,11 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Iterator, MutableMapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from steadycrew.core import limits
 from steadycrew.core.base import as_text, jsonable
-from steadycrew.core.data import Slot, Tier
+from steadycrew.core.data import Slot
 from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.eviction import TIERS
 from steadycrew.core.records import SlotWrite
@@ -86,8 +86,11 @@ class Slots(MutableMapping[str, Any]):
             raise UsageError(
                 f"A slot's key must be text of 1 to {limits.ID_CHARS} characters; got {key!r:.80}."
             )
-        if tier is not None and str(getattr(tier, "value", tier)) not in TIERS:
+        tier = None if tier is None else str(getattr(tier, "value", tier))
+        if tier not in (None, *TIERS):
             raise UsageError(f'Slot "{key}" has the tier {tier!r:.40}. Choose from: {", ".join(TIERS)}.')
+        if not isinstance(priority, int | None):
+            raise UsageError(f'Slot "{key}" has the priority {priority!r:.40}. Give a whole number.')
         try:
             value = jsonable(value)
         except ValueError as error:
@@ -97,8 +100,8 @@ class Slots(MutableMapping[str, Any]):
         old = (self._find(key) if private is None else self._slots.get(fresh.name)) or fresh
         changes = {
             "value": value,
-            "tier": cast(Tier, str(getattr(tier, "value", tier))) if tier else old.tier,
-            "priority": old.priority if priority is None else int(priority),
+            "tier": tier or old.tier,
+            "priority": old.priority if priority is None else priority,
             "tokens": self._counter.count(as_text(value)),
             "updated_at": now,
             "used_at": now,

@@ -25,9 +25,19 @@ _FAILED = (
     NOW
     + """
 local probe = redis.call('ZREM', KEYS[3], ARGV[1]) == 1
-if redis.call('SADD', KEYS[2], ARGV[1]) == 1 and (probe or redis.call('SCARD', KEYS[2]) >= tonumber(ARGV[2])) then
+if redis.call('SADD', KEYS[2], ARGV[2]) == 0 then return end
+if probe or redis.call('SCARD', KEYS[2]) >= tonumber(ARGV[3]) then
   redis.call('HSET', KEYS[1], 'opened', now)
 end
+"""
+)
+
+# A run that began before the breaker opened is no probe, and doesn't close it.
+_SUCCEEDED = (
+    NOW
+    + """
+local opened = redis.call('HGET', KEYS[1], 'opened')
+if not opened or opened + ARGV[1] <= now then redis.call('DEL', KEYS[1], KEYS[2], KEYS[3]) end
 """
 )
 
@@ -44,11 +54,12 @@ class Breakers:
         """Returns 0 if the agent may run, and else the seconds until it may be tried again."""
         return float(await self._redis.lua(_ADMIT, _keys(crew, agent), visit, recovery, probes))
 
-    async def succeeded(self, crew: str, agent: str) -> None:
-        await self._redis.do("DEL", *_keys(crew, agent))
+    async def succeeded(self, crew: str, agent: str, recovery: float) -> None:
+        await self._redis.lua(_SUCCEEDED, _keys(crew, agent), recovery)
 
-    async def failed(self, crew: str, agent: str, visit: str, threshold: int) -> None:
-        await self._redis.lua(_FAILED, _keys(crew, agent), visit, threshold)
+    async def failed(self, crew: str, agent: str, visit: str, failure: str, threshold: int) -> None:
+        """`failure` is an id, so that a report which is repeated counts once."""
+        await self._redis.lua(_FAILED, _keys(crew, agent), visit, failure, threshold)
 
     async def abandoned(self, crew: str, agent: str, visit: str) -> None:
         await self._redis.do("ZREM", _keys(crew, agent)[2], visit)

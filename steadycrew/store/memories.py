@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -19,7 +20,8 @@ if redis.call('HLEN', KEYS[1]) >= tonumber(ARGV[5]) and redis.call('HEXISTS', KE
 end
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
 redis.call('ZADD', KEYS[2], ARGV[3], ARGV[1])
-if ARGV[4] == '' then redis.call('HDEL', KEYS[3], ARGV[1]) else redis.call('HSET', KEYS[3], ARGV[1], ARGV[4]) end
+redis.call('HDEL', KEYS[3], ARGV[1])
+if ARGV[4] ~= '' then redis.call('HSET', KEYS[3], ARGV[1], ARGV[4]) end
 return 1
 """
 
@@ -74,7 +76,7 @@ class Memories:
 
     async def vectors(self) -> dict[str, list[float]]:
         stored = await self._redis.do("HGETALL", self._keys[2])
-        return {key: json.loads(vector) for key, vector in stored.items()}
+        return await asyncio.to_thread(lambda: {key: json.loads(vector) for key, vector in stored.items()})
 
     async def delete(self, memories: Sequence[Memory]) -> None:
         if memories:

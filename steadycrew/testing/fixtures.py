@@ -12,6 +12,7 @@ from typing import Any
 import pytest
 
 from steadycrew.client.client import Client
+from steadycrew.core.errors import UsageError
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_crew
 from steadycrew.worker.servers import Servers, local_servers
@@ -31,15 +32,20 @@ def steadycrew_servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Ser
 
 @pytest.fixture
 def serve_crew(steadycrew_servers: Servers) -> Callable[..., AbstractAsyncContextManager[Client]]:
-    """`async with serve_crew(path, scripted=True) as client:` takes a `Crew`, or the arguments of `load_crew`."""
+    """Use it as `async with serve_crew(path, scripted=True) as client:`.
+
+    It takes a `Crew` or the arguments of `load_crew`, and the worker's `lifespan` and `callbacks`.
+    """
 
     @asynccontextmanager
     async def serve(crew: Crew | str | Path, **options: Any) -> AsyncIterator[Client]:
         temporal, redis = steadycrew_servers.temporal_address, steadycrew_servers.redis_url
-        lifespan = options.pop("lifespan", None)
+        lent = {name: options.pop(name) for name in ("lifespan", "callbacks") if name in options}
+        if isinstance(crew, Crew) and options:
+            raise UsageError(f"The crew is loaded already. Pass {', '.join(options)} to load_crew.")
         loaded = crew if isinstance(crew, Crew) else load_crew(crew, **options)
         async with (
-            Worker(loaded, temporal=temporal, redis=redis, lifespan=lifespan),
+            Worker(loaded, temporal=temporal, redis=redis, **lent),
             await Client.connect(temporal, redis) as client,
         ):
             yield client

@@ -5,6 +5,7 @@ from __future__ import annotations
 import secrets
 
 from steadycrew.core.data import Message, Slot, ToolCall
+from steadycrew.crew.calling import call_user_code
 from steadycrew.crew.plugins import Commit, SessionKey, SessionStore, UserKey
 
 
@@ -32,7 +33,7 @@ class InMemorySessionStore(SessionStore):
 
 
 async def check_session_store(store: SessionStore) -> None:
-    """Raise AssertionError if `store` breaks the contract. It writes under a crew name of its own, and cleans up."""
+    """Raise AssertionError if `store` breaks the contract. It writes under a crew name of its own."""
     crew = f"contract-{secrets.token_hex(4)}"
     await _check_sessions(store, SessionKey(crew=crew, session_id="s:1"))
     await _check_user_slots(store, UserKey(crew=crew, user_id="u:1"))
@@ -64,24 +65,28 @@ async def _check_sessions(store: SessionStore, key: SessionKey) -> None:
         key.model_copy(update=change)
         for change in ({"tenant_id": "t"}, {"session_id": "s"}, {"crew": f"{key.crew}-2"})
     ]
-    _expect(await store.load(key), [], "An unknown session must load as an empty list.")
+    _expect(await call_user_code(store.load, key), [], "An unknown session must load as an empty list.")
     commits = [_commit(key, position, "first") for position in range(12)]
     for commit in [*reversed(commits), commits[0]]:
-        await store.save(commit)
+        await call_user_code(store.save, commit)
     _expect(
-        await store.load(key),
+        await call_user_code(store.load, key),
         commits,
         "Commits must load whole, by position, and once however often they were saved.",
     )
     commits[-1] = _commit(key, 11, "retried")
-    await store.save(commits[-1])
-    _expect(await store.load(key), commits, "A commit must replace the one at its position.")
+    await call_user_code(store.save, commits[-1])
+    _expect(await call_user_code(store.load, key), commits, "A commit must replace the one at its position.")
     for other in others:
-        _expect(await store.load(other), [], "Crew, tenant and session id must each keep sessions apart.")
-        await store.delete(other)
-    _expect(await store.load(key), commits, "Deleting one session must leave the others.")
-    await store.delete(key)
-    _expect(await store.load(key), [], "A deleted session must load as an empty list.")
+        _expect(
+            await call_user_code(store.load, other),
+            [],
+            "Crew, tenant and session id must each keep sessions apart.",
+        )
+        await call_user_code(store.delete, other)
+    _expect(await call_user_code(store.load, key), commits, "Deleting one session must leave the others.")
+    await call_user_code(store.delete, key)
+    _expect(await call_user_code(store.load, key), [], "A deleted session must load as an empty list.")
 
 
 async def _check_user_slots(store: SessionStore, key: UserKey) -> None:
@@ -90,11 +95,11 @@ async def _check_user_slots(store: SessionStore, key: UserKey) -> None:
         Slot(key="note", value=None, tier="long_term", agent="a"),
     ]
     for kept in (slots, slots, slots[:1], []):
-        await store.save_user_slots(key, kept)
-        found = sorted(await store.load_user_slots(key), key=lambda slot: slot.key)
+        await call_user_code(store.save_user_slots, key, kept)
+        found = sorted(await call_user_code(store.load_user_slots, key), key=lambda slot: slot.key)
         _expect(found, kept, "Saving a user's slots must replace them all.")
         _expect(
-            await store.load_user_slots(key.model_copy(update={"tenant_id": "t"})),
+            await call_user_code(store.load_user_slots, key.model_copy(update={"tenant_id": "t"})),
             [],
             "A tenant must keep users apart.",
         )

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from steadycrew.core.data import Memory
 from steadycrew.crew.context import tool_context
+from steadycrew.store.paging import check_limit
 
 
 def _shown(memory: Memory) -> dict[str, Any]:
@@ -65,9 +66,9 @@ async def search_memories_by_user(query: str, limit: int = 10) -> list[dict[str,
 
 async def list_memories(category: str | None = None, limit: int = 50) -> list[dict[str, Any]]:
     """List this user's memories, the most important first."""
-    return [
-        _shown(memory) for memory in (await tool_context().session.list_memories(category=category))[:limit]
-    ]
+    check_limit(limit)
+    memories = await tool_context().session.list_memories(category=category)
+    return [_shown(memory) for memory in memories[:limit]]
 
 
 async def update_memory(
