@@ -8,6 +8,7 @@ from collections import Counter
 from typing import Any
 
 from steadycrew.client.cli.following import waiting_for_worker
+from steadycrew.client.cli.harness import DONE, FAILED, WAITING
 from steadycrew.client.cli.output import Output
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
@@ -18,10 +19,14 @@ _AT_ONCE = 50
 _LOOK_SECONDS = 2.0
 
 
-async def retry_matching(
+async def retry_matching(*args: Any, wait: bool) -> bool:
+    return await retry_all(*args, wait=wait) != FAILED
+
+
+async def retry_all(
     client: Client, output: Output, crew: str | None, filters: dict[str, Any], *, wait: bool
-) -> bool:
-    """Returns whether none was refused, and none failed again."""
+) -> int:
+    """Returns the exit code."""
     page = await client.turns(crew, status="failed", limit=1_000_000, **filters)
     for name in sorted({turn.crew for turn in page.items}):
         if not await client.workers(name):
@@ -61,7 +66,9 @@ async def retry_matching(
             "refused": {name: error.model_dump() for name, error in refused.items()},
         }
     )
-    return not any(turn.error for turn in turns)
+    if counts["waiting"]:
+        output.note("`steadycrew approvals` lists what they wait for.", "yellow")
+    return FAILED if any(turn.error for turn in turns) else WAITING if counts["waiting"] and wait else DONE
 
 
 async def _settled(turn: TurnHandle, *, wait: bool) -> Turn:
