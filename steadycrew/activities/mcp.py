@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from steadycrew.activities.tool_calls import OutcomeUnknown
+from steadycrew.core.base import as_text
 from steadycrew.core.errors import CrewError, RetryableToolError, SteadycrewError
 from steadycrew.core.secrets import describe
 from steadycrew.crew.checks import check_policy
@@ -88,16 +90,18 @@ class McpConnection:
         for name in self._settings.tools or ():
             if name not in offered:
                 raise CrewError(f'the server has no tool "{name}".' + nearest(name, offered))
-        return [self._as_tool(offered[name]) for name in self._settings.tools or offered]
+        tools: dict[str, BaseTool] = {}
+        for tool in (self._as_tool(offered[name]) for name in dict.fromkeys(self._settings.tools or offered)):
+            if tools.setdefault(tool.name, tool) is not tool:
+                raise CrewError(f'two of its tools would be named "{tool.name}". Pick one with `tools`.')
+        return list(tools.values())
 
     def _as_tool(self, remote: Any) -> BaseTool:
         async def call(**arguments: Any) -> str:
             return await self._call(remote.name, arguments)
 
         schema = {"type": "object", "properties": {}, **remote.input_schema}
-        name = self._settings.prefix + "".join(
-            char if char.isalnum() or char == "-" else "_" for char in remote.name
-        )
+        name = self._settings.prefix + re.sub(r"[^a-zA-Z0-9-]", "_", remote.name)
         return StructuredTool(
             name=name,
             description=remote.description or name,
@@ -127,7 +131,7 @@ class McpConnection:
         )
         if result.is_error:
             raise ToolException(text)
-        return text
+        return text if text or result.structured_content is None else as_text(result.structured_content)
 
 
 async def connect_servers(crew: Crew, stack: contextlib.AsyncExitStack) -> None:

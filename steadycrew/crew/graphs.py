@@ -131,7 +131,7 @@ def native_graph(crew: Crew, node: Node) -> StateGraph[Any]:
 def compiled(
     found: Any, offered: dict[str, Callable[[], Any]], blame: Callable[[BaseException], str]
 ) -> Pregel[Any]:
-    """A graph, a compiled graph, or what a factory returns. A factory gets the `offered` arguments that it names."""
+    """A graph, a compiled graph, or what a factory returns when given the `offered` that it names."""
     try:
         if callable(found) and not isinstance(found, Pregel | StateGraph):
             parameters = inspect.signature(found).parameters
@@ -150,7 +150,8 @@ def compiled(
         ) from None
     if not isinstance(found, Pregel):
         raise CrewError(
-            f"this is a {type(found).__name__}. Give a StateGraph, a compiled graph, or a function that returns one."
+            f"this is a {type(found).__name__}. Give a StateGraph, a compiled graph, or a function that"
+            " returns one."
         )
     return found
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import inspect
 from typing import Any, TypedDict
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
 
 from steadycrew.activities.agent_state import agent_state
 from steadycrew.activities.context import StepContext
@@ -24,6 +27,10 @@ from steadycrew.crew.agents import AgentResponse, BaseAgent
 from steadycrew.crew.calling import call_user_code, takes
 from steadycrew.crew.slots import Slots
 from steadycrew.crew.verified import RUNTIME
+
+# In a checkpoint's metadata: the run that wrote it, starting with its turn's id.
+RUN = "steadycrew_run"
+_TURNS_SEARCHED = 50
 
 
 def as_response(agent: str, value: Any) -> AgentResponse:
@@ -53,12 +60,12 @@ class GraphAgent:
     def graph(self) -> Pregel[Any]:
         return self.context.crew.graph(self.context.node)
 
-    async def input(self, graph: Pregel[Any], values: Any) -> Any:
+    async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
         context, opening = self.context, await read_opening(self.context)
         if context.node.map_input:
             state = await agent_state(context, opening, self.slots)
             return await call_user_code(context.crew.code.function(context.node.map_input), state)
-        value = opening.source.value
+        value, values = opening.source.value, last.values
         if not hasattr(graph, "builder"):  # The functional API takes any value.
             return value
         keys = set(graph.builder.schemas.get(graph.builder.input_schema, ()))
@@ -67,7 +74,8 @@ class GraphAgent:
             if not fields:
                 raise AgentError(
                     f'The graph of "{context.agent}" has no `messages`, and its input has none of its keys'
-                    f" ({', '.join(sorted(keys))}). Give the agent a `map_input` function, or send such an input."
+                    f" ({', '.join(sorted(keys))}). Give the agent a `map_input` function, or send such an"
+                    " input."
                 )
             return fields
         earlier = convert_to_messages(values.get("messages") or []) if isinstance(values, dict) else []
@@ -76,7 +84,40 @@ class GraphAgent:
         if not (earlier or opening.override):
             _, seen = await read_history(context, window_of(context) - size(context, given))
             history = [one for one in seen if one.role != "tool" and not one.tool_calls]
-        return {**fields, "messages": [*_missing_results(earlier), *map(to_langchain, [*history, *given])]}
+        missing = await self._missing_results(earlier, str((last.metadata or {}).get(RUN)))
+        return {**fields, "messages": [*missing, *map(to_langchain, [*history, *given])]}
+
+    async def _missing_results(self, earlier: list[BaseMessage], run: str) -> list[ToolMessage]:
+        """A turn that ended early may have left calls unanswered. The session knows which were made."""
+        context, unanswered = self.context, _unanswered(earlier)
+        if not unanswered:
+            return []
+        stop = context.head.pin.position if context.head.pin else 0
+        session = context.store.session(context.ticket)
+        exchanges = await session.exchanges(max(0, stop - _TURNS_SEARCHED), stop) if stop else []
+        said = [one for past in exchanges if run.startswith(f"{past.turn_id}/") for one in past.messages]
+        # Where an id was used twice, there is no telling whose result it is.
+        reused = {one.tool_call_id for one in earlier if isinstance(one, ToolMessage)}
+        made = {
+            one.tool_call_id: one
+            for one in said
+            if one.agent == context.agent and one.tool_call_id not in reused
+        }
+        results = [
+            made.get(call) or Message(role="tool", content=NO_RESULT, is_error=True) for call in unanswered
+        ]
+        return [
+            ToolMessage(result.text, tool_call_id=call, status="error" if result.is_error else "success")
+            for call, result in zip(unanswered, results, strict=True)
+        ]
+
+    def runtime_context(self, graph: Pregel[Any]) -> Any:
+        """Of the request's context, the keys that the graph's `context_schema` names."""
+        kinds = getattr(graph.context_schema, "__mro__", ())
+        names = {name for kind in kinds for name in inspect.get_annotations(kind)}
+        return {
+            key: copy.deepcopy(item) for key, item in self.context.ticket.context.items() if key in names
+        } or None
 
     async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
         context = self.context
@@ -99,7 +140,8 @@ class GraphAgent:
         )
         if not text.strip() and data is None and not rest:
             raise AgentError(
-                f'The graph of "{context.agent}" ended with no reply. End it on a message with text, or give it a `map_output`.'
+                f'The graph of "{context.agent}" ended with no reply. End it on a message with text, or give'
+                " it a `map_output`."
             )
         return as_response(
             context.agent,
@@ -115,17 +157,12 @@ def _as_mapping(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def _missing_results(messages: list[BaseMessage]) -> list[ToolMessage]:
-    """A turn that was cancelled may have left the graph's last calls unanswered."""
+def _unanswered(messages: list[BaseMessage]) -> list[str]:
     answered = set()
     for message in reversed(messages):
         if not isinstance(message, ToolMessage):
             calls = message.tool_calls if isinstance(message, AIMessage) else []
-            return [
-                ToolMessage(NO_RESULT, tool_call_id=call["id"], status="error")
-                for call in calls
-                if call["id"] not in answered
-            ]
+            return [str(call["id"]) for call in calls if call["id"] not in answered]
         answered.add(message.tool_call_id)
     return []
 
@@ -152,7 +189,7 @@ class CustomAgent(GraphAgent):
         builder.add_edge(START, "run")
         return builder.compile()
 
-    async def input(self, graph: Pregel[Any], values: Any) -> Any:
+    async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
         return {"response": {}}
 
     async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import threading
+import time
 from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
@@ -17,7 +20,9 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Detour
 from steadycrew.activities.graphs import models, tools
 from steadycrew.activities.graphs.checkpointer import ERROR, INTERRUPT, Writes
-from steadycrew.activities.graphs.identity import CallNames, Task
+from steadycrew.activities.graphs.identity import CallNames, Namespaces, Task
+from steadycrew.activities.graphs.raised import Raised
+from steadycrew.activities.graphs.tally import Tally
 from steadycrew.activities.prompts import system_prompt
 from steadycrew.core.base import Json, digest
 from steadycrew.core.errors import (
@@ -27,7 +32,6 @@ from steadycrew.core.errors import (
     StepLimitError,
     TurnCancelledError,
 )
-from steadycrew.core.money import Spend
 from steadycrew.core.protocol import GraphStep
 from steadycrew.core.records import Record
 from steadycrew.crew.slots import Slots
@@ -37,8 +41,11 @@ T = TypeVar("T")
 
 # The value of the interrupt that stops a node for the pipeline's sake.
 PAUSE = "__steadycrew_pause__"
-# Time for a node's other calls, which start in threads, to reach the pipeline and post their own approvals.
+# Time for a node's other calls to reach the pipeline and post their own approvals. Those that come later
+# lose nothing but their head start: they are made when the node next runs.
 _SIBLINGS_SECONDS = 0.05
+_THREADS_SECONDS = 2
+_TO_ERROR_HANDLER = "__error_source_node__"
 _STOPS = (Detour, BudgetExceededError, StateLostError, StepLimitError, TurnCancelledError, AgentError)
 
 
@@ -50,18 +57,23 @@ class GraphCalls:
     """What must stop the step is kept in `stops`, and shown to the graph as an interrupt."""
 
     def __init__(
-        self, context: StepContext[GraphStep], slots: Slots, *, streams: bool, visible: bool
+        self, context: StepContext[GraphStep], slots: Slots, tally: Tally, *, streams: bool, visible: bool
     ) -> None:
         self.context = context
         self.slots = slots
+        self.tally = tally
         self.streams = streams and not context.scene.muted
         self.visible = visible
         self.names = CallNames(context)
+        self.raised = Raised(context)
         self.stops: list[Exception] = []
         self.model_errors: list[tuple[str, Exception]] = []
-        self.spend = Spend()
-        self.count = 0
-        self._stopped_tasks: set[str] = set()
+        self.failed_tools: dict[str, str] = {}
+        self.namespaces = Namespaces()
+        self.reported: set[str] = set()
+        self.threads: set[Future[Any]] = set()
+        self.thread = threading.current_thread()
+        self._paused: list[tuple[Task, str | None]] = []
         self._in_flight: set[asyncio.Task[Any]] = set()
         self._halted = False
         self._slot_saves = 0
@@ -74,17 +86,16 @@ class GraphCalls:
         return (await system_prompt(self.context, node, loaded=list(node.knowledge), slots=self.slots))[0]
 
     async def tool(
-        self, tool: BaseTool, given: Any, options: Json, call: Callable[[Any], Any], *, sync: bool
+        self, tool: BaseTool, given: Any, options: Json, run: Callable[..., Any], *, sync: bool
     ) -> Any:
-        task = Task(options.get("config"))
-        return await self._guarded(
-            task, lambda: tools.call_tool(self, task, tool, given, options.get("tool_call_id"), call, sync)
-        )
+        task = Task(self.namespaces, options.get("config"))
+        call = tools.ToolUse(self, task, tool, given, options, run, sync=sync)
+        return await self._guarded(task, call.make, call.call_id)
 
     async def ask_crew_model(
         self, agent: str, messages: list[BaseMessage], options: Json, quiet: bool
     ) -> AIMessage:
-        task = Task()
+        task = Task(self.namespaces)
         task.quiet |= quiet
         return await self._guarded(task, lambda: models.call_crew_model(self, task, agent, messages, options))
 
@@ -98,26 +109,42 @@ class GraphCalls:
         *,
         sync: bool,
     ) -> ChatResult:
-        task = Task()
+        task = Task(self.namespaces)
         task.quiet |= "nostream" in getattr(manager, "tags", ())
         reply = await self._guarded(
             task, lambda: models.call_own_model(self, task, model, messages, manager, options, send, sync)
         )
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
-    def counted(self, record: Record) -> Record:
-        self.spend += record.spend
+    def counted(self, call: str, record: Record) -> Record:
+        self.tally.calls[call] = record.spend
         return record
 
-    async def _guarded(self, task: Task, work: Callable[[], Coroutine[Any, Any, T]]) -> T:
+    def check_not_paused(self, path: str) -> None:
+        """For a tool that has returned: it may have caught the pause of a call that it made itself."""
+        if any(task.is_within(path) for task, _ in self._paused):
+            raise _pause()
+
+    def _follows_pause(self, task: Task, call_id: str | None) -> bool:
+        """Code that goes on after a pause takes a waiting call for a failed one, and mustn't act on that.
+
+        Another call that a model asked for doesn't depend on it.
+        """
+        earlier = [paused_id for paused, paused_id in self._paused if paused.may_be_within(task.path)]
+        return bool(earlier) and (call_id is None or call_id in earlier)
+
+    async def _guarded(
+        self, task: Task, work: Callable[[], Coroutine[Any, Any, T]], call_id: str | None = None
+    ) -> T:
         """In a task of its own: when LangGraph cancels a node, a call in flight should still be recorded."""
-        if self._halted:
-            raise GraphInterrupt((Interrupt(PAUSE),))
-        self.count += 1
-        call = asyncio.create_task(
-            self._stoppable(task, work, over=self.count > self.context.step.steps_left)
-        )
-        if not self.context.runtime.on_side_loop:
+        at_home = threading.current_thread() is self.thread
+        if not (at_home or self.context.runtime.on_side_loop):  # The node has called `asyncio.run`.
+            return await asyncio.to_thread(self.from_thread, self._guarded(task, work, call_id))
+        if self._halted or self._follows_pause(task, call_id):
+            self._paused.append((task, call_id))
+            raise _pause()
+        call = asyncio.create_task(self._stoppable(task, work, call_id))
+        if at_home:
             self._in_flight.add(call)
             call.add_done_callback(self._landed)
         return await asyncio.shield(call)
@@ -127,24 +154,29 @@ class GraphCalls:
         if not call.cancelled():
             call.exception()  # Its node may be gone, and then nobody else would look.
 
-    async def _stoppable(self, task: Task, work: Callable[[], Awaitable[T]], *, over: bool) -> T:
+    async def _stoppable(self, task: Task, work: Callable[[], Awaitable[T]], call_id: str | None) -> T:
         try:
-            if over:
-                raise step_limit(self.context)
             return await work()
         except _STOPS as stop:
             self.stops.append(stop)
-            self._stopped_tasks.update(part.partition(":")[2] for part in task.path.split("|"))
+        except GraphInterrupt as inner:
+            if all(interrupt.value != PAUSE for interrupt in inner.args[0]):
+                raise
         await asyncio.sleep(_SIBLINGS_SECONDS)
-        raise GraphInterrupt((Interrupt(PAUSE),))
+        self._paused.append((task, call_id))
+        raise _pause()
 
     async def before_saving(self, task_id: str | None, writes: Writes) -> None:
-        unfinished = any(channel in (INTERRUPT, ERROR) for channel, _ in writes)
-        self._halted |= task_id in self._stopped_tasks and not unfinished
+        channels = {channel for channel, _ in writes}
+        finished = not channels & {INTERRUPT, ERROR}
+        if task_id and (finished or _TO_ERROR_HANDLER in channels):
+            self._halted |= any(task.may_belong_to(task_id) for task, _ in self._paused)
         if self._halted:
             raise Halted
-        if task_id and not unfinished:
-            await self._save_slots(task_id)
+        if task_id:
+            self.reported.add(task_id)
+            if finished:
+                await self._save_slots(task_id)
 
     async def _save_slots(self, task_id: str) -> None:
         """A node that has finished won't run again, so the slots that it wrote are saved before it is."""
@@ -155,20 +187,20 @@ class GraphCalls:
                 Entry(self.context.new_record("value", order=self.context.step.id)), self.slots, name
             )
 
-    async def drain(self, *, cancel: bool = False) -> None:
-        while self._in_flight:
-            for call in self._in_flight if cancel else ():
-                call.cancel()
-            await asyncio.wait(self._in_flight)
-        self._halted |= cancel
+    async def drain(self) -> None:
+        """Wait for the calls that a paused node left behind, and briefly for threads that may make one."""
+        deadline = time.monotonic() + _THREADS_SECONDS
+        while self._in_flight or (self.stops and self.threads and time.monotonic() < deadline):
+            await (asyncio.wait(self._in_flight) if self._in_flight else asyncio.sleep(0.01))
 
-    def close(self) -> None:
+    async def close(self) -> None:
+        """From now on a straggler makes no call: it could cross with the step's next attempt."""
         self._halted = True
+        for call in self._in_flight:
+            call.cancel()
+        if self._in_flight:
+            await asyncio.wait(self._in_flight)
 
 
-def step_limit(context: StepContext[GraphStep]) -> StepLimitError:
-    return StepLimitError(
-        f'Agent "{context.agent}" used up the turn\'s steps, or its own recursion_limit. Raise limits.max_steps if the work'
-        " is meant to be this long, or see in the trace where the graph went round in circles.",
-        max_steps=context.plan.limits.max_steps,
-    )
+def _pause() -> GraphInterrupt:
+    return GraphInterrupt((Interrupt(PAUSE),))

@@ -41,10 +41,10 @@ def _config(thread: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
 
 
 class RedisCheckpointer(BaseCheckpointSaver[str]):
-    """Fields are `c/thread/namespace/id/` for a checkpoint, and `w/thread/namespace/id/task/index/` for a write.
+    """Fields: `c/thread/namespace/id/` for a checkpoint, `w/thread/namespace/id/task/index/` for a write.
 
     `blocking` runs a coroutine for synchronous callers. `before_saving` sees each task's writes first, and
-    is called with no task before each checkpoint.
+    is called with no task before each checkpoint. `visited` is given each namespace's latest checkpoint id.
     """
 
     def __init__(
@@ -52,11 +52,13 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         storage: Callable[[], OrderedHash],
         blocking: Callable[[Coroutine[Any, Any, Any]], Any],
         before_saving: Callable[[str | None, Writes], Awaitable[None]] | None = None,
+        visited: dict[str, str] | None = None,
     ) -> None:
         super().__init__(serde=SERDE)
         self._storage = storage
         self._blocking = blocking
         self._before_saving = before_saving
+        self._visited = {} if visited is None else visited
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         number = int(str(current).partition(".")[0]) if current else 0
@@ -71,13 +73,16 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         if self._before_saving:
             await self._before_saving(None, ())
-        stored = {
-            "checkpoint": dumps(checkpoint, self.serde),
-            "metadata": dumps(get_checkpoint_metadata(config, metadata), self.serde),
-            "parent": get_checkpoint_id(config),
-        }
-        await self._storage().put({_path("c", *_place(config), checkpoint["id"]): json.dumps(stored)})
+        stored = self._encoded(checkpoint, get_checkpoint_metadata(config, metadata), config)
+        await self._storage().put({_path("c", *_place(config), checkpoint["id"]): stored})
+        self._visited[_place(config)[1]] = checkpoint["id"]
         return _config(*_place(config), checkpoint["id"])
+
+    def _encoded(
+        self, checkpoint: Checkpoint, metadata: CheckpointMetadata, parent: RunnableConfig | None
+    ) -> str:
+        stored = {"checkpoint": dumps(checkpoint, self.serde), "metadata": dumps(metadata, self.serde)}
+        return json.dumps({**stored, "parent": get_checkpoint_id(parent) if parent else None})
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Writes, task_id: str, task_path: str = ""
@@ -92,15 +97,16 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
             kept = describe(value) if channel == ERROR and isinstance(value, BaseException) else value
             entry = json.dumps([task_path, task_id, index, channel, dumps(kept, self.serde)])
             (special if index < 0 else regular)[prefix + _path(index)] = entry
-        channels = {channel for channel, _ in writes}
-        if {RESUME, ERROR} <= channels:
-            # The interrupt has had its answer. Sent again, that answer would go to the node's next interrupt.
+        if any(channel == ERROR for channel, _ in writes):
+            # Its interrupt may have had its answer. Sent again, that answer would go to the next interrupt.
             await self._storage().delete([prefix + _path(WRITES_IDX_MAP[INTERRUPT])])
         await self._storage().put(special, unless_set=regular)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         prefix, wanted = _path("c", *_place(config)), get_checkpoint_id(config)
         field = prefix + _path(wanted) if wanted else await self._storage().last(prefix)
+        if field and not wanted:
+            self._visited[_place(config)[1]] = _id_of(field)
         return await self._read(field) if field else None
 
     async def _read(self, field: str) -> CheckpointTuple | None:
@@ -143,38 +149,54 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
                 yield saved
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._keep_only(thread_id, set())
+        await self._storage().delete(await self._fields(thread_id))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         for thread in thread_ids:
-            await self._keep_only(thread, await self._needed(thread) if strategy == "keep_latest" else set())
+            await (
+                self._prune(thread, runs=True) if strategy == "keep_latest" else self.adelete_thread(thread)
+            )
 
     async def tidy(self, thread: str) -> None:
         """Between steps: keep the latest state, and nothing of the subgraph runs that led to it."""
-        needed = await self._needed(thread)
-        await self._keep_only(thread, {field for field in needed if ":" not in unquote(field.split("/")[2])})
+        await self._prune(thread, runs=False)
 
-    async def _needed(self, thread: str) -> set[str]:
-        """Each namespace's latest checkpoint, and the ancestors that its delta channels are rebuilt from."""
-        latest = {field.split("/")[2]: field for field in await self._storage().fields(_path("c", thread))}
-        needed = set()
-        for field in latest.values():
-            saved = await self._read(field)
-            unseeded = set(saved.metadata.get("counters_since_delta_snapshot", ())) if saved else set()
-            while saved:
-                needed.add(_path("c", *_place(saved.config), get_checkpoint_id(saved.config)))
-                unseeded -= set(saved.checkpoint["channel_values"])
-                saved = (
-                    await self.aget_tuple(saved.parent_config) if unseeded and saved.parent_config else None
-                )
+    async def _fields(self, thread: str) -> Sequence[str]:
+        storage = self._storage()
+        return [*await storage.fields(_path("c", thread)), *await storage.fields(_path("w", thread))]
+
+    async def _prune(self, thread: str, *, runs: bool) -> None:
+        """Only fields that were there at the start can go, so a checkpoint written meanwhile is safe."""
+        fields = await self._fields(thread)
+        latest = {field.split("/")[2]: field for field in fields if field.startswith("c")}
+        kept: set[str] = set()
+        for namespace, field in latest.items():
+            if runs or ":" not in unquote(namespace):
+                kept |= await self._needed(field, fields)
+        await self._storage().delete([field for field in fields if field not in kept])
+
+    async def _needed(self, latest: str, fields: Sequence[str]) -> set[str]:
+        """A checkpoint with its writes, and of its ancestors what its delta channels are rebuilt from."""
+        needed = {latest, *(field for field in fields if field.startswith(f"w{latest[1:]}"))}
+        saved = await self._read(latest)
+        unseeded = set(saved.metadata.get("counters_since_delta_snapshot", ())) if saved else set()
+        while (
+            saved and saved.parent_config and (unseeded := unseeded - set(saved.checkpoint["channel_values"]))
+        ):
+            if saved := await self.aget_tuple(saved.parent_config):
+                needed |= await self._slimmed(saved, unseeded)
         return needed
 
-    async def _keep_only(self, thread: str, kept: set[str]) -> None:
-        storage = self._storage()
-        fields = [*await storage.fields(_path("c", thread)), *await storage.fields(_path("w", thread))]
-        await storage.delete(
-            [field for field in fields if "/".join(["c", *field.split("/")[1:4], ""]) not in kept]
-        )
+    async def _slimmed(self, saved: CheckpointTuple, channels: set[str]) -> set[str]:
+        """Drop the values of all other channels from a checkpoint. Returns its fields that still matter."""
+        field = _path("c", *_place(saved.config), get_checkpoint_id(saved.config))
+        values = saved.checkpoint["channel_values"]
+        if set(values) - channels:
+            slim = saved.checkpoint.copy()
+            slim["channel_values"] = {name: value for name, value in values.items() if name in channels}
+            await self._storage().put({field: self._encoded(slim, saved.metadata, saved.parent_config)})
+        writes = await self._storage().items(f"w{field[1:]}")
+        return {field, *(name for name, write in writes.items() if json.loads(write)[3] in channels)}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved: CheckpointTuple | None = self._blocking(self.aget_tuple(config))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
@@ -12,60 +14,118 @@ from steadycrew.core.base import digest
 from steadycrew.core.errors import AgentError
 from steadycrew.core.protocol import GraphStep
 
+# A key of our graph's config. LangGraph drops it for a graph that a node runs on a thread id of its own.
+OURS = "__steadycrew"
+_UNKNOWN_NODE = "?"
+
+# The path of the tool call that the running code is part of.
+enclosing_tool: ContextVar[str | None] = ContextVar("steadycrew_enclosing_tool", default=None)
+
+
+@dataclass
+class Namespaces:
+    """The graph runs of one step. `saved` has the latest checkpoint of each that our checkpointer served."""
+
+    saved: dict[str, str] = field(default_factory=dict)
+    unsaved: set[str] = field(default_factory=set)
+
+    def lasting(self, parts: list[str]) -> int:
+        """How many parts of a task's namespace come before a graph that has no checkpointer."""
+        beneath = False
+        for count, part in enumerate(parts):
+            outer = "|".join(parts[:count])
+            beneath |= outer in self.unsaved
+            if beneath and outer not in self.saved and not part.isdigit():
+                return count
+        return len(parts)
+
 
 class Task:
-    """The node run that a call is made in. Its `path` holds LangGraph's task ids, which are the same each time."""
+    """The run of a node, or of a tool, that a call is made in. Its `path` is the same on every run."""
 
-    def __init__(self, config: RunnableConfig | None = None) -> None:
+    def __init__(self, namespaces: Namespaces, config: RunnableConfig | None = None) -> None:
         outer, own = ensure_config(), ensure_config(config)
         settings = outer["configurable"] if "checkpoint_ns" in outer["configurable"] else own["configurable"]
-        self.path: str = settings.get("checkpoint_ns", "")
-        self.node: str = self.path.rpartition("|")[2].partition(":")[0]
+        parts: list[str] = settings.get("checkpoint_ns", "").split("|")
+        names = [part.partition(":")[0] for part in parts]
+        # A graph that we don't checkpoint gives its tasks new ids on every run, so those are left out.
+        if OURS in settings:
+            lasting = namespaces.lasting(parts)
+            self.path = "|".join([*parts[:lasting], *names[lasting:]])
+        else:
+            self.path = "|".join([enclosing_tool.get() or f"{_UNKNOWN_NODE}{namespaces.saved['']}", *names])
+        self.node = next((name for name in reversed(names) if not name.isdigit()), "")
         info = getattr(settings.get("__pregel_runtime"), "execution_info", None)
         self.attempt: int = getattr(info, "node_attempt", 1)
         self.quiet = "nostream" in own["tags"]
+
+    def is_within(self, path: str) -> bool:
+        return f"{self.path}|".startswith(f"{path}|")
+
+    def may_be_within(self, path: str) -> bool:
+        return self.is_within(path) or self.path.startswith(_UNKNOWN_NODE)
+
+    def may_belong_to(self, task_id: str) -> bool:
+        return f":{task_id}" in self.path or self.path.startswith(_UNKNOWN_NODE)
 
 
 class CallNames:
     """A call is known by its task, its subject, its arguments, and how often the task has made it already.
 
     Arguments may hold the time or a random id, and so differ on a second run. A call with unknown arguments
-    therefore takes the name of the call that had its position, unless that one ran beside others.
+    therefore takes the name of the call that had its position, unless that one ran beside others, or has
+    turned up on this run already.
     """
 
     def __init__(self, context: StepContext[GraphStep]) -> None:
         self._context = context
         self._counts: Counter[tuple[Any, ...]] = Counter()
-        self._lent: set[str] = set()
         self._open: Counter[tuple[Any, ...]] = Counter()
+        self._used: set[tuple[int, str]] = set()
 
     async def name(self, task: Task, subject: str, arguments: Any, *, exact: bool) -> str:
-        """With `exact`, the arguments include an id from a model's reply, which is the same on every run."""
+        """With `exact`, the arguments are known to be the same on every run."""
         series, content = (task.path, task.attempt, subject), digest(arguments)
-        self._counts[series] += 1
         self._counts[*series, content] += 1
-        label = subject.partition(":")[0]
-        name = f"{self._context.step.frame}{label}-{digest(task.path, subject, content, self._counts[*series, content])}"
+        label, repeat = subject.partition(":")[0], self._counts[*series, content]
+        name = f"{self._context.step.frame}{label}-{digest(task.path, subject, content, repeat)}"
         if exact:
             return name
-        position = f"position:{digest(task.path, subject, self._counts[series])}"
+        if (task.attempt, name) in self._used:
+            raise AgentError(
+                f'Node "{task.node}" ran again and made its calls to {subject} in another order, so they'
+                " can't be matched with their records. Make the calls in a fixed order."
+            )
+        self._used.add((task.attempt, name))
+        return await self._by_position(task, subject, name)
+
+    async def _by_position(self, task: Task, subject: str, name: str) -> str:
+        journal, series = self._context.journal, (task.path, task.attempt, subject)
+        self._counts[series] += 1
         number, overlaps = self._counts[series], self._open[series]
+        position = f"position:{digest(self._context.step.frame, task.path, subject, number)}"
         self._open[series] += 1
         try:
-            known, holder = await self._context.journal.recall(name, position)
+            known, holder = await journal.recall(name, position)
         finally:
             self._open[series] -= 1
+        if known:
+            return name
         alone = not overlaps and self._counts[series] == number
-        if name in self._lent:
-            raise AgentError(
-                f'Node "{task.node}" ran again and made its calls to {subject} in another order, so they can\'t be matched'
-                " with their records. Make the calls in a fixed order."
-            )
-        if not known and holder and alone:
-            self._lent.add(holder)
+        if holder and alone and (task.attempt, holder) not in self._used:
+            self._used.add((task.attempt, holder))
+            await self._warn(task, subject, holder)
             return holder
-        if not known:
-            await self._context.journal.remember(name, "1")
-            if alone:
-                await self._context.journal.remember(position, name)
+        await journal.remember(name, "1")
+        if alone:
+            await journal.remember(position, name)
         return name
+
+    async def _warn(self, task: Task, subject: str, holder: str) -> None:
+        kind, _, tool = subject.partition(":")
+        if kind == "tool":
+            text = (
+                f'Node "{task.node}" ran again and called {tool} with other arguments. It was taken for the'
+                " call that the node had made at that point before."
+            )
+            await self._context.turn.events.publish([self._context.emission("warning", holder, text=text)])

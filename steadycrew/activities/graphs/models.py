@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -14,7 +13,9 @@ from langchain_core.messages.tool import invalid_tool_call
 from steadycrew.activities.budget import settle
 from steadycrew.activities.detours import Detour
 from steadycrew.activities.graphs.identity import Task
+from steadycrew.activities.graphs.raised import causes
 from steadycrew.activities.graphs.serde import dumps, loads
+from steadycrew.activities.graphs.threads import in_own_thread
 from steadycrew.activities.messages import for_provider, from_langchain, native_parts
 from steadycrew.activities.model_calls import (
     Prompt,
@@ -32,7 +33,7 @@ from steadycrew.activities.provider_errors import Failure, classify
 from steadycrew.activities.streaming import Tap, TextStream
 from steadycrew.core.base import Json, digest
 from steadycrew.core.data import Message
-from steadycrew.core.errors import CrewError, ModelOutputError, SteadycrewError
+from steadycrew.core.errors import BudgetExceededError, CrewError, ModelOutputError, SteadycrewError
 from steadycrew.core.plan import BOUND
 from steadycrew.core.records import Marks, Record
 from steadycrew.core.settings import ModelSettings
@@ -49,39 +50,59 @@ def streamed_fact(frame: str, text: str) -> str:
     return f"streamed:{digest(frame, text)}"
 
 
-async def _begin(
-    calls: GraphCalls, task: Task, messages: list[BaseMessage]
-) -> tuple[str, Record | None, TextStream]:
+def asked_fact(call_id: str) -> str:
+    return f"asked:{call_id}"
+
+
+async def _recorded(
+    calls: GraphCalls,
+    task: Task,
+    messages: list[BaseMessage],
+    options: Json,
+    ask: Callable[[str, TextStream], Awaitable[Reply]],
+) -> AIMessage:
     context = calls.context
-    name = await calls.names.name(
-        task, "model", [(message.type, message.content) for message in messages], exact=False
-    )
+    said = [(message.type, message.content) for message in messages]
+    name = await calls.names.name(task, "model", [said, _form_of(options)], exact=False)
+    calls.tally.admit(context, name)
     record, marks = await context.look_up(name)
     if record:
         await settle(context, name, record)
-    return (
-        name,
-        record,
-        TextStream(context, name, marks, enabled=calls.streams, visible=calls.visible and not task.quiet),
-    )
+        return _replayed(calls.counted(name, record))
+    if failure := await calls.raised.model_failure(name):
+        raise failure
+    stream = TextStream(context, name, marks, enabled=calls.streams, visible=calls.visible and not task.quiet)
+    try:
+        return await _finish(calls, task, name, await ask(name, stream), stream)
+    except Exception as error:
+        if not isinstance(error, Detour | BudgetExceededError):
+            calls.raised.model_failed(task, name, error)
+        raise
+
+
+def _form_of(options: Json) -> list[Any]:
+    """The names of the tools and the schema, which tell apart parallel calls with the same messages."""
+
+    def name(schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return getattr(schema, "__name__", None)
+        return schema.get("name") or name(schema.get("function") or schema.get("json_schema"))
+
+    return [name(schema) for schema in [*(options.get("tools") or ()), options.get("response_format")]]
 
 
 async def call_crew_model(
     calls: GraphCalls, task: Task, agent: str, messages: list[BaseMessage], options: Json
 ) -> AIMessage:
     context = calls.context
-    name, record, stream = await _begin(calls, task, messages)
-    if record:
-        return _replayed(calls.counted(record))
     first = context.plan.nodes[agent].model
     if first is None:
         raise CrewError(
             f'The graph uses the model of "{agent}", which has none. Set `model`, or pass --model.'
         )
-    ours = [_ours(message) for message in messages]
 
     async def prepare(model: ModelSettings, marks: Marks) -> Prompt:
-        kept = _newest(calls, ours, marks.window or context.plan.session.max_tokens)
+        kept = _newest(calls, list(map(_ours, messages)), marks.window or context.plan.session.max_tokens)
         droppable = sum(message.role == "user" for message in kept) > 1
         return Prompt(
             for_provider("", kept, model_key(model), with_calls=bool(options.get("tools"))),
@@ -89,9 +110,10 @@ async def call_crew_model(
             droppable,
         )
 
-    return await _finish(
-        calls, task, name, await ask_model(context, name, first, prepare, stream, agent), stream
-    )
+    async def ask(name: str, stream: TextStream) -> Reply:
+        return await ask_model(context, name, first, prepare, stream, agent)
+
+    return await _recorded(calls, task, messages, options, ask)
 
 
 def _ours(message: BaseMessage) -> Message:
@@ -142,10 +164,6 @@ async def call_own_model(
     sync: bool,
 ) -> AIMessage:
     """Its errors reach the graph as they are, for its own fallbacks and retry policies to see."""
-    context = calls.context
-    name, record, stream = await _begin(calls, task, messages)
-    if record:
-        return _replayed(calls.counted(record))
 
     async def send(tap: Tap) -> AIMessage:
         extra = {}
@@ -156,24 +174,24 @@ async def call_own_model(
             ):
                 extra["stream_usage"] = True
         result = (
-            await asyncio.to_thread(generate, **extra | options)
-            if sync
-            else await generate(**extra | options)
+            await in_own_thread(generate, **extra | options) if sync else await generate(**extra | options)
         )
         message: AIMessage = result.generations[0].message
         check_finished(model, message)
         return message
 
-    settings = _settings_for(calls, model)
-    await stream.begin()
-    try:
-        reply = await metered(context, name, settings, Prompt(messages, options), send, stream)
-    except Exception as error:
-        if not isinstance(error, Detour | SteadycrewError):
-            calls.model_errors.append((settings.name, error))
-            await stream.discard(None, 0.0)
-        raise
-    return await _finish(calls, task, name, reply, stream)
+    async def ask(name: str, stream: TextStream) -> Reply:
+        settings = _settings_for(calls, model)
+        await stream.begin()
+        try:
+            return await metered(calls.context, name, settings, Prompt(messages, options), send, stream)
+        except Exception as error:
+            if not isinstance(error, Detour | SteadycrewError):
+                calls.model_errors.append((settings.name, error))
+                await stream.discard(None, 0.0)
+            raise
+
+    return await _recorded(calls, task, messages, options, ask)
 
 
 def _settings_for(calls: GraphCalls, model: BaseChatModel) -> ModelSettings:
@@ -223,7 +241,10 @@ async def _finish(calls: GraphCalls, task: Task, name: str, reply: Reply, stream
     record = model_record(context, reply, extra={"output": dumps(message)}, **fields)
     if stream.visible and stream.text:
         await context.journal.remember(streamed_fact(context.step.frame, stream.text), "1")
-    saved = calls.counted(await save_reply(context, name, Entry(record, events=stream.finish())))
+    await calls.raised.went_on(task)
+    for _, call in usable:
+        await context.journal.remember(asked_fact(call.id), "1")
+    saved = calls.counted(name, await save_reply(context, name, Entry(record, events=stream.finish())))
     return message if saved is record else _replayed(saved)
 
 
@@ -234,9 +255,5 @@ def _replayed(record: Record) -> AIMessage:
 
 def provider_failure(calls: GraphCalls, error: BaseException) -> Failure | None:
     """How `error` is classed, if it came from a model that the graph made itself."""
-    chain: list[BaseException] = []
-    link: BaseException | None = error
-    while link is not None and link not in chain:
-        chain.append(link)
-        link = link.__cause__
+    chain = causes(error)
     return next((classify(model, raised) for model, raised in calls.model_errors if raised in chain), None)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import json
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 from langgraph.pregel import Pregel
@@ -11,12 +12,15 @@ from langgraph.types import Command, Interrupt, StateSnapshot
 from steadycrew.activities.asking import ask, refusal_text
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Asking
-from steadycrew.activities.graphs.calls import PAUSE
-from steadycrew.core.base import Json, jsonable
+from steadycrew.activities.graphs.calls import PAUSE, GraphCalls
+from steadycrew.activities.graphs.scope import keep_answer
+from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.protocol import Ask, Decision, GraphStep
 from steadycrew.crew.tools import check_against
 
 _ANSWERS = {"approve": "approve", "edit": "edit", "reject": "reject", "respond": "value"}
+# A checkpoint, a word for where, and nodes.
+_Breakpoint = tuple[str, str, list[str]]
 
 
 class Stopped(Exception):
@@ -31,10 +35,26 @@ class Pauses:
         self.blocked = False
         self._context = context
         self._graph = graph
+        self._hidden_fact = f"breakpoints:{context.step.frame}"
+
+    async def note_hidden(self, snapshot: StateSnapshot, calls: GraphCalls) -> bool:
+        """A breakpoint of a graph that LangGraph can't see into shows only as a node that stopped short."""
+        hidden = []
+        for namespace, name in _silent_tasks(snapshot, calls.reported):
+            inner = [
+                at for place, at in calls.namespaces.saved.items() if f"{place}|".startswith(f"{namespace}|")
+            ]
+            if inner:
+                hidden.append((max(inner), "inside", [name]))
+        if hidden:
+            await self._context.journal.remember(self._hidden_fact, json.dumps(hidden))
+        return bool(hidden)
 
     async def resumption(self, snapshot: StateSnapshot) -> Command[Any] | None:
         """The input that goes on from `snapshot`. If `blocked`, nothing can go on yet."""
-        for checkpoint, when, nodes in [pause async for pause in self._breakpoints(self._graph, snapshot)]:
+        (hidden,) = await self._context.journal.recall(self._hidden_fact)
+        found = [pause async for pause in self._breakpoints(self._graph, snapshot)]
+        for checkpoint, when, nodes in [*found, *json.loads(hidden or "[]")]:
             payload = {"breakpoint": when, "nodes": nodes}
             decision = await self._decision(
                 (checkpoint, when),
@@ -54,11 +74,11 @@ class Pauses:
         self.blocked = at_breakpoint or (bool(self.asks) and not can_move)
         return Command(resume=answers) if answers else None
 
-    async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> Any:
+    async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[_Breakpoint]:
         checkpoint = snapshot.config["configurable"].get("checkpoint_id")
         if nodes := _matching(graph.interrupt_before_nodes, snapshot):
             yield checkpoint, "before", nodes
-        if graph.interrupt_after_nodes and snapshot.parent_config and snapshot.tasks:
+        if graph.interrupt_after_nodes and snapshot.parent_config:
             parent = await self._graph.aget_state(snapshot.parent_config)
             if nodes := _matching(graph.interrupt_after_nodes, parent):
                 yield checkpoint, "after", nodes
@@ -110,11 +130,12 @@ class Pauses:
         )
         if decision is None:
             return None
-        answer = decision.decision == "approve" if decision.value is None else decision.value
+        answer = decision.decision == "approve" and (True if decision.value is None else decision.value)
         try:
             check_against(schema or {}, answer)
         except ValueError:
             raise Stopped(f"The work was stopped at a question. {refusal_text(decision)}") from None
+        await keep_answer(self._context.journal, interrupt.id, answer)
         return (answer,)
 
     async def _review(self, place: tuple[Any, ...], action: Json, review: Json) -> Json | None:
@@ -137,7 +158,7 @@ class Pauses:
                 raise Stopped(f"The work was stopped before {name}. {refusal_text(decision)}")
             return {"type": "reject", "message": f"The call was not made. {refusal_text(decision)}"}
         if decision.value is not None:
-            return {"type": "respond", "message": str(decision.value)}
+            return {"type": "respond", "message": as_text(decision.value)}
         if decision.args is not None:
             return {"type": "edit", "edited_action": {"name": name, "args": decision.args}}
         return {"type": "approve"}
@@ -146,6 +167,18 @@ class Pauses:
 def _matching(wanted: Any, snapshot: StateSnapshot) -> list[str]:
     names = dict.fromkeys(task.name for task in snapshot.tasks if task.name != "__start__")
     return [name for name in names if wanted == "*" or name in (wanted or ())]
+
+
+def _silent_tasks(snapshot: StateSnapshot, reported: set[str]) -> Iterator[tuple[str, str]]:
+    """The namespace and name of each innermost task that has reported neither a result nor an interrupt."""
+    outer = snapshot.config["configurable"].get("checkpoint_ns")
+    for task in snapshot.tasks:
+        if task.id in reported:
+            continue
+        if isinstance(task.state, StateSnapshot):
+            yield from _silent_tasks(task.state, reported)
+        else:
+            yield "|".join(filter(None, [outer, f"{task.name}:{task.id}"])), task.name
 
 
 def _interrupts(snapshot: StateSnapshot) -> Iterator[Interrupt]:

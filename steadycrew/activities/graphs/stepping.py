@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
-from langchain_core.runnables import RunnableConfig
 from langgraph.channels import UntrackedValue
 from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
@@ -14,12 +12,15 @@ from langgraph.types import StateSnapshot
 from steadycrew.activities.agent_state import blamed, runnable_config, user_code
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Again, Asking, Detour, Waiting
-from steadycrew.activities.graphs.adapters import CustomAgent, GraphAgent
-from steadycrew.activities.graphs.calls import GraphCalls, step_limit
+from steadycrew.activities.graphs.adapters import RUN, CustomAgent, GraphAgent
+from steadycrew.activities.graphs.calls import GraphCalls
 from steadycrew.activities.graphs.checkpointer import RedisCheckpointer
+from steadycrew.activities.graphs.identity import OURS
+from steadycrew.activities.graphs.interception import intercepting
 from steadycrew.activities.graphs.items import RedisItems
 from steadycrew.activities.graphs.models import provider_failure, streamed_fact
 from steadycrew.activities.graphs.pauses import Pauses, Stopped
+from steadycrew.activities.graphs.tally import Tally, step_limit
 from steadycrew.activities.model_calls import count_failure
 from steadycrew.activities.outputs import apply_slots, next_hop, structured
 from steadycrew.activities.provider_errors import Failure
@@ -31,17 +32,17 @@ from steadycrew.core.records import Record
 from steadycrew.core.secrets import describe
 from steadycrew.crew.agents import AgentResponse
 from steadycrew.crew.context import providing
-from steadycrew.crew.graphs import gateway
 from steadycrew.store.journal import Entry, lost
 
-_RUN = "steadycrew_run"
 _TIDY_EVERY = 10
 
 
 async def step_graph(context: StepContext[GraphStep]) -> Record:
     slots = await context.slots()
     agent = (CustomAgent if context.node.role == "custom" else GraphAgent)(context, slots)
-    calls = GraphCalls(context, slots, streams=agent.streams, visible=agent.visible)
+    calls = GraphCalls(
+        context, slots, await Tally.load(context), streams=agent.streams, visible=agent.visible
+    )
     with providing(context.tool_context(context.step.id, slots)):
         return await _GraphStep(context, agent, calls).run()
 
@@ -66,48 +67,52 @@ class _GraphStep:
             lambda: (context.store.session(ticket) if agent.in_session else context.turn).checkpoints,
             blocking,
             calls.before_saving,
+            calls.namespaces.saved,
         )
         graph = agent.graph()
         items = graph.store or RedisItems(lambda: context.store.session(ticket).items, blocking)
         self._graph = graph.copy({"checkpointer": self._saver, "store": items})
         self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps)
-        self._config = runnable_config(context, **{_RUN: self._run})
+        self._config = runnable_config(context, **{RUN: self._run})
         identity = ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
-        self._config["configurable"] = {"thread_id": self._thread, **identity}
+        self._config["configurable"] = {"thread_id": self._thread, OURS: True, **identity}
 
     async def _snapshot(self) -> StateSnapshot:
         return await self._graph.aget_state(self._config, subgraphs=True)
 
     async def run(self) -> Record:
-        context, before = self._context, await self._snapshot()
-        started = (before.metadata or {}).get(_RUN) == self._run
+        context, tally, before = self._context, self._calls.tally, await self._snapshot()
+        started = (before.metadata or {}).get(RUN) == self._run
         if not started and context.step.number > 1:
             raise lost(context.step.turn, f'the state of the graph of "{context.agent}"')
         try:
             after = await self._advance(before) if started else await self._begin(before)
         except Stopped as stopped:
-            return await self._finish(AgentResponse(context.agent, str(stopped)), "", 1, checked=False)
+            return await self._finish(AgentResponse(context.agent, str(stopped)), "", checked=False)
+        except Detour:
+            await tally.save(context)
+            raise
         ran = _names(before) if started else context.node.first_nodes
-        supersteps = _number(after) - _number(before) - (0 if started else 2)
-        steps = max(1, self._calls.count, supersteps)
         if not after.tasks:
             with user_code(context, f'The output of "{context.agent}"'):
                 response = await self._agent.response(self._graph, after.values)
-            return await self._finish(response, ran, steps)
-        result = Result(text=f"ran {ran}", next_nodes=_names(after), steps=steps, spend=self._calls.spend)
-        record = await context.save(
+            return await self._finish(response, ran)
+        # Only between supersteps: a node that is under way needs the checkpoints of its subgraphs.
+        between = self._stepped and _number(after) > _number(before) and not self._graph.interrupt_after_nodes
+        if between and context.step.number % _TIDY_EVERY == 0:
+            await self._saver.tidy(self._thread)
+        result = Result(text=f"ran {ran}", next_nodes=_names(after), steps=tally.steps, spend=tally.spend)
+        return await context.save(
             Entry(context.new_record("graph", node=ran, result=result)), self._calls.slots
         )
-        if context.step.number % _TIDY_EVERY == 0 and not (
-            self._graph.interrupt_after_nodes or _is_midway(after)
-        ):
-            await self._saver.tidy(self._thread)
-        return record
 
     async def _begin(self, before: StateSnapshot) -> StateSnapshot:
+        if before.tasks:  # The last turn ended halfway. What its nodes had written is about to be dropped.
+            before = await self._graph.aget_state(before.config)
         with user_code(self._context, f'The map_input of "{self._context.agent}"'):
-            given = await self._agent.input(self._graph, before.values)
-        return await self._settle(await self._invoke(given))
+            given = await self._agent.input(self._graph, before)
+        # Taking the input in makes two checkpoints.
+        return await self._settle(await self._invoke(given, _number(before) + 2))
 
     async def _advance(self, before: StateSnapshot) -> StateSnapshot:
         if not before.tasks:  # It had ended when its worker died.
@@ -116,51 +121,57 @@ class _GraphStep:
         given = await pauses.resumption(before)
         if pauses.blocked:
             raise Asking(pauses.asks)
-        return await self._settle(await self._invoke(given))
+        return await self._settle(await self._invoke(given, _number(before)))
 
     async def _settle(self, after: StateSnapshot) -> StateSnapshot:
         """Raise whatever keeps the step from being done: an error, a retry, a wait or open approvals."""
-        stops = self._calls.stops
+        stops, pauses = self._calls.stops, Pauses(self._context, self._graph)
         for kinds in (SteadycrewError, Again, Waiting):
             if stop := next((stop for stop in stops if isinstance(stop, kinds)), None):
+                await self._calls.raised.ended_step(stop, from_provider=False)
                 raise stop
         asks = [ask for stop in stops if isinstance(stop, Asking) for ask in stop.asks]
-        if not (asks or _is_midway(after) or (after.tasks and not self._stepped)):
+        hidden = not stops and await pauses.note_hidden(after, self._calls)
+        if not (asks or hidden or _is_midway(after) or (after.tasks and not self._stepped)):
             return after
-        pauses = Pauses(self._context, self._graph)
         await pauses.resumption(after)
         if asks or pauses.asks:
             raise Asking([*asks, *pauses.asks])
         return after
 
-    async def _invoke(self, given: Any) -> StateSnapshot:
+    async def _invoke(self, given: Any, start: int) -> StateSnapshot:
         context, calls = self._context, self._calls
-        limit = min(
-            context.step.steps_left + self._stepped, (self._graph.config or {}).get("recursion_limit", 10**9)
-        )
-        config: RunnableConfig = {**self._config, "recursion_limit": limit}
-        token = gateway.set(calls)
+        left = context.step.steps_left - calls.tally.supersteps
+        if left <= 0:
+            raise step_limit(context)
+        # LangGraph needs one more to see that the graph has ended.
+        limit = min(left + 1, (self._graph.config or {}).get("recursion_limit", left + 1))
         try:
-            await self._graph.ainvoke(
-                given, config, durability="sync", interrupt_after="*" if self._stepped else None
-            )
-            await calls.drain()
-        except asyncio.CancelledError:
-            await calls.drain(cancel=True)
-            raise
+            with intercepting(calls):
+                await self._graph.ainvoke(
+                    given,
+                    {**self._config, "recursion_limit": limit},
+                    context=self._agent.runtime_context(self._graph),
+                    durability="sync",
+                    interrupt_after="*" if self._stepped else None,
+                )
+                await calls.drain()
         except (Exception, SystemExit) as error:
             await calls.drain()
             if not calls.stops:
                 raise await self._explained(error) from None
         finally:
-            gateway.reset(token)
-        return await self._snapshot()
+            await calls.close()
+        after = await self._snapshot()
+        calls.tally.supersteps += max(0, _number(after) - start)
+        return after
 
     async def _explained(self, error: BaseException) -> Exception:
         context = self._context
         if isinstance(error, GraphRecursionError):
             return step_limit(context)
         failure = provider_failure(self._calls, error)
+        await self._calls.raised.ended_step(error, from_provider=failure is not None)
         if isinstance(error, RetryableToolError):
             final = AgentError(
                 f'Agent "{context.agent}" failed on every attempt. The last: {describe(error)}'
@@ -177,7 +188,7 @@ class _GraphStep:
             else blamed(context, f'Agent "{context.agent}"', error)
         )
 
-    async def _finish(self, response: AgentResponse, ran: str, steps: int, *, checked: bool = True) -> Record:
+    async def _finish(self, response: AgentResponse, ran: str, *, checked: bool = True) -> Record:
         context, calls = self._context, self._calls
         try:
             data = structured(context, response.content, response.data) if checked else None
@@ -195,7 +206,7 @@ class _GraphStep:
         else:
             apply_slots(calls.slots, response.slots_update, response.slots_tier)
         text = response.content or ("" if data is None else as_text(data))
-        message = context.reply(text, context.step.spend + calls.spend)
+        message = context.reply(text, context.step.spend + calls.tally.spend)
         if response.token_usage:
             message.response_metadata["token_usage"] = response.token_usage
         next_agent = next_hop(context, response.next_agent)
@@ -209,12 +220,18 @@ class _GraphStep:
             streamed=context.scene.visible
             and bool((await context.journal.recall(streamed_fact(context.step.frame, text)))[0]),
             result=Result(
-                end="reply", ref=context.step.id, next_agent=next_agent, steps=steps, spend=calls.spend
+                end="reply",
+                ref=context.step.id,
+                next_agent=next_agent,
+                steps=calls.tally.steps,
+                spend=calls.tally.spend,
             ),
         )
+        if self._agent.in_session and checked:
+            await self._saver.tidy(self._thread)
         record = await context.save(Entry(record), calls.slots)
-        calls.close()
-        await (self._saver.tidy if self._agent.in_session else self._saver.adelete_thread)(self._thread)
+        if not self._agent.in_session:
+            await self._saver.adelete_thread(self._thread)
         return record
 
 

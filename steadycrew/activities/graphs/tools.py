@@ -2,83 +2,155 @@
 
 from __future__ import annotations
 
-import asyncio
-import inspect
-import sys
+import dataclasses
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
-from pydantic import ValidationError
 
-from steadycrew.activities.graphs.identity import Task
+from steadycrew.activities.graphs.identity import Task, enclosing_tool
+from steadycrew.activities.graphs.models import asked_fact
+from steadycrew.activities.graphs.raised import rebuilt, stored
+from steadycrew.activities.graphs.scope import number_of, own_config
 from steadycrew.activities.graphs.serde import dumps, loads
+from steadycrew.activities.graphs.threads import in_own_thread
 from steadycrew.activities.loop import outcome_of
 from steadycrew.activities.tool_calls import Outcome, ToolRequest, make_tool_call
-from steadycrew.core.base import Json, jsonable
+from steadycrew.core.base import Json, digest, jsonable
 from steadycrew.core.records import Record
-from steadycrew.core.secrets import describe, redact
-from steadycrew.crew.calling import guarded
+from steadycrew.core.secrets import describe
+from steadycrew.crew.context import providing, tool_context
 from steadycrew.crew.tools import is_async
 
 if TYPE_CHECKING:
     from steadycrew.activities.graphs.calls import GraphCalls
 
 
-async def call_tool(
-    calls: GraphCalls,
-    task: Task,
-    tool: BaseTool,
-    given: Any,
-    call_id: str | None,
-    call: Callable[[Any], Any],
-    sync: bool,
-) -> Any:
-    context = calls.context
-    shown = (
-        tool._filter_injected_args(given)
-        if isinstance(given, dict)
-        else {next(iter(tool.args), "input"): given}
-    )
-    injected = (
-        {key: value for key, value in given.items() if key not in shown} if isinstance(given, dict) else {}
-    )
-    args = {key: _as_json(value) for key, value in shown.items()}
-    name = await calls.names.name(task, f"tool:{tool.name}", [call_id, args], exact=call_id is not None)
-    generation = [context.step.epoch, task.attempt]
-    live: list[Any] = []
+class ToolUse:
+    """`run` is LangChain's own way to run the tool, and `options` are its arguments."""
 
-    async def invoke(approved: Json) -> Outcome:
-        tool_input = given if approved == args else {**approved, **injected}
-        output = await asyncio.to_thread(guarded, call, tool_input) if sync else await call(tool_input)
-        live.append(output)
-        return _outcome(tool.name, output)
+    def __init__(
+        self,
+        calls: GraphCalls,
+        task: Task,
+        tool: BaseTool,
+        given: Any,
+        options: Json,
+        run: Callable[..., Any],
+        *,
+        sync: bool,
+    ) -> None:
+        self.call_id: str | None = options.get("tool_call_id")
+        self._calls, self._context, self._task = calls, calls.context, task
+        self._tool, self._given, self._options, self._run, self._sync = tool, given, options, run, sync
+        named = given if isinstance(given, dict) else {next(iter(tool.args), "input"): given}
+        shown = tool._filter_injected_args(named)
+        self._injected = {key: value for key, value in named.items() if key not in shown}
+        self._args = {key: _as_json(value) for key, value in shown.items()}
+        self._name = self._keyed_as = ""
+        self._live: list[Any] = []
 
-    def on_error(error: Exception) -> Outcome:
-        live.append(error)
-        kind = type(error)
-        raised = {
-            "module": kind.__module__,
-            "name": kind.__name__,
-            "text": redact(str(error)),
-            "generation": generation,
-        }
-        return Outcome(describe(error), True, {"raised": raised})
+    async def make(self) -> Any:
+        calls, task, tool = self._calls, self._task, self._tool
+        exact = await self._has_lasting_id()
+        arguments = [self.call_id if exact else None, self._args]
+        self._name = await calls.names.name(task, f"tool:{tool.name}", arguments, exact=exact)
+        calls.tally.admit(self._context, self._name)
+        await calls.raised.went_on(task)
+        # A call that raised may have had its effect, so a second try keeps its idempotency key.
+        same_call = digest(task.path, tool.name, arguments)
+        self._keyed_as = calls.failed_tools.pop(same_call, self._name)
+        while await self._is_to_be_tried_again(record := await self._through_pipeline()):
+            self._name += "+"
+        calls.counted(self._name, record)
+        if "raised" not in record.extra:
+            return self._given_back(record)
+        calls.failed_tools[same_call] = self._keyed_as
+        live = [error for error in self._live if isinstance(error, Exception)]
+        raise calls.raised.giving(self._name, live[0] if live else rebuilt(record.extra["raised"]))
 
-    source = next((spec.source for spec in context.node.tools if spec.name == tool.name), "")
-    source = source or next((path for path, made in context.crew.tools.items() if made is tool), "")
-    while True:
-        request = ToolRequest(
-            name, tool, args, call_id, invoke, sync or not is_async(tool), on_error, source, inner=True
+    async def _has_lasting_id(self) -> bool:
+        """An id from the graph's state or from a model's reply, and not one that the node made up."""
+        if self.call_id is None:
+            return False
+        metadata = self._options.get("metadata") or {}
+        return metadata.get("lc_tool_call_id") == self.call_id or bool(
+            (await self._context.journal.recall(asked_fact(self.call_id)))[0]
         )
-        record = await make_tool_call(context, request, calls.slots)
-        # A node's own retry policy, or a retry of the turn, is there to make a call that raised once more.
-        if record.extra.get("raised", {}).get("generation", generation) >= generation:
-            break
-        name += "+"
-    return _given_back(calls.counted(record), live, call_id, args)
+
+    async def _is_to_be_tried_again(self, record: Record) -> bool:
+        """By the node's own retry policy, or by a retry of the step that its exception ended."""
+        raised = record.extra.get("raised")
+        if not raised or self._live:
+            return False
+        return raised["attempt"] < self._task.attempt or await self._calls.raised.was_fatal(self._name)
+
+    async def _through_pipeline(self) -> Record:
+        context, tool = self._context, self._tool
+        sources = [
+            *(spec.source for spec in context.node.tools if spec.name == tool.name),
+            *(source for source, made in context.crew.tools.items() if made is tool),
+        ]
+        request = ToolRequest(
+            id=self._name,
+            tool=tool,
+            args=self._args,
+            call_id=self.call_id,
+            invoke=self._invoke,
+            threaded=self._sync or not is_async(tool),
+            on_error=self._on_error,
+            source=next(iter(sources), ""),
+            inner=True,
+        )
+        return await make_tool_call(context, request, self._calls.slots)
+
+    async def _invoke(self, approved: Json) -> Outcome:
+        config = await own_config(self._context.journal, self._name, self._options.get("config"))
+        injected = {
+            key: dataclasses.replace(value, config=config) if isinstance(value, ToolRuntime) else value
+            for key, value in self._injected.items()
+        }
+        given = self._given if approved == self._args else approved
+        given = {**given, **injected} if isinstance(given, dict) else given
+        options, path = self._options | {"config": config}, f"{self._task.path}|{number_of(self._name)}"
+        enclosing_tool.set(path)
+        key = self._context.tool_context(self._keyed_as, self._calls.slots).idempotency_key
+        try:
+            with providing(dataclasses.replace(tool_context(), idempotency_key=key)):
+                output = await (
+                    in_own_thread(self._run, given, **options) if self._sync else self._run(given, **options)
+                )
+        except Exception:
+            self._calls.check_not_paused(path)
+            raise
+        self._calls.check_not_paused(path)
+        self._live.append(output)
+        return _outcome(self._tool.name, output)
+
+    def _on_error(self, error: Exception) -> Outcome:
+        self._live.append(error)
+        return Outcome(describe(error), True, {"raised": stored(error) | {"attempt": self._task.attempt}})
+
+    def _given_back(self, record: Record) -> Any:
+        message, extra = record.message, record.extra
+        assert message is not None
+        if "output" in extra:
+            output = self._live[0] if self._live else loads(extra["output"])
+            if not isinstance(output, ToolMessage):
+                return output
+            # The model's copy of a large result is cut, and tells of an approver's edit.
+            content = message.content if record.cut or record.args != self._args else output.content
+            call_id = self.call_id or output.tool_call_id
+            return output.model_copy(update={"content": content, "tool_call_id": call_id})
+        if self.call_id is not None:
+            status = "error" if message.is_error else "success"
+            return ToolMessage(message.content, tool_call_id=self.call_id, name=message.tool, status=status)
+        if message.is_error:
+            raise ToolException(message.text)
+        return extra["supplied"]
 
 
 def _as_json(value: Any) -> Any:
@@ -88,10 +160,16 @@ def _as_json(value: Any) -> Any:
         return f"<{type(value).__name__}>"
 
 
+def _messages_in(part: Any) -> list[Any]:
+    update = part.update if isinstance(part, Command) else part
+    messages = update.get("messages") if isinstance(update, dict) else update
+    return messages if isinstance(messages, list) else [messages]
+
+
 def _outcome(name: str, output: Any) -> Outcome:
-    if isinstance(output, Command):
-        update = output.update if isinstance(output.update, dict) else {}
-        said = [one.text for one in update.get("messages", ()) if isinstance(one, ToolMessage)]
+    parts = output if isinstance(output, list) else [output]
+    if any(isinstance(part, Command) for part in parts):
+        said = [one.text for part in parts for one in _messages_in(part) if isinstance(one, ToolMessage)]
         shown = Outcome(jsonable("\n".join(said)) or "(a command to the graph)")
     else:
         shown = outcome_of(name, output)
@@ -103,39 +181,3 @@ def _outcome(name: str, output: Any) -> Outcome:
             True,
         )
     return Outcome(shown.text, isinstance(output, ToolMessage) and output.status == "error", {"output": kept})
-
-
-def _given_back(record: Record, live: list[Any], call_id: str | None, args: Json) -> Any:
-    message, extra = record.message, record.extra
-    assert message is not None
-    if "raised" in extra:
-        raise live[0] if live and isinstance(live[0], Exception) else _rebuilt(extra["raised"])
-    if "output" in extra:
-        output = live[0] if live else loads(extra["output"])
-        # The model's copy of a large result is cut, and tells of an approver's edit.
-        if isinstance(output, ToolMessage) and (record.cut or record.args != args):
-            return output.model_copy(update={"content": message.content})
-        return output
-    if call_id is not None:
-        return ToolMessage(
-            message.content,
-            tool_call_id=call_id,
-            name=message.tool,
-            status="error" if message.is_error else "success",
-        )
-    if message.is_error:
-        raise ToolException(message.text)
-    return extra["supplied"]
-
-
-def _rebuilt(raised: Json) -> Exception:
-    """An exception of the same class, where that class is loaded, so that the node's handlers still catch it."""
-    kind = getattr(sys.modules.get(raised["module"]), raised["name"], None)
-    if not (inspect.isclass(kind) and issubclass(kind, Exception)) or issubclass(kind, ValidationError):
-        return RuntimeError(f"{raised['name']}: {raised['text']}")
-    try:
-        return kind(raised["text"])
-    except Exception:
-        error: Exception = kind.__new__(kind)
-        error.args = (raised["text"],)
-        return error
