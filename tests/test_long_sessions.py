@@ -152,6 +152,14 @@ async def test_pages_cover_a_session_once_from_its_end(lab, provider):
         await lab.client.session(lab.name, "s", cursor="next")
 
 
+async def test_all_of_a_session_expires_with_its_time_to_live(lab, provider):
+    await lab.serve(example("sessions.md", "settings"))
+    provider.queue("done")
+    await chat(lab, [0])
+    keys = await lab.redis_contents(f"*session:{lab.name}:*")
+    assert {round(await lab.redis.ttl(key) / 86400) for key in keys} == {30}
+
+
 async def test_a_busy_session_rejects_or_interrupts_as_its_crew_says(lab, provider):
     await lab.serve("agents: {a: {}}\nsession: {on_busy: reject}")
     provider.queue(say("never", stall=True), "second")

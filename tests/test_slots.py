@@ -170,7 +170,9 @@ async def test_of_parallel_calls_the_last_declared_wins_though_it_finishes_first
 async def test_of_parallel_branches_the_last_declared_wins_though_it_finishes_first(lab):
     await lab.serve(
         """
-        agents: {z: {type: custom, handler: slot_code:slow_first}, a: {type: custom, handler: slot_code:second}}
+        agents:
+          z: {type: custom, handler: slot_code:slow_first}
+          a: {type: custom, handler: slot_code:second}
         teams: {both: {mode: parallel, members: [z, a]}}
         """,
         FILES,

@@ -90,6 +90,9 @@ async def read_opening(context: StepContext[Step]) -> Opening:
     has_message = scene.chat or (scene.caller is not None and scene.message != INPUT)
     refs = [scene.source, *scene.earlier, *([scene.message] * has_message), *filter(None, [scene.entered])]
     records = await read_records(context, refs)
+    if scene.entered:  # What the agent's input guardrails changed, it sees as they left it.
+        cleared = records[scene.entered].extra.get("cleared", {})
+        records |= {ref: Record.model_validate(record) for ref, record in cleared.items()}
     return Opening(
         message=records[scene.message] if has_message else None,
         source=records[scene.source],

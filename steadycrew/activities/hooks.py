@@ -9,7 +9,7 @@ from typing import Any
 
 from steadycrew.activities.agent_state import user_code
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.conversation import read_opening
+from steadycrew.activities.conversation import Opening, read_opening
 from steadycrew.activities.onion import Onion
 from steadycrew.activities.outputs import apply_slots, next_hop
 from steadycrew.core.base import Content, as_text, jsonable
@@ -31,6 +31,7 @@ class _Guard:
         own: list[Guardrail] = getattr(context.node.guardrails, side)
         crews: list[Guardrail] = getattr(context.plan.guardrails, side) if context.scene.root else []
         self.rules = [*crews, *own] if side == "input" else [*own, *crews]
+        self._piece_rules = [rule for rule in self.rules if rule.type not in _WHOLE_TEXT_RULES]
         self._context = context
         self._where = f"the {side}" if context.scene.root else f"{context.agent}'s {side}"
         self._warnings: list[str] = []
@@ -49,18 +50,28 @@ class _Guard:
             return [self.data(item) for item in value]
         if not isinstance(value, str):
             return value
-        return self.text(value, [rule for rule in self.rules if rule.type not in _WHOLE_TEXT_RULES])
+        return self.text(value, self._piece_rules)
 
-    def content(self, content: Content) -> Content:
+    def content(self, content: Content, rules: Sequence[Guardrail] | None) -> Content:
         if isinstance(content, str):
-            return self.text(content)
+            return self.text(content, rules)
         attached = [block for block in content if isinstance(block, dict) and block.get("type") != "text"]
-        text = self.text(Message(role="user", content=content).text)
+        text = self.text(Message(role="user", content=content).text, rules)
         return [*([{"type": "text", "text": text}] if text else []), *attached]
 
-    def record(self, record: Record) -> Record:
+    def opening(self, opening: Opening) -> Opening:
+        """The agent is shown the user's message and other agents' replies too, so they are checked too."""
+        source = self.record(opening.source)
+
+        def beside(record: Record) -> Record:
+            return source if record is opening.source else self.record(record, self._piece_rules)
+
+        message = opening.message and beside(opening.message)
+        return replace(opening, source=source, message=message, earlier=list(map(beside, opening.earlier)))
+
+    def record(self, record: Record, rules: Sequence[Guardrail] | None = None) -> Record:
         message = record.message and record.message.model_copy(
-            update={"content": self.content(record.message.content)}
+            update={"content": self.content(record.message.content, rules)}
         )
         transcript = [
             {**one, "content": self.data(one.get("content", ""))}
@@ -79,11 +90,14 @@ class _Guard:
 
 async def enter_agent(context: StepContext[Step]) -> Record:
     guard, opening, slots = _Guard(context, "input"), await read_opening(context), await context.slots()
-    source = await asyncio.to_thread(guard.record, opening.source) if guard.rules else opening.source
-    message = source if opening.message is opening.source else opening.message
-    earlier = [source if reply is opening.source else reply for reply in opening.earlier]
-    cleared = replace(opening, source=source, message=message, earlier=earlier)
-    extra = await Onion(context, cleared, slots).before_invoke()
+    cleared = await asyncio.to_thread(guard.opening, opening) if guard.rules else opening
+    source, extra = cleared.source, await Onion(context, cleared, slots).before_invoke()
+    # The user's message, if it is the agent's own input, is replaced by this step's record anyway.
+    given = opening.message if opening.message is not opening.source else cleared.message
+    refs = [context.scene.message, *context.scene.earlier]
+    beside = zip(refs, [given, *opening.earlier], [cleared.message, *cleared.earlier], strict=True)
+    if changed := {ref: now.wire() for ref, was, now in beside if now and now != was}:
+        extra |= {"cleared": changed}
     if source == opening.source and not (context.scene.root and context.plan.guards_input):
         return await context.save(
             Entry(context.new_record("value", extra=extra), events=guard.events()), slots

@@ -1,0 +1,40 @@
+"""Runs one turn with the workflow cache off, and prints its spans, log lines and metrics as JSON.
+
+It is a program of its own, since a process can set its tracer provider only once.
+"""
+
+import asyncio
+import json
+import socket
+import sys
+
+import aiohttp
+import structlog
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+
+from steadycrew import Client, Worker, load_crew
+
+
+async def main(folder):
+    spans, logs, tracing = InMemorySpanExporter(), structlog.testing.LogCapture(), TracerProvider()
+    tracing.add_span_processor(SimpleSpanProcessor(spans))
+    trace.set_tracer_provider(tracing)
+    structlog.configure(processors=[structlog.contextvars.merge_contextvars, logs])
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    crew = load_crew(folder)
+    worker = Worker(crew, metrics=str(port), max_cached_turns=0, redact_pii=True)
+    async with worker, await Client.connect() as client, aiohttp.ClientSession() as http:
+        with tracing.get_tracer("shop").start_as_current_span("request"):
+            turn = await client.send(crew.name, "Hello", session_id="private-session", user_id="private-user")
+        await turn.result()
+        metrics = await (await http.get(f"http://127.0.0.1:{port}/metrics")).text()
+    traced = [[span.name, span.context.trace_id] for span in spans.get_finished_spans()]
+    print(json.dumps({"turn": turn.turn_id, "spans": traced, "logs": logs.entries, "metrics": metrics}))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1]))
