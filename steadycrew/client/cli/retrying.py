@@ -19,10 +19,6 @@ _AT_ONCE = 50
 _LOOK_SECONDS = 2.0
 
 
-async def retry_matching(*args: Any, wait: bool) -> bool:
-    return await retry_all(*args, wait=wait) != FAILED
-
-
 async def retry_all(
     client: Client, output: Output, crew: str | None, filters: dict[str, Any], *, wait: bool
 ) -> int:
