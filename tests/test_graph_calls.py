@@ -105,6 +105,18 @@ WAYS = {
                     pass
             return said("gave up")
     """,
+    "sync_node_that_never_gives_up": """
+        def act(state):
+            while True:
+                with contextlib.suppress(Exception):
+                    return said(refund.invoke({"order": 1}))
+    """,
+    "async_node_that_never_gives_up": """
+        async def act(state):
+            while True:
+                with contextlib.suppress(Exception):
+                    return said(await refund.ainvoke({"order": 1}))
+    """,
     "subgraph_with_no_checkpointer": """
         def inner(state): return said(refund.invoke({'order': 1}))
         def act(state): return line(inner).compile(checkpointer=False).invoke(state)
@@ -116,6 +128,7 @@ WAYS = {
     """,
 }
 IMPORTS = """
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from langchain_core.runnables import RunnableParallel
 from langchain_core.tools import BaseTool
@@ -322,6 +335,26 @@ async def test_after_a_cancel_the_model_is_told_which_calls_were_made(lab, provi
     assert results[:2] == ["order 1 is paid", "refunded 10 of 2"]
     assert "no result" in results[2]
     assert sorted(noted(lab)) == ["look", "refund"]
+
+
+async def test_a_call_cut_off_by_a_cancel_is_known_to_have_started(lab, provider):
+    source = """
+        @tool
+        async def slow() -> str:
+            "Never ends."
+            note("began")
+            await asyncio.Event().wait()
+
+        graph = lambda model: create_agent(model, [slow])
+    """
+    await lab.serve(*crew(source))
+    provider.queue(call("slow"), say("Hello"))
+    turn = await lab.send(session_id="s")
+    await eventually(lambda: noted(lab))
+    await turn.cancel()
+    await lab.run("Hi", session_id="s")
+    (result,) = [one["content"] for one in provider.requests[1].messages if one["role"] == "tool"]
+    assert "was started" in result
 
 
 async def test_a_thread_that_outlives_a_cancel_makes_no_more_calls(lab):

@@ -45,12 +45,17 @@ PAUSE = "__steadycrew_pause__"
 # lose nothing but their head start: they are made when the node next runs.
 _SIBLINGS_SECONDS = 0.05
 _THREADS_SECONDS = 2
+_TRIES_WHILE_PAUSED = 10
 _TO_ERROR_HANDLER = "__error_source_node__"
 _STOPS = (Detour, BudgetExceededError, StateLostError, StepLimitError, TurnCancelledError, AgentError)
 
 
 class Halted(Exception):
     """A node caught our interrupt and went on, so nothing that it did afterwards may be saved."""
+
+
+class Abandoned(BaseException):
+    """Ends a node that catches every `Exception` and would try a waiting call for ever."""
 
 
 class GraphCalls:
@@ -142,7 +147,8 @@ class GraphCalls:
             return await asyncio.to_thread(self.from_thread, self._guarded(task, work, call_id))
         if self._halted or self._follows_pause(task, call_id):
             self._paused.append((task, call_id))
-            raise _pause()
+            tries = sum(paused.path == task.path for paused, _ in self._paused)
+            raise Abandoned if tries > _TRIES_WHILE_PAUSED else _pause()
         call = asyncio.create_task(self._stoppable(task, work, call_id))
         if at_home:
             self._in_flight.add(call)

@@ -66,7 +66,7 @@ def install() -> None:
     ):
         original = getattr(owner, name)
         setattr(owner, name, functools.wraps(original)(wrapper(original)))
-    kinds = {BaseTool}
+    kinds: set[Any] = {BaseTool}
     while kinds:
         kind = kinds.pop()
         _wrap_tool_class(kind)
@@ -93,8 +93,8 @@ def _refuse_if_astray(tool: BaseTool) -> None:
         context = calls.context
         rule = context.plan.policy.rule(context.agent, tool.name)
         governed = rule.allow is False or rule.approval not in (None, "never") or rule.cost_usd
-        governed = governed or gate(context, tool.name, {}, source=tool.name)
-        if governed and threading.current_thread() is not calls.thread:
+        gated_by_default = gate(context, tool.name, {}, source=tool.name)
+        if (governed or gated_by_default) and threading.current_thread() is not calls.thread:
             raise AgentError(
                 f"{tool.name} is under the policy, and was called from a thread that doesn't know its turn."
                 " Use a ThreadPoolExecutor or asyncio.to_thread, in place of threading.Thread."

@@ -75,7 +75,7 @@ class Pauses:
         return Command(resume=answers) if answers else None
 
     async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[_Breakpoint]:
-        checkpoint = snapshot.config["configurable"].get("checkpoint_id")
+        checkpoint = snapshot.config["configurable"].get("checkpoint_id", "")
         if nodes := _matching(graph.interrupt_before_nodes, snapshot):
             yield checkpoint, "before", nodes
         if graph.interrupt_after_nodes and snapshot.parent_config:

@@ -13,7 +13,7 @@ from steadycrew.activities.agent_state import blamed, runnable_config, user_code
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Again, Asking, Detour, Waiting
 from steadycrew.activities.graphs.adapters import RUN, CustomAgent, GraphAgent
-from steadycrew.activities.graphs.calls import GraphCalls
+from steadycrew.activities.graphs.calls import Abandoned, GraphCalls
 from steadycrew.activities.graphs.checkpointer import RedisCheckpointer
 from steadycrew.activities.graphs.identity import OURS
 from steadycrew.activities.graphs.interception import intercepting
@@ -156,7 +156,7 @@ class _GraphStep:
                     interrupt_after="*" if self._stepped else None,
                 )
                 await calls.drain()
-        except (Exception, SystemExit) as error:
+        except (Exception, SystemExit, Abandoned) as error:
             await calls.drain()
             if not calls.stops:
                 raise await self._explained(error) from None
