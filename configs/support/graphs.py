@@ -1,4 +1,4 @@
-"""The analyst: an ordinary LangGraph graph. It totals the shop's orders, and has the crew's model explain them."""
+"""The analyst, an ordinary LangGraph graph: it totals the orders, and the crew's model explains them."""
 
 from typing import Any
 

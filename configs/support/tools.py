@@ -1,4 +1,4 @@
-"""The billing agent's tools. A tool is a plain function: its signature and docstring are what the model sees."""
+"""The billing agent's tools. A function's signature and docstring are what the model sees."""
 
 import sqlite3
 

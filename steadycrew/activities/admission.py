@@ -66,7 +66,8 @@ class Admission:
                 break
         if turn_id not in line:
             raise SessionBusyError(
-                f'Session "{ticket.session_id}" is busy with turn "{line[0]}". Wait for that to end, or cancel it.'
+                f'Session "{ticket.session_id}" is busy with turn "{line[0]}". Wait for that to end,'
+                " or cancel it."
             )
         for ahead in line[: line.index(turn_id)] if how == "interrupt" and check_holder else ():
             with contextlib.suppress(RPCError):

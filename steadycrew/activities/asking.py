@@ -78,7 +78,7 @@ def _ask_for(approval: Approval) -> Ask:
         approval_id=approval.id,
         expires_at=approval.expires_at.timestamp(),
         about=about,
-        how=json.dumps(signal),
+        how=json.dumps(signal, indent=1),
     )
 
 

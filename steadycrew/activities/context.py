@@ -14,7 +14,7 @@ from steadycrew.core.base import Json, digest
 from steadycrew.core.data import AuditEvent, Event, Message
 from steadycrew.core.money import Spend
 from steadycrew.core.plan import Node, Plan, agent_of
-from steadycrew.core.protocol import Scene, Step
+from steadycrew.core.protocol import CallStep, Scene, Step
 from steadycrew.core.records import Marks, Record, Ticket
 from steadycrew.crew.context import ToolContext
 from steadycrew.crew.crew import Crew
@@ -95,11 +95,15 @@ class StepContext(Generic[S]):
 
     def correlation(self) -> Json:
         """The fields that tie logs, messages and callbacks to this step."""
+        step = self.step
+        number = (
+            int(step.reply.rpartition("/")[2]) if isinstance(step, CallStep) else getattr(step, "number", 0)
+        )
         return {
             "request_id": self.ticket.turn_id,
             "session_id": self.ticket.session_id,
             "user_id": self.ticket.user_id,
-            "langgraph_step": getattr(self.step, "number", 0),
+            "langgraph_step": number,
             "langgraph_node": self.agent,
         }
 

@@ -109,13 +109,16 @@ async def _check_patience(context: StepContext[ModelStep]) -> None:
         records = await context.journal.find([last, call_step(last, 0)])
         cause = records[last].correction or records[call_step(last, 0)].text
         raise ModelOutputError(
-            f'Agent "{node.name}" gave {step.errors} replies in a row that could not be used. The last was told:'
-            f' "{cut(cause, 500)}" Use a stronger model, allow it more tokens, or raise max_consecutive_errors.',
+            f'Agent "{node.name}" gave {step.errors} replies in a row that could not be used. The'
+            " last was told:"
+            f' "{cut(cause, 500)}" Use a stronger model, allow it more tokens, or raise'
+            " max_consecutive_errors.",
             agent=node.name,
         )
     if node.max_passes and step.streak >= node.max_passes:
         raise ReactMaxPassesError(
-            f'Agent "{node.name}" used all of its {node.max_passes} passes without finishing. Raise max_passes.',
+            f'Agent "{node.name}" used all of its {node.max_passes} passes without finishing.'
+            " Raise max_passes.",
             agent=node.name,
             max_passes=node.max_passes,
         )
@@ -195,8 +198,10 @@ async def load_knowledge(context: StepContext[CallStep]) -> Record:
     total = sum(context.tokens(known[name].text) for name in {*context.step.loaded, *wanted})
     if total > context.plan.knowledge_tokens:
         raise KnowledgeError(
-            f'With {", ".join(wanted)}, agent "{context.agent}" would have {total:,} tokens of knowledge, over the'
-            f" budget of {context.plan.knowledge_tokens:,}. Raise knowledge.max_total_tokens, or shorten the modules."
+            f'With {", ".join(wanted)}, agent "{context.agent}" would have {total:,} tokens of'
+            " knowledge, over the"
+            f" budget of {context.plan.knowledge_tokens:,}. Raise knowledge.max_total_tokens, or shorten"
+            " the modules."
         )
     message = Message(
         role="tool", content=f"Now in your instructions: {', '.join(wanted)}.", tool="request_slot"

@@ -25,7 +25,7 @@ from steadycrew.core.base import Json, as_text, digest, jsonable, strict_json
 from steadycrew.core.data import ToolCall
 from steadycrew.core.errors import AgentError, BudgetExceededError, StateLostError
 from steadycrew.core.money import Spend
-from steadycrew.core.protocol import Step
+from steadycrew.core.protocol import GraphStep, Step
 from steadycrew.core.records import Marks, Record
 from steadycrew.core.settings import ModelSettings
 from steadycrew.crew.graphs import bound, gateway
@@ -182,9 +182,9 @@ def can_stream(model: BaseChatModel) -> bool:
 
 async def _send(context: StepContext[Step], model: BaseChatModel, prompt: Prompt, tap: Tap) -> AIMessage:
     runnable = bound(model, prompt.options)
-    config = RunnableConfig(
-        callbacks=context.runtime.callbacks, metadata=context.correlation(), run_name=context.agent
-    )
+    # In a graph, the handlers hear of this call from the run of the model that stands for the crew's.
+    callbacks = [] if isinstance(context.step, GraphStep) else context.runtime.callbacks
+    config = RunnableConfig(callbacks=callbacks, metadata=context.correlation(), run_name=context.agent)
     if context.runtime.on_side_loop:  # The provider's async client belongs to the worker's own loop.
         message = await asyncio.to_thread(runnable.invoke, prompt.messages, config)
     elif not can_stream(model):
@@ -230,7 +230,7 @@ async def ask_model(
         except Exception as error:
             failure = classify(model.name, error)
         count("model_failures", crew=context.ticket.crew, model=model.name)
-        if adjustment := _adjustment(context, failure, prompt):
+        if adjustment := _adjustment(context, failure, prompt, stream.marks.window):
             await stream.discard(None, 0.0, **adjustment)
             continue
         failures.append(failure)
@@ -242,10 +242,12 @@ async def ask_model(
     raise await count_failure(context, stream, failures)
 
 
-def _adjustment(context: StepContext[Step], failure: Failure, prompt: Prompt) -> Json:
+def _adjustment(context: StepContext[Step], failure: Failure, prompt: Prompt, window: int | None) -> Json:
     """A change to the request that may get it accepted."""
     if failure.overflow and prompt.droppable:
-        return {"window": estimate_tokens(context, Prompt(prompt.messages)) // 2}
+        sent = estimate_tokens(context, Prompt(prompt.messages))
+        # The system prompt doesn't shrink, so halving the request alone might never get the window down.
+        return {"window": max(1, min(sent, window or sent) // 2)}
     if "response_format" in prompt.options and not failure.passing and failure.status in (None, 400, 422):
         return {"plain_tags": True}
     return {}

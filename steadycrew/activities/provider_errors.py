@@ -48,14 +48,13 @@ class Failure:
             return self.error
         if self.passing:
             return ModelUnavailableError(
-                f"{self.model} failed {attempts} time{'s' * (attempts != 1)}. The last: {self.cause}. Once it is back,"
+                f"{self.model} failed {attempts} time{'s' * (attempts != 1)}. The last: {self.cause}."
+                " Once it is back,"
                 " `steadycrew retry` finishes the turn.",
                 model=self.model,
                 attempts=attempts,
             )
-        remedy = _REMEDIES.get(
-            402 if _NO_CREDIT.search(self.cause) else self.status or 0, "Check the model's settings."
-        )
+        remedy = _REMEDIES.get(self.status or 0, "Check the model's settings.")
         if self.overflow:
             remedy = "Even with no history the request is too long. Send less, or use a larger model."
         return ModelError(
@@ -72,14 +71,14 @@ def classify(model: str, error: Exception) -> Failure:
     said = f"{error} {_found(error, 'code')} {_found(error, 'body')}"
     if isinstance(error, langchain.ContextOverflowError) or _OVERFLOW.search(said):
         return Failure(model, error, cause, passing=False, status=status, overflow=True)
+    if _NO_CREDIT.search(said):
+        return Failure(model, error, f"it has no credit left ({cause})", passing=False, status=402)
     return Failure(
         model, error, cause, _is_passing(error, status, said), status, retry_after=_retry_after(error)
     )
 
 
 def _is_passing(error: Exception, status: int | None, said: str) -> bool:
-    if _NO_CREDIT.search(said):
-        return False
     if status:
         return status in (408, 409, 425, 429) or status >= 500
     if isinstance(error, langchain.ModelError):

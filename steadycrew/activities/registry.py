@@ -28,6 +28,7 @@ _STEPS: dict[str, tuple[Work, type[protocol.Step], bool]] = {
     "compose_prompt": (values.compose_prompt, protocol.FlowStep, False),
     "split_value": (values.split_value, protocol.FlowStep, False),
     "collect_values": (values.collect_values, protocol.FlowStep, False),
+    "publish_events": (values.publish_events, protocol.Step, False),
     "keep_error": (values.keep_error, protocol.FlowStep, False),
 }
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -19,7 +20,7 @@ from steadycrew.activities.detours import Again, pause
 from steadycrew.activities.telemetry import count, span
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, cut
-from steadycrew.core.data import Message
+from steadycrew.core.data import Message, ToolCall
 from steadycrew.core.display import preview
 from steadycrew.core.errors import RetryableToolError, TurnCancelledError
 from steadycrew.core.money import Spend, dollars, nanos
@@ -27,12 +28,11 @@ from steadycrew.core.protocol import Result, Step
 from steadycrew.core.records import Marks, Record
 from steadycrew.core.secrets import describe
 from steadycrew.crew.context import providing
+from steadycrew.crew.crew import Crew
 from steadycrew.crew.slots import Slots
 from steadycrew.crew.templates import evaluate
 from steadycrew.crew.tools import checked_arguments, spec_of
 from steadycrew.store.journal import Entry
-
-_GATED_BY_DEFAULT = ("run_bash", "write_file")
 
 
 class OutcomeUnknown(Exception):
@@ -63,11 +63,23 @@ class ToolRequest:
     inner: bool = False
 
 
+def _can_run_code(crew: Crew, source: str) -> bool:
+    """`write_file` can, if the crew's own Python is within its root."""
+    if source != "write_file":
+        return source == "run_bash"
+    return crew.folder.is_relative_to(
+        (crew.folder / Path(crew.file.builtin_tools.root).expanduser()).resolve()
+    )
+
+
 def gate(context: StepContext[Step], name: str, args: Json, source: str = "") -> str | None:
     """Why the call needs approval, or None if it needs none."""
     condition = context.plan.policy.rule(context.agent, name).approval
-    if condition is None and source in _GATED_BY_DEFAULT:
-        return f"The built-in tool {name} needs approval unless the policy says otherwise."
+    if condition is None and _can_run_code(context.crew, source):
+        return (
+            f"The built-in tool {name} could run any code, so it needs approval unless the policy"
+            " says otherwise."
+        )
     if condition in (None, "never", "always"):
         return f"The policy says that {name} always needs approval." if condition == "always" else None
     ticket = context.ticket
@@ -172,14 +184,18 @@ class _ToolCall:
 
     async def _ask_about_crash(self) -> Record | None:
         reason = (
-            "The call was started and then cut off, so it may or may not have had its effect. Approve to run it"
+            "The call was started and then cut off, so it may or may not have had its effect."
+            " Approve to run it"
             " again with the same idempotency key, approve with a value to supply its result, or reject."
         )
         decision = await self._ask(
             "unknown_outcome", reason, ["approve", "value", "reject"], self._marks.attempts
         )
         if decision.decision != "approve":
-            text = f"The call was cut off, its outcome is unknown, and it was not made again. {refusal_text(decision)}"
+            text = (
+                "The call was cut off, its outcome is unknown, and it was not made again."
+                f" {refusal_text(decision)}"
+            )
             return await self._record(Outcome(text, True))
         if decision.value is not None:
             return await self._record(Outcome(as_text(decision.value), extra={"supplied": decision.value}))
@@ -195,7 +211,8 @@ class _ToolCall:
             "tool_call", request.id, str(attempt), tool=self._name, args=self._args, attempt=attempt
         )
         _, running = await asyncio.gather(
-            context.turn.events.publish([started]), self._mark(started=True, attempts=attempt)
+            context.turn.events.publish([started]),
+            self._mark(started=True, attempts=attempt, begun=self._as_begun()),
         )
         if not running:
             raise TurnCancelledError("The turn has ended.")
@@ -211,6 +228,14 @@ class _ToolCall:
             if asks_after_crash:
                 raise Again(f"{self._name}: {error}", 0) from None
             return await self._failed(str(error), cut_off=True)
+
+    def _as_begun(self) -> Message | None:
+        call = ToolCall(id=self._request.call_id or self._request.id, name=self._name, args=self._args)
+        return (
+            Message(role="assistant", agent=self._context.agent, tool_calls=[call])
+            if self._request.inner
+            else None
+        )
 
     async def _wait_for(self, call: asyncio.Task[Record], seconds: float | None) -> Record:
         """A thread can't be stopped, so it is left to finish, and its result is recorded all the same."""

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 import temporalio.client
 
-from steadycrew.client import deciding, listing, sending, sessions
+from steadycrew.client import deciding, deletion, listing, sending, sessions
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
 from steadycrew.client.links import PATIENCE_SECONDS, Links
@@ -41,7 +41,8 @@ _DECISIONS = ("allow", "deny", "approve", "edit", "expire")
 class Client:
     """Starts turns, follows them and decides approvals.
 
-    Reads take `user_id` and `tenant_id`, and refuse what belongs to others. Leaving both out is operator access.
+    Reads take `user_id` and `tenant_id`, and refuse what belongs to others.
+    Leaving both out is operator access.
     """
 
     def __init__(self, links: Links, stack: AsyncExitStack) -> None:
@@ -80,7 +81,7 @@ class Client:
         max_steps: int | None = None,
         crew_version: str | None = None,
     ) -> TurnHandle:
-        """Start a turn. `message` is text, a list of content blocks, or a transcript that ends with the user's.
+        """Start a turn. `message` is text, content blocks, or a transcript that ends with the user's.
 
         Sending a `turn_id` again gives the same turn. Tools and policy can read `context`; no model sees it.
         `max_steps` lowers the crew's limit. `crew_version` pins a version that some worker has served.
@@ -237,15 +238,15 @@ class Client:
     async def delete_session(
         self, crew: str, session_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Deletion:
-        """Cancel its live turns, and remove its data, its histories and its personal fields in the audit log."""
-        return await sessions.delete_session(
+        """Cancel its live turns, and remove its data, its histories and its personal audit fields."""
+        return await deletion.delete_session(
             self._links, await sessions.find_owner(self._links, crew, session_id, user_id, tenant_id)
         )
 
     async def delete_user(self, user_id: str, *, tenant_id: str | None = None) -> Deletion:
         """Delete the user's sessions, long-term slots and memories, in every crew."""
         check_id("user id", user_id)
-        return await sessions.delete_user(self._links, user_id, tenant_id)
+        return await deletion.delete_user(self._links, user_id, tenant_id)
 
     async def audit(
         self,
@@ -277,7 +278,7 @@ class Client:
         )
 
     async def budget(self, crew: str, period: str | None = None) -> BudgetReport:
-        """Spend in a day, as 2030-01-31, or a month, as 2030-01. By default today, in the budget's time zone."""
+        """Spend in a day, as 2030-01-31, or a month, as 2030-01. By default, the budget's today."""
         settings = (await self._links.crew(crew)).budget
         if period and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?", period):
             raise UsageError(

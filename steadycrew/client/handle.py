@@ -69,6 +69,11 @@ class TurnHandle:
             return await self._from_history(missing)
         return await read_turn(self._links.store, await self._links.admission.refreshed(head), full=True)
 
+    async def _waits_for(self, approval_id: str) -> bool:
+        turn = self._links.store.turn(self.turn_id)
+        (pending, decision), head = await turn.approvals.find(approval_id), await turn.find()
+        return bool(pending and head and not (decision or head.ended))
+
     async def _catch_up(self) -> None:
         """Return once a worker has dealt with the signals sent so far, or soon if there is no worker."""
         head = await self._links.store.turn(self.turn_id).find()
@@ -144,7 +149,7 @@ class TurnHandle:
         return True
 
     async def _from_history(self, missing: NotFoundError) -> Turn:
-        """With its data gone from Redis, a turn's outcome is still in Temporal, for as long as that keeps it."""
+        """With its data gone from Redis, a turn's outcome is still in Temporal for a time."""
         try:
             turn = Turn.model_validate(await self._links.workflow(self.turn_id).result())
         except WorkflowFailureError as failure:

@@ -21,12 +21,23 @@ from steadycrew.core import limits, protocol
 from steadycrew.core.base import Json, as_text, cut, jsonable, text_of
 from steadycrew.core.data import Message
 from steadycrew.core.display import preview, summary
-from steadycrew.core.errors import ServerError, SteadycrewError, TurnConflictError, UsageError
+from steadycrew.core.errors import (
+    NotFoundError,
+    ServerError,
+    StateLostError,
+    SteadycrewError,
+    TurnConflictError,
+    UsageError,
+)
 from steadycrew.core.protocol import Request
 from steadycrew.core.records import CrewInfo, Ticket
 from steadycrew.core.requests import check_id, check_request, input_record, ticket_for
 from steadycrew.store.turns import Head
 
+_DETAILS = (
+    "A steadycrew turn. If it waits for an approval, Current Details gives the signal to send. With no worker"
+    " running, the same is in the result of the step that asked."
+)
 _ROLES = {"human": "user", "ai": "assistant", "developer": "system"}
 
 
@@ -92,6 +103,13 @@ async def send(links: Links, crew: str, turn_id: str, request: Request) -> Ticke
     """The place in the session is taken here, so that turns keep their order even with no worker running."""
     info, store = await links.crew(crew), links.store
     check_request(turn_id, request, takes_input=info.takes_input)
+    if request.crew_version not in (None, info.version):
+        try:
+            await store.crews.plan(crew, str(request.crew_version))
+        except StateLostError:
+            raise NotFoundError(
+                f'No worker has served version "{request.crew_version}" of "{crew}". Leave it out.'
+            ) from None
     turn, ticket = store.turn(turn_id), ticket_for(turn_id, crew, request)
     standing = await turn.create(ticket, input_record(request))
     if standing.fingerprint != ticket.fingerprint:
@@ -161,6 +179,7 @@ async def _start(links: Links, ticket: Ticket, request: Request, reuse: Workflow
             task_timeout=timedelta(seconds=protocol.WORKFLOW_TASK_SECONDS),
             id_reuse_policy=reuse,
             memo={"fingerprint": ticket.fingerprint},
+            static_details=_DETAILS,
             static_summary=summary(
                 f"{ticket.crew}: {cut(text_of(request.message), 300) or 'retry' * request.resume}"
             ),

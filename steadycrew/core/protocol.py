@@ -155,6 +155,9 @@ class GraphStep(Step):
 
 
 class LeaveStep(Step):
+    """A `bystander` ends by another agent's error, or by the turn's."""
+
+    bystander: bool = False
     reply: str | None = None
     next_agent: str | None = None
     spend: Spend = Spend()

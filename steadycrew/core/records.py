@@ -98,6 +98,8 @@ class Marks(Frozen):
     refused_by: list[int] = []
     window: int | None = None
     plain_tags: bool = False
+    # For a call inside a graph, which no recorded reply lists.
+    begun: Message | None = None
 
 
 class Pending(Frozen):

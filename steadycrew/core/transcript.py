@@ -56,6 +56,12 @@ def transcript(
             entries += [(step, message.model_copy(update={"tool_call_id": call.id}))]
         elif record.result.end == "reply" and not record.draft and (map_replies or not record.in_map):
             entries.append((step, message))
+    for step, mark in marks.items() if ended else ():
+        if mark.begun and step not in journal:
+            entries += [
+                ("", mark.begun),
+                ("", _no_result(mark.begun.tool_calls[0], mark.begun.agent, _UNKNOWN)),
+            ]
     if output and output in journal:
         record = journal[output]
         said = record.message if record.message and record.message.role == "assistant" else None
@@ -92,12 +98,15 @@ def _calls(
             results.append((made, result.message))
         elif ended:
             text = _UNKNOWN if made in marks and marks[made].attempts else _NOT_RUN
-            fields = {"tool_call_id": call.id, "tool": call.name, "agent": record.agent, "is_error": True}
-            results.append(("", Message.model_validate({"role": "tool", "content": text, **fields})))
+            results.append(("", _no_result(call, record.agent, text)))
     if not calls:
         return []
     hidden = {"content": "", "native": None} if record.draft or record.thought else {}
     return [("", record.message.model_copy(update={"tool_calls": calls, **hidden})), *results]
+
+
+def _no_result(call: ToolCall, agent: str | None, why: str) -> Message:
+    return Message(role="tool", content=why, agent=agent, tool=call.name, tool_call_id=call.id, is_error=True)
 
 
 def closing_note(messages: list[Message], status: str, error: ErrorInfo | None) -> Message:

@@ -85,7 +85,8 @@ class Environment:
         value = self.get(found[1])
         if value is None and found[2] is None:
             raise MissingKeyError(
-                f"{found[1]} is not set. Set it in the environment or in the crew's .env, or give it a default:"
+                f"{found[1]} is not set. Set it in the environment or in the crew's .env, or give"
+                " it a default:"
                 f" ${{{found[1]}:-value}}."
             )
         return value or found[2] or ""

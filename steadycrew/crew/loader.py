@@ -22,11 +22,11 @@ from steadycrew.crew.compiler import Compiler
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.environment import Environment
 from steadycrew.crew.models import name_of
-from steadycrew.crew.problems import Problems, nearest
+from steadycrew.crew.problems import Place, Problems, nearest
 from steadycrew.crew.schema import CrewFile
 from steadycrew.crew.script import Script
 from steadycrew.crew.text import read_text
-from steadycrew.crew.validation import validated
+from steadycrew.crew.validation import EMPTY, validated
 from steadycrew.crew.yaml_file import parse_yaml
 
 _FILE_NAMES = ("crew.yaml", "crew.yml", "config.yaml", "config.yml")
@@ -97,6 +97,7 @@ def _read(source: Path, environment: Environment, problems: Problems) -> CrewFil
         # Keys that start with x- are a place for YAML anchors.
         data = {key: value for key, value in data.items() if not key.startswith("x-")}
         data["agents"] = _agents_by_name(data.get("agents") or {}, problems)
+        _refuse_blanks(data.get("policy", {}), ("policy",), problems)
         file = validated(CrewFile, environment.expand_settings(data, problems), problems)
     else:
         problems.add(
@@ -106,6 +107,14 @@ def _read(source: Path, environment: Environment, problems: Problems) -> CrewFil
         problems.raise_any()
     assert file is not None
     return file
+
+
+def _refuse_blanks(value: Any, place: Place, problems: Problems) -> None:
+    """A gate or a limit that was left empty must not pass for having none."""
+    if value is None:
+        problems.add(place, EMPTY)
+    for key, inner in value.items() if isinstance(value, dict) else ():
+        _refuse_blanks(inner, (*place, key), problems)
 
 
 def _agents_by_name(agents: Any, problems: Problems) -> Any:

@@ -103,7 +103,8 @@ def key_variable(settings: ModelSettings, environment: Environment) -> str | Non
 
 def missing_key(settings: ModelSettings, variable: str) -> MissingKeyError:
     return MissingKeyError(
-        f'The model "{settings.name}" needs a key, and {variable} is not set. Set it in the worker\'s environment'
+        f'The model "{settings.name}" needs a key, and {variable} is not set. Set it in the'
+        " worker's environment"
         " or in the crew's .env. To try the crew with no key, add --scripted."
     )
 

@@ -224,7 +224,7 @@ def _checked_schema(schema: Any) -> Json:
 def _as_described(
     spec: ToolSpec, description: str, parameters: dict[str, str], required: list[str]
 ) -> ToolSpec:
-    """The tool, worded as its action is in the agent's knowledge. Its function still decides what it takes."""
+    """The tool, worded as its action is in the knowledge. Its function still decides what it takes."""
     properties = {
         name: {**rule, "description": parameters[name]} if name in parameters else rule
         for name, rule in spec.parameters.get("properties", {}).items()

@@ -103,7 +103,8 @@ class ScriptedModel(BaseChatModel):
                 return AIMessage(as_text(said), tool_calls=calls, response_metadata={"finish_reason": "stop"})
         after = f" after {', '.join(tools)}" if tools else ""
         raise ScriptError(
-            f"The script has no reply for {self.agent}{after} to: {cut(last, 300)!r}. Add a rule to script.yaml,"
+            f"The script has no reply for {self.agent}{after} to: {cut(last, 300)!r}. Add a rule to"
+            " script.yaml,"
             " or run without --scripted."
         )
 
@@ -134,7 +135,7 @@ class ScriptedModel(BaseChatModel):
 
 
 def _filled(value: Any, found: re.Match[str], *, numbers: bool = True) -> Any:
-    """Put the match's groups into `value`. A value that is one group, and reads as a number, is that number."""
+    """Put the match's groups into `value`. A lone group that reads as a number becomes one."""
     if isinstance(value, dict):
         return {key: _filled(item, found) for key, item in value.items()}
     if isinstance(value, list):

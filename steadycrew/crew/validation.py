@@ -11,6 +11,7 @@ from steadycrew.crew.problems import Place, Problems, nearest
 
 Model = TypeVar("Model", bound=BaseModel)
 
+EMPTY = "it is empty. Give it a value or remove it, and check the indentation of the lines below it."
 _NOT_OFFERED = {
     "storage": "AgentPool's storage is not offered: sessions live in Redis. See session.store.",
     "jobs": "AgentPool's jobs are not offered. Start turns from a Temporal schedule or the client.",
@@ -83,7 +84,7 @@ def _wording(model: type[BaseModel], error: ErrorDetails) -> str:
         value = str(context.get("tag", given))
         return f'"{value:.80}" is not a choice here.' + nearest(value, choices)
     if given is None:
-        return "it is empty. Give it a value or remove it, and check the indentation of the lines below it."
+        return EMPTY
     if kind in _SHAPES:
         return f"this must be {_SHAPES[kind]}, not {given!r:.80}."
     if kind == "value_error":

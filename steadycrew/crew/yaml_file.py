@@ -52,7 +52,10 @@ def _explain(error: MarkedYAMLError) -> str:
     if "\\t" in str(error.problem):
         return "YAML doesn't allow a tab here. Indent with spaces."
     began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
-    return f"this is not valid YAML: {error.problem}{began}. Check the indentation, and quote text that has : or {{."
+    return (
+        f"this is not valid YAML: {error.problem}{began}. Check the indentation, and quote text that"
+        f" has : or {{."
+    )
 
 
 class _Builder:

@@ -13,6 +13,7 @@ from steadycrew.store.ledger import Ledger
 from steadycrew.store.memories import Memories
 from steadycrew.store.permits import Permits
 from steadycrew.store.sessions import SessionData
+from steadycrew.store.trails import Trail
 from steadycrew.store.turns import TurnData
 from steadycrew.store.users import UserData
 
@@ -34,7 +35,7 @@ class Store:
 
     async def index_turn(self, ticket: Ticket) -> None:
         """List the turn under its crew, and its session under its user."""
-        writes = [self.crews.add_turn(ticket)]
+        writes = [self.crews.add_turn(ticket), Trail(self.connection, ticket).add(ticket)]
         if ticket.user_id:
             writes.append(
                 self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)

@@ -42,7 +42,8 @@ if redis.call('LINDEX', KEYS[2], 0) == ARGV[1] and ARGV[2] ~= '' then
   if ARGV[3] ~= '' then
     redis.call('HINCRBY', KEYS[1], 'messages', #cjson.decode(ARGV[3]).messages)
     if redis.call('LLEN', KEYS[4]) > position then
-      redis.call('HINCRBY', KEYS[1], 'messages', -#cjson.decode(redis.call('LINDEX', KEYS[4], position)).messages)
+      local replaced = cjson.decode(redis.call('LINDEX', KEYS[4], position))
+      redis.call('HINCRBY', KEYS[1], 'messages', -#replaced.messages)
       redis.call('LSET', KEYS[4], position, ARGV[3])
     else
       redis.call('RPUSH', KEYS[4], ARGV[3])
@@ -164,7 +165,8 @@ class SessionData:
         stored = await self._redis.do("LRANGE", self._keys[3], start, stop - 1) if stop > start else []
         if len(stored) < stop - start:
             raise StateLostError(
-                f'Redis no longer holds the messages of session "{self._owner.session_id}". Restore Redis from'
+                f'Redis no longer holds the messages of session "{self._owner.session_id}".'
+                " Restore Redis from"
                 " a backup, or start a new session. `steadycrew doctor` checks persistence and eviction."
             )
         return [Exchange.model_validate_json(exchange) for exchange in stored]

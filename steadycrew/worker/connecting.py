@@ -39,7 +39,7 @@ async def connect(
     patience: float | None,
     runtime: Runtime | None = None,
 ) -> Backends:
-    """What isn't given comes from the environment. With neither set, the local servers run until `stack` closes."""
+    """What isn't given comes from the environment. Failing that, local servers run until `stack` closes."""
     settings = _temporal_settings()
     temporal = temporal or settings.pop("target_host", None)
     redis = redis or os.environ.get("REDIS_URL")
@@ -78,7 +78,8 @@ async def _connect_temporal(settings: dict[str, Any]) -> Client:
     except (RuntimeError, ValueError, TimeoutError) as error:
         cause = "the connection was refused" if "refused" in str(error).lower() else describe(error)[:300]
         raise ServerError(
-            f"Can't reach Temporal at {settings['target_host']} ({cause}). Start it, or correct TEMPORAL_ADDRESS."
+            f"Can't reach Temporal at {settings['target_host']} ({cause}). Start it, or correct"
+            " TEMPORAL_ADDRESS."
             " `steadycrew up` runs local servers."
         ) from None
     return client

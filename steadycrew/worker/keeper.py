@@ -104,6 +104,8 @@ def _keep(home: Home, binaries: Binaries, alive: FileLock) -> None:
             _report(error.message)
         finally:
             stop_servers(home, servers)
+        # The locks go with the process, so the last user can't see them free while it still exists.
+        os._exit(0)
 
 
 if __name__ == "__main__":

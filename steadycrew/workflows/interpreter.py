@@ -17,6 +17,7 @@ from steadycrew.workflows.visit import Visit
 # Temporal fails a workflow task that leaves over 2,000 activities pending.
 MAX_IN_FLIGHT = 200
 _MAX_BUFFERED_DECISIONS = 1000
+_COURIER = "events"
 # When a turn fails, a call with side effects is left to finish, so that its outcome is known.
 _LEFT_TO_FINISH = ("call_tool", "step_graph", "route_value")
 
@@ -30,6 +31,8 @@ class Interpreter:
         self.now = now
         self.running: dict[str, Call] = {}
         self.to_cancel: list[str] = []
+        # While a failure is being dealt with, the path of the visit that it came from.
+        self.culprit: str | None = None
 
     @classmethod
     def begin(
@@ -47,7 +50,7 @@ class Interpreter:
     @classmethod
     def resume(cls, outline: Outline, snapshot: Json, now: float) -> Interpreter:
         """Take up a failed turn where it stopped, with fresh attempts, steps and time."""
-        run = cls(outline, State.model_validate(snapshot), now)
+        run = cls(outline, State.unpacked(snapshot), now)
         run.state.epoch += 1
         run.state.used = {}
         run._start_clocks()
@@ -170,7 +173,7 @@ class Interpreter:
         self._check_deadlines()
         self._match_decisions()
         started: list[tuple[Call, Json]] = []
-        while (call := self._next_due(draining)) is not None:
+        while (call := self._next_due(draining) or self._courier(draining)) is not None:
             if call.activity == SLEEP:
                 self.running[call.id] = call
                 self.resolve(call.id, Result())
@@ -188,6 +191,13 @@ class Interpreter:
             if not (call.id in self.running or call.asks or call.not_before > self.now or held_back):
                 return call
         return None
+
+    def _courier(self, draining: bool) -> Call | None:
+        """A call for the notes that no other call is there to carry."""
+        if not self.state.notes or draining or self.state.ending or _COURIER in self.state.calls:
+            return None
+        self.call(None, "publish_events", Step(id=_COURIER), "publish events", True)
+        return self.state.calls[_COURIER]
 
     def _input(self, call: Call) -> Json:
         extra: Json = {"notes": [note.wire() for note in self.state.notes]} if self.state.notes else {}
@@ -227,7 +237,10 @@ class Interpreter:
                 and frame.path in self.state.frames
                 and not self.state.ending
             ):
-                message = f'Step "{frame.name or frame.agent}" took over {frame.timeout:g} s. Raise its member_timeout.'
+                message = (
+                    f'Step "{frame.name or frame.agent}" took over {frame.timeout:g} s. Raise its'
+                    " member_timeout."
+                )
                 calls = self._calls_below(f"{frame.path}/")
                 for call in calls:
                     self._halt(call, hard=True)
@@ -297,10 +310,14 @@ class Interpreter:
         at: str | None = path
         while at is not None:
             frame = self.state.frames[at]
+            if self.culprit is None and isinstance(frame, Visit):
+                self.culprit = at
             if frame.rescue(self, below, failed, error):
-                return
+                break
             below, at = frame, frame.parent
-        self.stop("failed", error)
+        else:
+            self.stop("failed", error)
+        self.culprit = None
 
     def stop(self, status: str, error: ErrorInfo, *, hard: bool = False) -> None:
         """End the turn. Frames and calls stay as they are, for `resume`."""
@@ -319,5 +336,5 @@ class Interpreter:
         assert self.state.ending is not None
         changes: Json = {"notes": self.state.notes}
         if self.state.ending.status == "failed":
-            changes["snapshot"] = self.state.model_copy(update={"ending": None, "notes": []}).wire()
+            changes["snapshot"] = self.state.model_copy(update={"ending": None, "notes": []}).packed()
         return self.state.ending.model_copy(update=changes)

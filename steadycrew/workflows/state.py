@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import base64
+import zlib
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field, TypeAdapter
 
-from steadycrew.core.base import Stored
+from steadycrew.core import limits
+from steadycrew.core.base import Json, Stored
 from steadycrew.core.protocol import Closing, Decision, Note, Result, Scene, Step
 from steadycrew.workflows.flow import FlowRun
 from steadycrew.workflows.frames import Call, Done, Frame
@@ -61,3 +64,16 @@ class State(Stored):
     deadline: float | None = None
     epoch: int = 0
     ending: Closing | None = None
+
+    def packed(self) -> Json:
+        """A large state is compressed, to stay below Temporal's 2 MB. Its paths repeat a great deal."""
+        text = self.dumps().encode()
+        if len(text) <= limits.INLINE_BYTES:
+            return self.wire()
+        return {"packed": base64.b64encode(zlib.compress(text)).decode()}
+
+    @classmethod
+    def unpacked(cls, data: Json) -> State:
+        if "packed" in data:
+            return cls.model_validate_json(zlib.decompress(base64.b64decode(data["packed"])))
+        return cls.model_validate(data)

@@ -51,7 +51,7 @@ class TurnWorkflow:
             return await self._commit(_unopened("cancelled", scheduling.CANCELLED))
         await Driver(run, self._mail).drive()
         if not run.finished:
-            workflow.continue_as_new(args=[{}, {"outline": run.outline.wire(), "state": run.state.wire()}])
+            workflow.continue_as_new(args=[{}, {"outline": run.outline.wire(), "state": run.state.packed()}])
         return await self._commit(run.closing())
 
     async def _open(self, request: Request) -> Interpreter | None:
@@ -108,7 +108,7 @@ class TurnWorkflow:
 
 
 def _carried_on(carried: Json) -> Interpreter:
-    outline, state = Outline.model_validate(carried["outline"]), State.model_validate(carried["state"])
+    outline, state = Outline.model_validate(carried["outline"]), State.unpacked(carried["state"])
     return Interpreter(outline, state, workflow.time())
 
 

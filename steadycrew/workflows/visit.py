@@ -117,7 +117,11 @@ class Visit(Frame):
         """Let the middleware that saw the agent start see it fail."""
         if self.entered:
             step = LeaveStep(
-                id=f"{self.path}/error.{run.state.epoch}", scene=self.scene, spend=self.spend, error=error
+                id=f"{self.path}/error.{run.state.epoch}",
+                scene=self.scene,
+                spend=self.spend,
+                error=error,
+                bystander=run.culprit != self.path,
             )
             run.call(None, "leave_agent", step, f"{self.agent}: on_error")
 

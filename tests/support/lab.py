@@ -132,7 +132,7 @@ class Lab:
         return self.folder
 
     async def serve(self, yaml=None, files=None, *, worker=None, **load):
-        """`worker` holds arguments for `Worker`, and `load` for `load_crew`. With no `yaml`, the crew as it is."""
+        """`worker` holds arguments for `Worker`, and `load` for `load_crew`. `yaml` may be left out."""
         crew = load_crew(self.write(yaml, files) if yaml else self.folder, **load)
         await self._workers.enter_async_context(
             Worker(crew, **self.addresses, **{"drain_seconds": 1, **(worker or {})})

@@ -8,7 +8,8 @@ from steadycrew.client.cli import approvals, crews, records, serving, turns
 
 app = typer.Typer(
     name="steadycrew",
-    help="Run teams of LLM agents durably on Temporal. Exit codes: 0 done, 1 failed or refused, 2 bad usage or"
+    help="Run teams of LLM agents durably on Temporal. Exit codes: 0 done, 1 failed or refused, 2"
+    " bad usage or"
     " a bad crew, 3 waiting for an approval.",
     no_args_is_help=True,
     add_completion=False,

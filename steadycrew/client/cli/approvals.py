@@ -119,5 +119,6 @@ def _report(output: Output, receipt: Receipt, done: str) -> None:
         output.result(f"{done} by {receipt.by}. Turn {receipt.turn_id} goes on.")
     else:
         output.result(
-            f"Sent, and unconfirmed: no worker has seen it yet. It takes effect when one takes up turn {receipt.turn_id}."
+            "Sent, and unconfirmed: no worker has seen it yet. It takes effect when one takes up turn"
+            f" {receipt.turn_id}."
         )

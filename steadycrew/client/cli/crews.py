@@ -111,7 +111,8 @@ def init(
             raise UsageError(f"{folder} can't be written: {error.strerror}. Choose another folder.") from None
         output.document({"folder": str(folder), "files": STARTER_FILES})
         output.result(
-            f'Made a crew in {folder}. Try it:\n  steadycrew run {shlex.quote(str(folder))} "Refund order 1042" --scripted'
+            f'Made a crew in {folder}. Try it:\n  steadycrew run {shlex.quote(str(folder))} "Refund order'
+            ' 1042" --scripted'
         )
 
     execute(command, as_json)

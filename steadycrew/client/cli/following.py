@@ -86,9 +86,7 @@ class Follower:
                 await asyncio.sleep(2)
 
     async def _is_open(self, approval: Approval) -> bool:
-        pending, decision = await self.client._links.store.turn(approval.turn_id).approvals.find(approval.id)
-        head = await self.client._links.store.turn(approval.turn_id).find()
-        return bool(pending and head and not (decision or head.ended))
+        return await self.client.turn(approval.turn_id)._waits_for(approval.id)
 
     async def _settle(self, turn: TurnHandle, approval: Approval) -> bool:
         """Returns whether the approval has been dealt with."""
@@ -178,7 +176,7 @@ class Follower:
         return DONE if state.status == "completed" and saved else FAILED
 
     def _save(self, state: Turn) -> bool:
-        """A failed turn's output goes beside the file that was asked for, so that it is never taken for a result."""
+        """A failed turn's output gets another name, so that it is never taken for a result."""
         if self.save_to is None or not state.output:
             return True
         path = (
@@ -191,7 +189,8 @@ class Follower:
             path.write_text(state.output.removesuffix("\n") + "\n", encoding="utf-8")
         except OSError as error:
             self.output.note(
-                f"{path} can't be written: {error.strerror}. `steadycrew show {state.turn_id}` has the output.",
+                f"{path} can't be written: {error.strerror}. `steadycrew show {state.turn_id}`"
+                " has the output.",
                 "red",
             )
             return False

@@ -37,7 +37,7 @@ def commands_for(approval: Approval) -> str:
 
 
 class EventPrinter:
-    """On a terminal, text appears as it comes. Into a pipe only the result goes, since a retry can't take text back."""
+    """A terminal gets text as it comes. A pipe gets only the result, since a retry can't take text back."""
 
     def __init__(self, output: Output) -> None:
         self.shown = ""
@@ -113,7 +113,8 @@ def footer(turn: Turn) -> str:
         checks = turn.data["checks"]
         facts.insert(
             0,
-            f"{turn.data['rounds']} rounds, {len(checks['passed'])} checks passed and {len(checks['failed'])} failed",
+            f"{turn.data['rounds']} rounds, {len(checks['passed'])} checks passed and"
+            f" {len(checks['failed'])} failed",
         )
     took = f" in {turn.latency_ms / 1000:.1f} s" if turn.latency_ms else ""
     return f"Turn {turn.turn_id} {'is ' * (turn.ended_at is None)}{turn.status}{took}: {', '.join(facts)}."

@@ -60,10 +60,12 @@ async def serve_servers(output: Output) -> None:
         output.document(dataclasses.asdict(servers))
         output.result(f"Temporal: {servers.temporal_address}\nIts UI:   {servers.ui_url}")
         output.result(
-            f"Redis:    {servers.redis_url.rpartition('@')[2]} (`steadycrew up --json` gives its URL, with the password)"
+            f"Redis:    {servers.redis_url.rpartition('@')[2]} (`steadycrew up --json` gives its URL,"
+            " with the password)"
         )
         output.note(
-            "Other steadycrew commands find these by themselves. Ctrl-C stops them, once nothing else uses them."
+            "Other steadycrew commands find these by themselves. Ctrl-C stops them, once nothing"
+            " else uses them."
         )
         with contextlib.suppress(asyncio.CancelledError):
             await asyncio.Event().wait()
@@ -176,7 +178,8 @@ async def _follow(follower: Follower, turn: TurnHandle) -> int:
     except asyncio.CancelledError:
         if Stop.signal != signal.SIGINT:
             follower.output.note(
-                f"Turn {turn.turn_id} is left as it is. Take it up with: {follower.afterwards} --turn-id {turn.turn_id}"
+                f"Turn {turn.turn_id} is left as it is. Take it up with: {follower.afterwards} --turn-id"
+                f" {turn.turn_id}"
             )
             raise
     follower.output.note("Cancelling the turn.", "yellow")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from steadycrew.client.cli import options as o
-from steadycrew.client.cli.harness import DONE, FAILED, with_client
+from steadycrew.client.cli.harness import DONE, with_client
 from steadycrew.core.errors import SteadycrewError, UsageError
 
 if TYPE_CHECKING:
@@ -161,9 +161,9 @@ def retry(
 
     async def command(client: Client, output: Output) -> int:
         from steadycrew.client.cli.following import Follower
-        from steadycrew.client.cli.retrying import retry_matching
+        from steadycrew.client.cli.retrying import retry_all
 
-        if bool(turn) == bool(every or crew or error or since or until):
+        if bool(turn) == every or (turn and (crew or error or since or until)):
             raise UsageError(
                 "Give either a turn's id, or --all with any of --crew, --error, --since and --until."
             )
@@ -175,7 +175,7 @@ def retry(
                 "user_id": user,
                 "tenant_id": tenant,
             }
-            return DONE if await retry_matching(client, output, crew, filters, wait=not no_wait) else FAILED
+            return await retry_all(client, output, crew, filters, wait=not no_wait)
         handle = await client.retry(turn, user_id=user, tenant_id=tenant)
         if no_wait:
             await _announce(client, output, handle)

@@ -1,0 +1,1 @@
+"""steadycrew beside its peers. Run `uv run --group bench python -m benchmarks`."""

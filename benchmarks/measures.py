@@ -1,0 +1,202 @@
+"""The measures. Each prints its figures, then its ratio beside the target."""
+
+import asyncio
+import sys
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import psutil
+import temporalio.client
+
+from benchmarks.contestants import Contestant, Steadycrew
+from steadycrew import Client
+
+OURS, LOCAL, PLUGIN = "steadycrew", "steadycrew, local steps", "temporalio-langgraph"
+_WARM_UP = 3
+_AT_ONCE = 20
+
+WAITING_CREW = """
+agents: {a: {tools: [benchmarks.job:fetch]}}
+policy: {tools: {fetch: {approval: always}}}
+"""
+
+
+@dataclass
+class Bench:
+    """`scale` shrinks every size, for a quick look."""
+
+    contestants: Sequence[Contestant]
+    ours: Steadycrew
+    client: Client
+    temporal: temporalio.client.Client
+    folder: Path
+    environment: dict[str, str]
+    scale: float
+
+    def size(self, full: int) -> int:
+        return max(2, round(full * self.scale))
+
+
+def show(figures: dict[str, float], unit: str) -> None:
+    for name, figure in figures.items():
+        print(f"  {name:<28}{figure:>10,.1f} {unit}")
+
+
+def verdict(what: str, ratio: float, target: float, *, at_least: bool = False) -> None:
+    met = ratio >= target if at_least else ratio <= target
+    print(
+        f"  {what}: {ratio:.3g} (target {'≥' if at_least else '≤'} {target:.3g}):"
+        f" {'met' if met else 'MISSED'}"
+    )
+
+
+async def timed(work: Callable[[], Awaitable[Any]]) -> float:
+    began = time.perf_counter()
+    await work()
+    return (time.perf_counter() - began) * 1000
+
+
+async def interleaved(makers: dict[str, Callable[[], Awaitable[Any]]], runs: int) -> dict[str, float]:
+    """The median milliseconds of each, taking turns so that they share the machine's moods."""
+    samples: dict[str, list[float]] = {name: [] for name in makers}
+    for _ in range(_WARM_UP + runs):
+        for name, make in makers.items():
+            samples[name].append(await timed(await make()))
+    return {name: median(times[_WARM_UP:]) for name, times in samples.items()}
+
+
+async def _latency(bench: Bench, earlier: int, target: float) -> None:
+    figures = await interleaved(
+        {one.name: partial(one.prepare, earlier) for one in bench.contestants}, bench.size(40)
+    )
+    show(figures, "ms")
+    verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], target)
+    print(f"  with local steps: {figures[LOCAL] / figures[PLUGIN]:.3g}")
+
+
+async def latency(bench: Bench) -> None:
+    """Turn latency, new session"""
+    await _latency(bench, 0, 1.0)
+
+
+async def long_session(bench: Bench) -> None:
+    """Turn latency, 200 earlier messages of 1 kB"""
+    await _latency(bench, 200, 0.7)
+
+
+async def _all(turns: Sequence[Callable[[], Awaitable[Any]]]) -> None:
+    gate = asyncio.Semaphore(_AT_ONCE)
+
+    async def one(turn: Callable[[], Awaitable[Any]]) -> None:
+        async with gate:
+            await turn()
+
+    await asyncio.gather(*map(one, turns))
+
+
+async def throughput(bench: Bench) -> None:
+    """Turns a second, new sessions, 20 at a time"""
+    count, rates = bench.size(100), {one.name: [] for one in bench.contestants}
+    for _ in range(3):
+        for one in bench.contestants:
+            turns = [await one.prepare() for _ in range(count)]
+            rates[one.name].append(1000 * count / await timed(partial(_all, turns)))
+    figures = {name: median(samples) for name, samples in rates.items()}
+    show(figures, "/s")
+    verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], 1.0, at_least=True)
+    print(f"  with local steps: {figures[LOCAL] / figures[PLUGIN]:.3g}")
+
+
+async def history(bench: Bench) -> None:
+    """History after 100 steps of 1 kB"""
+    sizes = {}
+    for one in bench.contestants:
+        if one.name in (OURS, PLUGIN):
+            workflow = bench.temporal.get_workflow_handle(await (await one.prepare(rounds=49))())
+            events = (await workflow.fetch_history()).events
+            assert not events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+            sizes[one.name] = sum(event.ByteSize() for event in events) / 1000
+    show(sizes, "kB")
+    verdict("steadycrew / plugin", sizes[OURS] / sizes[PLUGIN], 1 / 20)
+
+
+async def long_turn(bench: Bench) -> None:
+    """A turn of 5,000 steps, by tenths"""
+    turn_id = await bench.ours.turn(None, bench.size(2500) - 1)
+    events = [event async for event in bench.client.turn(turn_id).events() if event.type == "tool_result"]
+    times, tenth = [int(event.id.partition("-")[0]) for event in events], len(events) // 10
+    per_step = [
+        (later - earlier) / (2 * tenth) for earlier, later in pairwise([*times[::tenth][:10], times[-1]])
+    ]
+    print("  ms a step:", " ".join(f"{figure:.0f}" for figure in per_step))
+    verdict("slowest / fastest", max(per_step) / min(per_step), 1.5)
+
+
+async def old_session(bench: Bench) -> None:
+    """Turn 2,000 of a session against turn 20"""
+    old = await bench.ours.session_of(bench.size(2000) - 1)
+
+    async def on_old() -> Any:
+        return partial(bench.ours.turn, old, 1)
+
+    async def on_young() -> Any:
+        return partial(bench.ours.turn, await bench.ours.session_of(19), 1)
+
+    figures = await interleaved({"turn 20": on_young, "turn 2,000": on_old}, bench.size(15))
+    show(figures, "ms")
+    verdict("old / young", figures["turn 2,000"] / figures["turn 20"], 1.2)
+
+
+async def waiting(bench: Bench) -> None:
+    """5,000 turns waiting for approval"""
+    counts = {"few": 50, "many": bench.size(5000)}
+    for name in counts:
+        (bench.folder / name).mkdir()
+        (bench.folder / name / "crew.yaml").write_text(WAITING_CREW)
+        (bench.folder / name / "script.yaml").write_text("a: [{call: {fetch: {rounds_left: 1}}}]")
+    command = [
+        sys.executable,
+        "-m",
+        "steadycrew",
+        "worker",
+        "--scripted",
+        "--json",
+        *(str(bench.folder / name) for name in counts),
+    ]
+    worker = await asyncio.create_subprocess_exec(
+        *command, env=bench.environment, stdout=asyncio.subprocess.PIPE
+    )
+
+    async def wait_for_approval(crew: str) -> None:
+        turn = await bench.client.send(crew, "Fetch")
+        await anext(event async for event in turn.events() if event.type == "approval")
+
+    async def page_of(crew: str) -> Any:
+        return partial(bench.client.approvals, crew, limit=50)
+
+    try:
+        assert worker.stdout and await worker.stdout.readline()
+        for crew, count in counts.items():
+            await _all([partial(wait_for_approval, crew)] * count)
+        megabytes = psutil.Process(worker.pid).memory_info().rss / 1e6
+        pages = await interleaved(
+            {f"a page, of {count:,}": partial(page_of, crew) for crew, count in counts.items()}, 20
+        )
+    finally:
+        worker.kill()
+        await worker.wait()
+    show(pages, "ms")
+    few, many = pages.values()
+    verdict("many / few", many / few, 1.1)
+    verdict("worker's memory, MB", megabytes, 500)
+
+
+MEASURES = {
+    one.__name__: one for one in (latency, throughput, long_session, history, long_turn, old_session, waiting)
+}

@@ -1,0 +1,1 @@
+"""What every later release must still open: recorded histories, a dump of Redis, and the public API."""

@@ -1,0 +1,91 @@
+"""The public API, a line for each thing that a program can rely on: python -m tests.compatibility.surface"""
+
+import dataclasses
+import importlib
+import inspect
+
+import typer
+from pydantic import BaseModel
+
+from steadycrew.client.cli import app
+from steadycrew.client.doctor import Check
+from steadycrew.core.data import BudgetReport, Deletion, ErrorInfo, Receipt, ToolCall, TraceStep
+from steadycrew.core.protocol import Decision
+from steadycrew.crew.schema import CrewFile
+from steadycrew.crew.session import SessionHandle
+from steadycrew.crew.slots import Slots
+from steadycrew.worker.servers import Servers
+
+MODULES = (
+    "steadycrew",
+    "steadycrew.errors",
+    "steadycrew.middleware",
+    "steadycrew.testing",
+    "steadycrew.workflows",
+)
+# Programs are handed these, and never need to import them.
+RETURNED = (
+    BudgetReport,
+    Check,
+    Decision,
+    Deletion,
+    ErrorInfo,
+    Receipt,
+    Servers,
+    SessionHandle,
+    Slots,
+    ToolCall,
+    TraceStep,
+)
+NEVER_CONSTRUCTED = ("Client", "Crew", "SessionHandle", "Slots", "TurnHandle", "TurnWorkflow")
+
+
+def _function(name, function):
+    yield f"{'async ' * inspect.iscoroutinefunction(function)}{name}()"
+    for position, one in enumerate(inspect.signature(function).parameters.values()):
+        place = "keyword" if one.kind is one.KEYWORD_ONLY else position
+        if one.name not in ("self", "cls"):
+            yield f"{name}({place}: {one.replace(annotation=one.empty)})"
+
+
+def _class(name, kind):
+    yield (
+        f"{name}({', '.join(base.__name__ for base in kind.__bases__)})"
+        if issubclass(kind, Exception)
+        else name
+    )
+    is_data = issubclass(kind, BaseModel | dict) or dataclasses.is_dataclass(kind)
+    yield from (f"{name}.{field}" for field in inspect.get_annotations(kind) if is_data)
+    for member, value in vars(kind).items():
+        constructs = member == "__init__" and not is_data and kind.__name__ not in NEVER_CONSTRUCTED
+        if isinstance(value, property) and not member.startswith("_"):
+            yield f"{name}.{member}"
+        elif (constructs or not member.startswith(("_", "model_"))) and inspect.isroutine(
+            getattr(kind, member, None)
+        ):
+            yield from _function(f"{name}.{member}", getattr(kind, member))
+
+
+def _commands(name, command):
+    yield name
+    yield from (f"{name} {option}" for parameter in command.params for option in parameter.opts)
+    for child, inner in getattr(command, "commands", {}).items():
+        yield from _commands(f"{name} {child}", inner)
+
+
+def surface():
+    lines = set(_commands("$ steadycrew", typer.main.get_command(app)))
+    exported = [(module, name) for module in MODULES for name in importlib.import_module(module).__all__]
+    for module, name in exported:
+        value = getattr(importlib.import_module(module), name)
+        lines.update((_class if inspect.isclass(value) else _function)(f"{module}.{name}", value))
+    for kind in RETURNED:
+        lines.update(_class(f"({kind.__name__})", kind))
+    schema = CrewFile.model_json_schema()
+    for section, definition in {"CrewFile": schema, **schema["$defs"]}.items():
+        lines.update(f"crew file: {section}.{key}" for key in definition.get("properties", ()))
+    return sorted(lines)
+
+
+if __name__ == "__main__":
+    print("\n".join(surface()))
