@@ -8,6 +8,7 @@ from contextlib import aclosing
 import pytest
 
 from steadycrew.errors import NotFoundError, StateLostError
+from steadycrew.store.connection import Connection
 from steadycrew.worker.processes import HOST
 from tests.support.lab import Lab, eventually
 from tests.support.provider import call, calls, say
@@ -311,3 +312,22 @@ async def test_a_cluster_that_refuses_info_is_still_known_for_one(cluster, lab_o
         lab.provider.queue("Hi")
         assert (await lab.run(user_id="bo")).output == "Hi"
         await lab.client.delete_user("bo")
+
+
+async def test_a_cancel_is_never_lost_inside_a_command(redis):
+    """A task that renews a lease would otherwise live on, and keep its step from ever running again."""
+    connection = await Connection.open(redis.url, patience=None)
+
+    async def renew():
+        while True:
+            await connection.do("PING")
+
+    for ticks in range(40):
+        await connection.do("PING")
+        renewing = asyncio.create_task(renew())
+        for _ in range(ticks):
+            await asyncio.sleep(0)
+        renewing.cancel()
+        await asyncio.wait([renewing], timeout=5)
+        assert renewing.cancelled(), f"lost after {ticks} turns of the loop"
+    await connection.close()

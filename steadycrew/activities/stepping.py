@@ -137,7 +137,8 @@ def cancel_announcer(runtime: Runtime) -> Callable[[Json], Awaitable[None]]:
 
 async def _hand_over_after_drain(runtime: Runtime, task: asyncio.Task[Result]) -> None:
     """Temporal cancels no local activity when its worker stops, so the worker would keep the turn."""
-    await asyncio.wait([task, runtime.drained], return_when=asyncio.FIRST_COMPLETED)
+    either: list[asyncio.Future[Any]] = [task, runtime.drained]
+    await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
     if task.cancel():
         await asyncio.wait([task])
         if task.cancelled():

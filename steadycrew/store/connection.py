@@ -60,6 +60,19 @@ def giving_way() -> Iterator[None]:
         _giving_way.reset(token)
 
 
+@contextmanager
+def _keeping_cancels() -> Iterator[None]:
+    """redis-py sends under `asyncio.wait_for`, which before Python 3.12 can swallow a cancel."""
+    task = asyncio.current_task()
+    assert task is not None
+    before = task.cancelling()
+    try:
+        yield
+    finally:
+        if task.cancelling() > before:
+            raise asyncio.CancelledError
+
+
 @cache
 def _sha(script: str) -> str:
     return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
@@ -185,9 +198,10 @@ class Connection:
         began, pause = time.monotonic(), 0.0
         while True:
             try:
-                if _giving_way.get():
-                    await self._give_way()
-                answer = await attempt()
+                with _keeping_cancels():
+                    if _giving_way.get():
+                        await self._give_way()
+                    answer = await attempt()
             except (*_PASSING, exceptions.ResponseError) as error:
                 if not isinstance(error, _PASSING) and not _PASSING_REPLY.search(str(error)):
                     raise

@@ -120,7 +120,10 @@ class Driver:
         self._timer = None
         if due:
             seconds = max(due - workflow.time(), 0.001)
-            self._timer = asyncio.create_task(workflow.sleep(seconds, summary="next expiry or delay"))
+            awaited = (
+                f"the signal {DECIDE}: see User Metadata" if self._run.asks() else "a delay or a deadline"
+            )
+            self._timer = asyncio.create_task(workflow.sleep(seconds, summary=f"waiting for {awaited}"))
 
 
 def _report(append: Callable[[str], None], step: str, _: object) -> None:
