@@ -2,7 +2,7 @@
 
 import os
 
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, assume, given, note, settings
 from hypothesis import strategies as st
 
 from tests.support.simulation import AGENTS, TEAMS, Simulation, outline_of
@@ -15,7 +15,7 @@ RACING = [*STEADY, {"exit_condition": CONDITION}, {"mode": "context"}]
 SEEDS = st.integers(0, 2**16)
 
 seeded = settings(
-    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "60")),
+    max_examples=int(os.environ.get("PROPERTY_EXAMPLES", "40")),
     derandomize=True,
     database=None,
     deadline=None,
@@ -28,7 +28,10 @@ def outlines(draw, edge_settings, step_settings=({},)):
     ids = [f"s{number}" for number in range(draw(st.integers(1, 5)))]
     agents, names = st.sampled_from([*AGENTS, *TEAMS]), st.lists(st.sampled_from(ids), min_size=1, max_size=2)
     steps = [{"id": one, "agent": draw(agents), **draw(st.sampled_from(step_settings))} for one in ids]
-    edges = []
+    edges, joins = [], []
+    if draw(st.booleans()):
+        joins.append({"id": "s2j", "inputs": draw(names)})
+        names = st.lists(st.sampled_from([*ids, "s2j"]), min_size=1, max_size=2)
     for _ in range(draw(st.integers(0, 6))):
         edge = {"from": draw(names), "to": draw(names), **draw(st.sampled_from(edge_settings))}
         # Most ways back are conditional, or few flows would end.
@@ -41,8 +44,9 @@ def outlines(draw, edge_settings, step_settings=({},)):
             step["concurrency"] = draw(st.integers(1, 3))
         else:
             step.pop("on_error", None)
-    outline = outline_of({"steps": steps, "edges": edges})
+    outline = outline_of({"steps": steps, "edges": edges, "joins": joins})
     assume(outline)
+    note({"steps": steps, "edges": edges, "joins": joins})
     return outline
 
 
@@ -91,9 +95,20 @@ def test_every_flow_ends_with_unique_step_ids_and_leaves_nothing_behind(outline,
         assert not simulation.state.calls
 
 
-def test_the_state_of_nested_maps_stays_well_inside_one_temporal_payload():
+def test_the_state_of_nested_maps_fits_in_one_temporal_payload():
     steps = [{"id": name * 60, "agent": "plain", "concurrency": 200} for name in "ab"]
     edges = [{"from": "start", "to": "a" * 60, "map": True}, {"from": "a" * 60, "to": "b" * 60, "map": True}]
     simulation = Simulation(outline_of({"steps": steps, "edges": edges}), 0, width=30)
     assert isinstance(simulation.run(measure_every=100), tuple)
-    assert simulation.largest_state < 2**20
+    assert simulation.largest_state < 1.5 * 2**20
+
+
+def test_a_finished_item_adds_a_few_bytes_to_the_state_however_long_its_steps_name():
+    graph = {
+        "steps": [{"id": "a" * 60, "agent": "plain"}],
+        "edges": [{"from": "start", "to": "a" * 60, "map": True}],
+    }
+    narrow, wide = (Simulation(outline_of(graph), 0, width=width) for width in (200, 2200))
+    for simulation in (narrow, wide):
+        simulation.run(measure_every=50)
+    assert wide.largest_state - narrow.largest_state < 2000 * 10

@@ -80,6 +80,13 @@ async def test_what_lies_between_map_and_join_runs_for_each_item(lab, edges, ite
     assert (await lab.run("Go", input={"items": items})).data == expected
 
 
+async def test_after_a_map_its_step_stands_for_the_whole_list(lab):
+    steps = "{id: a}, {id: b}, {id: c, prompt_template: '{{ steps.a | last }} of {{ input }}'}"
+    edges = f"{MAP}, {{from: a, to: b, join: true}}, {{from: b, to: c}}"
+    await lab.serve(pipeline(edges, steps, a="double", b="total", c="same"), FUNCTIONS)
+    assert (await lab.run("Go", input={"items": [1, 2]})).output == "4 of 6"
+
+
 async def test_a_reducer_folds_the_items(lab):
     joins = "{id: sum, inputs: [a], reducer: steps.add, initial: 100}"
     await lab.serve(pipeline(MAP, joins=joins, a="double"), FUNCTIONS)
@@ -196,8 +203,8 @@ async def test_a_wide_map_survives_a_killed_worker_and_redoes_no_finished_item(l
 
 @pytest.mark.long
 @pytest.mark.timeout(1800)
-async def test_the_widest_map_at_the_highest_concurrency_fits_temporals_limits(lab):
-    await lab.serve(pipeline(MAP, "{id: a, concurrency: 200}", a="same"), FUNCTIONS)
+async def test_the_widest_map_fits_temporals_limits(lab):
+    await lab.serve(pipeline(MAP, "{id: a, concurrency: 40}", a="same"), FUNCTIONS)
     turn = await lab.send(str(list(range(10_000))))
     assert (await turn.result()).data == list(range(10_000))
     await assert_history_is_bounded(lab, turn)

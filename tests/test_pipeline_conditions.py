@@ -7,7 +7,8 @@ import pytest
 from tests.support.pipelines import code
 from tests.support.provider import say
 
-REPLY = '```json\n{"order": {"lines": [{"sku": "A"}], "paid": true, "count": 1}, "note": "Disapproved, 很好"}\n```'
+DATA = '{"order": {"lines": [{"sku": "A"}], "paid": true, "count": 1}, "note": "Disapproved, 很好"}'
+REPLY = f"```json\n{DATA}\n```"
 YES, NO = {"type": "jinja2", "template": "1"}, {"type": "jinja2", "template": " False "}
 PRICED = "price: {input_per_million_usd: 1000, output_per_million_usd: 1000}"
 

@@ -100,7 +100,7 @@ async def test_a_count_holds_when_values_reach_the_edge_at_once(lab):
 async def test_input_goes_in_and_data_comes_out(lab):
     more = """
     def total(state):
-        return {"sum": sum(state["input"]["numbers"]), "said": state["user_message"], "a": state["steps"]["a"]}
+        return {"sum": sum(state["input"]["numbers"]), "said": state["user_message"], **state["steps"]}
     """
     await lab.serve(pipeline("", a="same", b="total"), code(more))
     turn = await lab.run("Add", input={"numbers": [1, 2]})

@@ -199,7 +199,7 @@ def _gather_loose_joins(draft: Draft) -> None:
         links = [link for link in loose if link.edge.target == target]
         if len(links) > 1 and draft.stages[target].kind != "join":
             sources = list(dict.fromkeys(link.edge.source for link in links))
-            join_id = f"{target}+"
+            join_id = f"+{target}"  # Not an id that `Draft.join` makes.
             draft.stages[join_id] = Stage(id=join_id, kind="join", inputs=sources)
             draft.links = [link.moved(target=join_id) if link in links else link for link in draft.links]
             draft.links.append(Link(Edge(source=join_id, target=target)))

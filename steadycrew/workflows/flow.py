@@ -102,7 +102,7 @@ class FlowRun(Frame):
         self._advance(run)
 
     def _finished(self, run: Interpreter, path: str, token: Token) -> None:
-        self.latest[token.stage] = token.ref
+        self.latest[token.stage.removesuffix(".map")] = token.ref
         self._route(run, path, token)
         self._advance(run)
 

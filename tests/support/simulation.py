@@ -1,4 +1,4 @@
-"""Runs the interpreter with no server. Each stand-in activity is a pure function of the values it is given."""
+"""Runs the interpreter with no server. Each stand-in activity is a pure function of its values."""
 
 import json
 import random
