@@ -35,9 +35,8 @@ async def open_turn(runtime: Runtime, opening: Opening) -> Opened:
         await turn.reopen(request.retries)
     elif not request.stored:
         await _register(runtime, opening)
-    claimed = await turn.claim(opening.run_id, request.crew_version or crew.version)
-    head = await turn.head()
-    if not claimed:
+    head = await turn.claim(opening.run_id, request.crew_version or crew.version)
+    if head.run != opening.run_id:
         raise TurnConflictError(f'Turn "{turn.id}" has already ended. Use a new turn id.')
     ticket, plan = head.ticket, await store.crews.plan(head.ticket.crew, head.plan or "")
     if head.status == "queued":

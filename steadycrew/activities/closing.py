@@ -115,7 +115,6 @@ async def end_turn(store: Store, head: Head, closing: Closing) -> None:
     """The last write of a commit: once the head says that the turn has ended, nothing is left to do."""
     turn, plan = store.turn(closing.turn), await plan_of(store, head)
     retention = (plan.limits if plan else Limits()).retention_seconds
-    await store.crews.end_turn(
-        head.ticket, retention, [pending.approval.id for pending in await turn.approvals.undecided()]
-    )
+    withdrawn = [] if closing.status == "completed" else await turn.approvals.undecided()
+    await store.crews.end_turn(head.ticket, retention, [pending.approval.id for pending in withdrawn])
     await turn.end(closing, retention)

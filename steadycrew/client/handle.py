@@ -115,8 +115,9 @@ class TurnHandle:
 
     async def result(self) -> Turn:
         """Wait for the end. Raises the typed error that failed the turn, with the turn as its `turn`."""
-        with contextlib.suppress(_Unopened, NotFoundError, ServerError):
-            await self._head()
+        if any(self._reader):  # Refuse another's turn now, and not at its end.
+            with contextlib.suppress(_Unopened, NotFoundError, ServerError):
+                await self._head()
         while True:
             closed = await self._closes_within(_CHECK_SECONDS)
             try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field
 
 from steadycrew.core.base import Content, Frozen, Json, text_of
 from steadycrew.core.errors import BY_NAME, SteadycrewError
@@ -65,12 +65,12 @@ class Message(Frozen):
     role: Literal["system", "user", "assistant", "tool"]
     content: Content = ""
     agent: str | None = None
-    tool_calls: list[ToolCall] = []
+    tool_calls: list[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
     tool: str | None = None
     is_error: bool = False
     final: bool = False
-    response_metadata: Json = {}
+    response_metadata: Json = Field(default_factory=dict)
     native: Json | None = None
 
     @property

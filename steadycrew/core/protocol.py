@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any, Literal
 
+from pydantic import Field
+
 from steadycrew.core.base import Content, Frozen, Json, digest
 from steadycrew.core.data import ErrorInfo, Event, Turn
 from steadycrew.core.money import Spend
@@ -93,12 +95,12 @@ class Scene(Frozen):
     """
 
     node: str = ""
-    chain: list[str] = []
+    chain: list[str] = Field(default_factory=list)
     caller: str | None = None
     source: str = INPUT
     message: str = INPUT
-    earlier: list[str] = []
-    steps: dict[str, str] = {}
+    earlier: list[str] = Field(default_factory=list)
+    steps: dict[str, str] = Field(default_factory=dict)
     entered: str | None = None
     chat: bool = True
     visible: bool = False
@@ -121,9 +123,9 @@ class Step(Frozen):
 
     turn: str = ""
     id: str = ""
-    scene: Scene = Scene()
+    scene: Scene = Field(default_factory=Scene)
     epoch: int = 0
-    notes: list[Note] = []
+    notes: list[Note] = Field(default_factory=list)
 
 
 class ModelStep(Step):
@@ -207,17 +209,17 @@ class Result(Frozen):
     """An activity's result. With `asks` or `wait`, the step isn't done, and runs again afterwards."""
 
     text: str = ""
-    asks: list[Ask] = []
+    asks: list[Ask] = Field(default_factory=list)
     wait: float = 0.0
     spend: Spend = Spend()
-    calls: list[PlannedCall] = []
+    calls: list[PlannedCall] = Field(default_factory=list)
     end: Literal["reply", "finish"] | None = None
     next_agent: str | None = None
     bad: bool = False
     next_nodes: str = ""
     steps: int = 1
     ref: str | None = None
-    routes: list[Routed] = []
+    routes: list[Routed] = Field(default_factory=list)
     width: int = 0
     accepted: bool = False
 

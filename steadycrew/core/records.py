@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from pydantic import Field
+
 from steadycrew.core.base import Frozen, Json, as_text, digest
 from steadycrew.core.data import Approval, Message, Slot
 from steadycrew.core.money import Spend
@@ -66,8 +68,8 @@ class Record(Frozen):
     args: Json | None = None
     thought: str = ""
     correction: str | None = None
-    extra: Json = {}
-    result: Result = Result()
+    extra: Json = Field(default_factory=dict)
+    result: Result = Field(default_factory=Result)
     spend: Spend = Spend()
     order: str | None = None
     draft: bool = False
@@ -119,7 +121,7 @@ class Exchange(Frozen):
     turn_id: str
     status: str
     messages: list[Message]
-    cut: dict[int, str] = {}
+    cut: dict[int, str] = Field(default_factory=dict)
 
 
 class Summary(Frozen):

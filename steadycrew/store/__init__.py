@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from functools import lru_cache, partial
 
 from steadycrew.core.records import Owner, Ticket
 from steadycrew.store.audit import AuditLog
@@ -24,6 +25,8 @@ class Store:
         self.crews = Crews(connection)
         self.permits = Permits(connection)
         self.breakers = Breakers(connection)
+        # A step asks for its turn many times. What is kept is key names, and no data.
+        self.turn = lru_cache(maxsize=1024)(partial(TurnData, connection))
 
     @classmethod
     async def connect(cls, url: str, *, patience: float | None) -> Store:
@@ -41,9 +44,6 @@ class Store:
                 self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)
             )
         await asyncio.gather(*writes)
-
-    def turn(self, turn_id: str) -> TurnData:
-        return TurnData(self.connection, turn_id)
 
     def session(self, owner: Owner) -> SessionData:
         return SessionData(self.connection, owner)

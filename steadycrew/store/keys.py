@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from urllib.parse import quote
 
 from steadycrew.core.records import Owner
@@ -9,6 +10,7 @@ from steadycrew.core.records import Owner
 FORMAT = "sc1"
 
 
+@lru_cache(maxsize=4096)
 def _tag(*parts: str | None) -> str:
     """The start of all keys in one cluster slot. Quoting keeps ids with colons or braces apart."""
     return f"{FORMAT}:{{{':'.join(quote(part or '', safe='') for part in parts)}}}:"

@@ -46,11 +46,11 @@ end
 
 _CLAIM = """
 local status, run = unpack(redis.call('HMGET', KEYS[1], 'status', 'run'))
-if run == ARGV[1] then return 1 end
-if status ~= 'queued' and status ~= 'running' then return 0 end
-redis.call('HSETNX', KEYS[1], 'plan', ARGV[2])
-redis.call('HSET', KEYS[1], 'run', ARGV[1])
-return 1
+if run ~= ARGV[1] and (status == 'queued' or status == 'running') then
+  redis.call('HSETNX', KEYS[1], 'plan', ARGV[2])
+  redis.call('HSET', KEYS[1], 'run', ARGV[1])
+end
+return redis.call('HGETALL', KEYS[1])
 """
 
 _ADMIT = """
@@ -125,9 +125,12 @@ class TurnData:
         """Queue a turn that failed in `epoch` again. Its open questions are asked afresh; decisions stay."""
         await self._redis.lua(_REOPEN, self._keys, epoch)
 
-    async def claim(self, run_id: str, plan: str) -> bool:
-        """Give the turn to a run of its workflow, and pin its plan. False if it ended under another run."""
-        return bool(await self._redis.lua(_CLAIM, self._keys[:1], run_id, plan))
+    async def claim(self, run_id: str, plan: str) -> Head:
+        """Give the turn to a run of its workflow, and pin its plan, unless it has ended."""
+        fields = await self._redis.lua(_CLAIM, self._keys[:1], run_id, plan)
+        if not fields:
+            raise lost(self.id, "its state")
+        return Head.parse(dict(zip(fields[::2], fields[1::2], strict=True)))
 
     async def admit(self, pin: Pin, inherited: Iterable[SlotWrite]) -> None:
         pairs = [part for write in inherited for part in (write.slot.name, f"|{write.dumps()}")]

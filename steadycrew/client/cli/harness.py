@@ -25,11 +25,11 @@ def execute(
     from steadycrew.client.cli.logs import configure_logging
     from steadycrew.client.cli.output import Output
 
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    output, stdout = Output(as_json), sys.stdout
-    # Whatever a crew's own code prints must not end up in the result.
+    # What a crew's code, its subprocesses or Temporal's core print must not join the result.
+    stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+    os.dup2(2, 1)
     sys.stdout = sys.stderr
+    output = Output(stdout, as_json)
     configure_logging(log_level)
     code = asyncio.new_event_loop().run_until_complete(_guarded(command, output))
     _exit(code, stdout)

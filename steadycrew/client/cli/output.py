@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -16,9 +15,9 @@ from steadycrew.core.display import printable
 class Output:
     """Nothing here is read as markup, and what a terminal would act on is spelt out."""
 
-    def __init__(self, as_json: bool) -> None:
+    def __init__(self, stdout: TextIO, as_json: bool) -> None:
         self.as_json = as_json
-        self._stdout = sys.stdout
+        self._stdout = stdout
         self._stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
         self._line_open = False
         self._answered = False
