@@ -93,6 +93,8 @@ def test_every_problem_is_reported_at_once_with_its_line_and_the_nearest_name(wr
         ("always", "!!python/name:os.system", 11, "tag"),
         ("Café refunds", "Refunds: all of them", 4, "not valid YAML"),
         ("Café refunds", "${NOT_SET_ANYWHERE}", 4, "NOT_SET_ANYWHERE is not set"),
+        ("approval: ", "approval:\xa0", 11, "no-break space"),
+        ("model:", "```yaml\nmodel:", 1, "code fence"),
         ("openai:", "opnai:", 1, 'Did you mean "openai"'),
         ("name: billing", "name: two words", 3, "a name must"),
         ("prompt.md", "missing.md", 5, "missing.md"),

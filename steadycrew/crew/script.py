@@ -47,7 +47,7 @@ class Rule(Setting):
 
     @model_validator(mode="after")
     def _replies(self) -> Rule:
-        if self.say == "" and not self.call:
+        if self.say in ("", None) and not self.call:
             raise ValueError("a rule needs `say`, `call` or both")
         return self
 
@@ -99,7 +99,9 @@ class ScriptedModel(BaseChatModel):
                     }
                     for index, (name, args) in enumerate(named)
                 ]
-                said = _filled(rule.say, found, numbers=not isinstance(rule.say, str))
+                said = _filled(
+                    "" if rule.say is None else rule.say, found, numbers=not isinstance(rule.say, str)
+                )
                 return AIMessage(as_text(said), tool_calls=calls, response_metadata={"finish_reason": "stop"})
         after = f" after {', '.join(tools)}" if tools else ""
         raise ScriptError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from typing import Any
 
@@ -16,6 +17,10 @@ from steadycrew.crew.problems import Place, Problems
 
 _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"it is nested over {limits.YAML_DEPTH} deep, or an alias refers to itself. Flatten it."
+_PASTING_MARKS = {
+    r"^```": "this is a Markdown code fence. Remove it, and keep only the YAML inside.",
+    r"^(\xa0|[ -]*[a-z_]+:\xa0)": "YAML doesn't take a no-break space for a space. Type this line's spaces anew.",
+}
 
 
 class _TooMuch(Exception):
@@ -24,6 +29,7 @@ class _TooMuch(Exception):
 
 def parse_yaml(text: str, problems: Problems) -> Any:
     """Raises `CrewError` for a file that can't be read at all. Lesser faults go to `problems`."""
+    _refuse_pasting_marks(text, problems)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = limits.YAML_DEPTH
     try:
@@ -44,6 +50,14 @@ def parse_yaml(text: str, problems: Problems) -> Any:
     except _TooMuch as error:
         problems.add((), str(error))
     raise CrewError("\n".join(problems.found), problems=problems.found)
+
+
+def _refuse_pasting_marks(text: str, problems: Problems) -> None:
+    """What copying from a web page or a chat leaves behind. YAML's own errors would point elsewhere."""
+    for pattern, message in _PASTING_MARKS.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            problems.add((), message, text.count("\n", 0, found.start()) + 1)
+            problems.raise_any()
 
 
 def _explain(error: MarkedYAMLError) -> str:
