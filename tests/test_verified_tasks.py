@@ -187,7 +187,7 @@ async def test_built_in_tools_that_change_things_wait_for_approval(lab, provider
     assert output == "Exit code 0\n13"
 
 
-async def test_write_file_is_gated_by_default_and_other_tools_are_not_offered(lab, provider):
+async def test_write_file_is_gated_where_it_could_replace_the_crews_code(lab, provider):
     await lab.serve("agents: {a: {tools: [write_file]}}")
     provider.queue(call("write_file", path="note.md", content="x"), "Not written")
     turn = await lab.send()
@@ -195,3 +195,10 @@ async def test_write_file_is_gated_by_default_and_other_tools_are_not_offered(la
     await turn.result()
     assert provider.requests[0].tools == ["write_file"]
     assert not (lab.folder / "note.md").exists()
+
+
+async def test_write_file_needs_no_approval_in_a_folder_of_its_own(lab, provider):
+    await lab.serve("agents: {a: {tools: [write_file]}}\nbuiltin_tools: {root: workspace}")
+    provider.queue(call("write_file", path="note.md", content="x"), "Written")
+    await lab.run()
+    assert (lab.folder / "workspace/note.md").read_text() == "x"
