@@ -19,8 +19,9 @@ _CUT_NOTE_CHARS = 100
 
 
 def size(context: StepContext[Step], messages: Sequence[Message]) -> int:
+    count = context.crew.plugins.counter.count
     return sum(
-        4 + context.tokens(one.text + "".join(as_text(call.args) for call in one.tool_calls))
+        4 + count(one.text) + (count(str([call.args for call in one.tool_calls])) if one.tool_calls else 0)
         for one in messages
     )
 
@@ -152,9 +153,10 @@ async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[lis
     while stop > 1:
         start = max(1, stop - batch)
         ids = [f"{step.frame}{number}" for number in range(start, stop)]
-        replies = await context.journal.read(ids)
+        replies = await context.journal.read(ids, shared=True)
         results = await context.journal.read(
-            [call_step(one, index) for one in ids for index in range(len(replies[one].result.calls))]
+            [call_step(one, index) for one in ids for index in range(len(replies[one].result.calls))],
+            shared=True,
         )
         for one in reversed(ids):
             answers = [results[call_step(one, index)] for index in range(len(replies[one].result.calls))]

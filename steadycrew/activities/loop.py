@@ -15,7 +15,8 @@ from steadycrew.activities import react
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.conversation import read_history, read_opening, read_passes, size, window_of
 from steadycrew.activities.messages import for_provider
-from steadycrew.activities.model_calls import Prompt, ask_model, model_key, save_reply, save_unusable
+from steadycrew.activities.model_calls import ask_model, save_reply, save_unusable
+from steadycrew.activities.model_requests import Prompt, model_key
 from steadycrew.activities.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.replies import ReplyReader
 from steadycrew.activities.streaming import TextStream

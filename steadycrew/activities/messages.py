@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -20,6 +22,7 @@ _ROLES = {
 }
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "input_json_delta")
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_LONGEST_KEPT = 16_000
 NO_RESULT = "This call has no result: its turn ended first."
 
 
@@ -75,8 +78,11 @@ def to_langchain(message: Message, model: str | None = None) -> BaseMessage:
             message.content or "(no output)", tool_call_id=message.tool_call_id or "", status=status
         )
     if message.role != "assistant":
-        return (SystemMessage if message.role == "system" else HumanMessage)(message.content)
-    calls = [{"id": call.id, "name": call.name, "args": call.args} for call in message.tool_calls]
+        return (SystemMessage if message.role == "system" else HumanMessage)(copy.deepcopy(message.content))
+    calls = [
+        {"id": call.id, "name": call.name, "args": call.args if model else copy.deepcopy(call.args)}
+        for call in message.tool_calls
+    ]
     if message.native and message.native["model"] == model:
         native = message.native
         content = native["content"] or message.content
@@ -115,8 +121,19 @@ def for_provider(
         turns.append(Message(role="user", content="Go on."))
     return [
         *([SystemMessage(instructions)] if instructions else []),
-        *(to_langchain(turn, model) for turn in turns),
+        *(_plain(turn.role, turn.text) if _is_plain(turn) else to_langchain(turn, model) for turn in turns),
     ]
+
+
+def _is_plain(message: Message) -> bool:
+    is_text = isinstance(message.content, str) and len(message.content) <= _LONGEST_KEPT
+    return is_text and message.role != "tool" and not (message.tool_calls or message.native)
+
+
+@lru_cache(maxsize=2048)
+def _plain(role: str, text: str) -> BaseMessage:
+    """LangChain's messages are slow to make, and each request repeats most of the one before."""
+    return HumanMessage(text) if role == "user" else AIMessage(text)
 
 
 def _has_content(content: Content) -> bool:

@@ -7,11 +7,12 @@ from typing import Any
 
 from steadycrew.activities import react
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.gates import gate
 from steadycrew.activities.messages import native_parts
-from steadycrew.activities.model_calls import Reply, model_key, model_record
+from steadycrew.activities.model_calls import model_record
+from steadycrew.activities.model_requests import Reply, model_key
 from steadycrew.activities.outputs import END_OF_TURN, apply_slots, next_hop, structured
 from steadycrew.activities.prompts import reachable
-from steadycrew.activities.tool_calls import gate
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, cut
 from steadycrew.core.data import Message, ToolCall

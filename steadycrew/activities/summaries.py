@@ -8,7 +8,8 @@ import structlog
 from langchain_core.messages import HumanMessage, SystemMessage
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.model_calls import Prompt, ask_model, model_record, save_reply
+from steadycrew.activities.model_calls import ask_model, model_record, save_reply
+from steadycrew.activities.model_requests import Prompt
 from steadycrew.activities.streaming import TextStream
 from steadycrew.core.base import cut
 from steadycrew.core.data import Message

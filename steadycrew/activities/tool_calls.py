@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from pathlib import Path
 from typing import Any
 
 from langchain_core.tools import BaseTool
@@ -17,6 +16,7 @@ from steadycrew.activities.asking import ask, refusal_text
 from steadycrew.activities.budget import pay_for_tool
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Again, pause
+from steadycrew.activities.gates import gate
 from steadycrew.activities.telemetry import count, span
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, cut
@@ -28,9 +28,7 @@ from steadycrew.core.protocol import Result, Step
 from steadycrew.core.records import Marks, Record
 from steadycrew.core.secrets import describe
 from steadycrew.crew.context import providing
-from steadycrew.crew.crew import Crew
 from steadycrew.crew.slots import Slots
-from steadycrew.crew.templates import evaluate
 from steadycrew.crew.tools import checked_arguments, spec_of
 from steadycrew.store.journal import Entry
 
@@ -61,42 +59,6 @@ class ToolRequest:
     on_error: Callable[[Exception], Outcome]
     source: str = ""
     inner: bool = False
-
-
-def _can_run_code(crew: Crew, source: str) -> bool:
-    """`write_file` can, if the crew's own Python is within its root."""
-    if source != "write_file":
-        return source == "run_bash"
-    return crew.folder.is_relative_to(
-        (crew.folder / Path(crew.file.builtin_tools.root).expanduser()).resolve()
-    )
-
-
-def gate(context: StepContext[Step], name: str, args: Json, source: str = "") -> str | None:
-    """Why the call needs approval, or None if it needs none."""
-    condition = context.plan.policy.rule(context.agent, name).approval
-    if condition is None and _can_run_code(context.crew, source):
-        return (
-            f"The built-in tool {name} could run any code, so it needs approval unless the policy"
-            " says otherwise."
-        )
-    if condition in (None, "never", "always"):
-        return f"The policy says that {name} always needs approval." if condition == "always" else None
-    ticket = context.ticket
-    known = {
-        "context": ticket.context,
-        "agent": context.agent,
-        "user_id": ticket.user_id,
-        "tenant_id": ticket.tenant_id,
-    }
-    try:
-        return (
-            f"The policy asks for approval when {condition}."
-            if evaluate(str(condition), args=args, **known)
-            else None
-        )
-    except Exception as error:
-        return f"The gate {condition} can't be evaluated ({describe(error)})."
 
 
 async def make_tool_call(context: StepContext[Step], request: ToolRequest, slots: Slots) -> Record:

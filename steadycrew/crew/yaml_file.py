@@ -19,7 +19,7 @@ _TAG = "tag:yaml.org,2002:"
 _TOO_DEEP = f"it is nested over {limits.YAML_DEPTH} deep, or an alias refers to itself. Flatten it."
 _PASTING_MARKS = {
     r"^```": "this is a Markdown code fence. Remove it, and keep only the YAML inside.",
-    r"^(\xa0|[ -]*[a-z_]+:\xa0)": "YAML doesn't take a no-break space for a space. Type this line's spaces anew.",
+    r"^(\xa0|[ -]*[a-z_]+:\xa0)": "YAML doesn't take a no-break space for a space. Type the spaces anew.",
 }
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.protocol import step_order
@@ -12,6 +13,7 @@ from steadycrew.core.records import Marks, Record, SlotWrite
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.events import APPEND, Emission, encoded
+from steadycrew.store.parsing import parse_shared
 
 _BATCH = 1000
 _CALL, _LEASE = "call:", "lease:"
@@ -133,14 +135,16 @@ class Journal:
             raise lost(self._turn, "its state")
         return entry.record if answer == 1 else Record.model_validate_json(answer)
 
-    async def find(self, steps: Sequence[str]) -> dict[str, Record]:
+    async def find(self, steps: Sequence[str], *, shared: bool = False) -> dict[str, Record]:
+        """`shared` is quicker, for records that no user code will be given."""
+        parse = partial(parse_shared, Record) if shared else Record.model_validate_json
         batches = [steps[start : start + _BATCH] for start in range(0, len(steps), _BATCH)]
         answers = await self._redis.many([("HMGET", self._prefix + "journal", *batch) for batch in batches])
         found = zip(steps, (stored for answer in answers for stored in answer), strict=True)
-        return {step: Record.model_validate_json(stored) for step, stored in found if stored}
+        return {step: parse(stored) for step, stored in found if stored}
 
-    async def read(self, steps: Sequence[str]) -> dict[str, Record]:
-        records = await self.find(steps)
+    async def read(self, steps: Sequence[str], *, shared: bool = False) -> dict[str, Record]:
+        records = await self.find(steps, shared=shared)
         if missing := [step for step in steps if step not in records]:
             raise lost(self._turn, f'the record of step "{missing[0]}"')
         return records

@@ -12,6 +12,7 @@ from steadycrew.core.records import Exchange, Owner, Summary
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.ordered import OrderedHash
+from steadycrew.store.parsing import parse_shared
 
 _PARTS = ("meta", "queue", "turns", "exchanges", "slots", "whole", "graph", "graph:index")
 _ANONYMOUS_PARTS = ("memories", "memories:rank", "memories:vectors", "items", "items:index")
@@ -169,7 +170,7 @@ class SessionData:
                 " Restore Redis from"
                 " a backup, or start a new session. `steadycrew doctor` checks persistence and eviction."
             )
-        return [Exchange.model_validate_json(exchange) for exchange in stored]
+        return [parse_shared(Exchange, exchange) for exchange in stored]
 
     async def uncut(self, exchange: Exchange) -> Exchange:
         """The exchange with its large tool results whole."""

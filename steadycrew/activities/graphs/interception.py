@@ -23,10 +23,10 @@ from langchain_core.tools import BaseTool
 from langchain_core.tools.base import _prep_run_args
 from langgraph.pregel import Pregel
 
+from steadycrew.activities.gates import gate
 from steadycrew.activities.graphs.calls import GraphCalls
 from steadycrew.activities.graphs.threads import CallThread
 from steadycrew.activities.streaming import listener
-from steadycrew.activities.tool_calls import gate
 from steadycrew.core.errors import AgentError, UsageError
 from steadycrew.crew.context import tool_context
 from steadycrew.crew.graphs import CrewModel, gateway

@@ -17,18 +17,8 @@ from steadycrew.activities.graphs.raised import causes
 from steadycrew.activities.graphs.serde import dumps, loads
 from steadycrew.activities.graphs.threads import in_own_thread
 from steadycrew.activities.messages import for_provider, from_langchain, native_parts
-from steadycrew.activities.model_calls import (
-    Prompt,
-    Reply,
-    ask_model,
-    can_stream,
-    check_finished,
-    metered,
-    model_key,
-    model_record,
-    save_reply,
-    save_unusable,
-)
+from steadycrew.activities.model_calls import ask_model, model_record, save_reply, save_unusable
+from steadycrew.activities.model_requests import Prompt, Reply, can_stream, check_finished, metered, model_key
 from steadycrew.activities.provider_errors import Failure, classify
 from steadycrew.activities.streaming import Tap, TextStream
 from steadycrew.core.base import Json, digest
