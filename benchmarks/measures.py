@@ -15,6 +15,7 @@ import psutil
 import temporalio.client
 
 from benchmarks.contestants import Contestant, Steadycrew
+from benchmarks.profiling import profile_turns
 from steadycrew import Client
 
 OURS, LOCAL, PLUGIN = "steadycrew", "steadycrew, local steps", "temporalio-langgraph"
@@ -197,6 +198,15 @@ async def waiting(bench: Bench) -> None:
     verdict("worker's memory, MB", megabytes, 500)
 
 
+async def profile(bench: Bench) -> None:
+    """Where a turn's time goes"""
+    for earlier in (0, 200):
+        for one in (one for one in bench.contestants if one.name in (OURS, PLUGIN)):
+            found = await profile_turns(one, earlier, bench.size(15), bench.environment["REDIS_URL"])
+            print(f"  {one.name}, {earlier} earlier messages: {found}")
+
+
 MEASURES = {
-    one.__name__: one for one in (latency, throughput, long_session, history, long_turn, old_session, waiting)
+    one.__name__: one
+    for one in (latency, throughput, long_session, profile, history, long_turn, old_session, waiting)
 }

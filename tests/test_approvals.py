@@ -1,5 +1,6 @@
 import asyncio
 import json
+import time
 
 import pytest
 from temporalio.api.common.v1 import Payload
@@ -211,3 +212,51 @@ async def test_continuing_as_new_after_every_step_gives_the_same_result(lab, pro
         await lab.stop()
     assert outcomes[0] == outcomes[1]
     assert len(await lab.histories(turn)) >= 6 and len(lab.ledger("refund")) == 2
+
+
+async def test_a_rejection_holds_though_the_gate_would_no_longer_ask(lab, provider):
+    code = """
+    from langchain_core.tools import tool
+    from ledger import is_open, note
+    from pydantic import BaseModel, field_validator
+    class Payment(BaseModel):
+        usd: float
+        @field_validator("usd")
+        @classmethod
+        def convert(cls, usd):
+            return usd / 100 if is_open("rate fell") else usd
+    @tool(args_schema=Payment)
+    def pay(usd):
+        "Pay."
+        note("pay")
+    """
+    await lab.serve(
+        "agents: {a: {tools: [tools:pay]}}\npolicy: {tools: {pay: {approval: args.usd > 50}}}",
+        {"tools.py": code},
+    )
+    provider.queue(call("pay", usd=60), say("Done"))
+    turn = await lab.send()
+    approval = await lab.approval(turn)
+    lab.open_gate("rate fell")
+    await lab.client.reject(approval.id)
+    await turn.result()
+    assert lab.ledger() == []
+
+
+async def test_with_no_worker_a_decision_counts_if_it_was_sent_before_the_expiry(lab, provider):
+    await lab.serve(DESK + "  approval_timeout_seconds: 8", TOOLS)
+    provider.queue(calls(*[("refund", {"order": order, "amount": 5}) for order in (1, 2)]), say("Done"))
+    turn = await lab.send()
+    early, late = await lab.approvals(turn, 2)
+    await lab.stop()
+    await lab.client.approve(early.id)
+    await eventually(lambda: time.time() > late.expires_at.timestamp())
+    assert (await lab.client.approvals(lab.name)).items == []
+    with pytest.raises(DecisionError, match="expire"):
+        await lab.client.approve(late.id)
+    await lab.temporal.get_workflow_handle(turn.turn_id).signal(
+        "decide", {"approval_id": late.id, "decision": "approve"}
+    )
+    await lab.serve()
+    await turn.result()
+    assert [entry["order"] for entry in lab.ledger()] == [early.args["order"]]

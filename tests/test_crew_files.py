@@ -221,3 +221,17 @@ async def test_two_crews_on_one_worker_each_have_their_own_modules(lab, provider
             provider.queue(call("whose"), say("Done"))
             await (await lab.client.send(crew.name, "Hello")).result()
     assert [request.last for request in provider.requests[1::2]] == ["left", "right"]
+
+
+def test_a_crew_never_gets_the_values_in_another_crews_env_file(write):
+    yaml = "agents: {a: {description: '${DESK_OWNER:-nobody}'}}"
+    crews = [
+        load_crew(write(yaml, files, folder=name))
+        for name, files in (("a", {".env": "DESK_OWNER=a"}), ("b", {}))
+    ]
+    assert [crew.plan.nodes["a"].description for crew in crews] == ["a", "nobody"]
+
+
+def test_a_message_in_the_place_of_the_crew_is_refused():
+    with pytest.raises(CrewError, match="folder first"):
+        load_crew("word " * 100)

@@ -221,3 +221,44 @@ async def test_a_tool_whose_arguments_changed_under_a_waiting_turn_does_not_run(
     await lab.serve(DESK, {"tools.py": TOOLS["tools.py"].replace("Refund an order.", "Pay back.")})
     assert (await (await lab.client.retry(turn.turn_id)).result()).output == "Done"
     await eventually(lambda: len(lab.ledger("refund")) == 1)
+
+
+async def test_arguments_with_names_that_langchain_uses_itself_arrive_as_they_were_approved(lab, provider):
+    code = """
+    from pydantic import BaseModel
+    class Host(BaseModel):
+        name: str
+    def deploy(host: Host, config: str = "production", callbacks: int = 0, args: list[str] = [], **more):
+        return [host.name, config, callbacks, args, more]
+    async def check(config: dict):
+        return config
+    """
+    await lab.serve(
+        "agents: {a: {tools: [tools:deploy, tools:check]}}\npolicy: {tools: {deploy: {approval: always}}}",
+        {"tools.py": code},
+    )
+    given = {"host": {"name": "web"}, "config": "staging", "callbacks": 2, "args": ["-v"], "region": "eu"}
+    provider.queue(calls(("deploy", given), ("check", {"config": {"a": 1}})), say("Done"))
+    turn = await lab.send()
+    await lab.client.approve((await lab.approval(turn)).id)
+    await turn.result()
+    assert results(provider.requests[1]) == ['["web", "staging", 2, ["-v"], {"region": "eu"}]', '{"a": 1}']
+
+
+async def test_a_call_that_is_cut_off_each_time_is_not_granted_by_a_flag_or_asked_about_for_ever(
+    lab, provider
+):
+    rules = "policy: {tools: {ponder: {approval: always, timeout_seconds: 0.1}}}\nretry: {max_attempts: 2}"
+    await lab.serve(FREE + rules, TOOLS)
+    provider.queue(call("ponder"), say("Sorry"))
+    waiting = await lab.cli("send", lab.name, "Think", "--approve", "--json")
+    assert (waiting.code, waiting.json["approvals"][0]["kind"], len(lab.ledger("ponder"))) == (
+        3,
+        "unknown_outcome",
+        1,
+    )
+    turn = lab.client.turn(waiting.json["turn_id"])
+    async for event in turn.events():
+        if event.type == "approval" and event.approval.kind == "unknown_outcome":
+            await lab.client.approve(event.approval.id)
+    assert (await turn.result()).output == "Sorry" and len(lab.ledger("ponder")) == 3

@@ -2,7 +2,9 @@
 
 import asyncio
 import secrets
+import sys
 import threading
+from subprocess import PIPE
 
 import pytest
 from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
@@ -10,6 +12,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowFailureError
 from steadycrew.errors import (
     AccessError,
     LimitError,
+    ModelError,
     NotFoundError,
     SessionBusyError,
     TurnCancelledError,
@@ -19,7 +22,7 @@ from steadycrew.errors import (
 )
 from tests.support.desk import DESK, TOOLS, results
 from tests.support.lab import eventually
-from tests.support.provider import call, calls, say
+from tests.support.provider import call, calls, fail, say
 
 SOLO = "agents: {a: {}}\n"
 
@@ -234,3 +237,62 @@ async def test_a_turn_started_without_our_client_behaves_the_same(lab, provider)
         with pytest.raises(WorkflowFailureError) as raised:
             await start(request)
         assert raised.value.cause.type == kind
+
+
+async def test_no_tool_starts_after_a_cancel_that_was_sent_with_no_worker(lab, provider):
+    await lab.serve(DESK + "retry: {initial_interval: 3}", TOOLS)
+    provider.queue(call("lookup", order=503))
+    turn = await lab.send()
+    await anext(event async for event in turn.events() if event.type == "retry")
+    await lab.stop()
+    made = len(lab.ledger())
+    await turn.cancel()
+    await asyncio.sleep(4)  # Its next attempt is now due.
+    await lab.serve()
+    with pytest.raises(TurnCancelledError):
+        await turn.result()
+    assert len(lab.ledger()) == made and (await turn.state()).status == "cancelled"
+
+
+async def test_a_retry_keeps_its_place_before_a_later_message_which_says_that_it_is_queued(lab, provider):
+    await lab.serve(DESK, TOOLS)
+    provider.queue(fail(401), call("refund", order=7, amount=1), say("Refunded"), say("Hi"))
+    first = await lab.send(session_id="s")
+    with pytest.raises(ModelError):
+        await first.result()
+    await lab.stop()
+    await lab.client.retry(first.turn_id)
+    command = [sys.executable, "-m", "steadycrew", "send", lab.name, "Later", "--session", "s"]
+    later = await asyncio.create_subprocess_exec(*command, env=lab.env, stdout=PIPE, stderr=PIPE)
+    lab._processes.append(later)
+    await later.stderr.readuntil(f"Queued behind turn {first.turn_id}".encode())
+    await lab.serve()
+    await lab.client.approve((await lab.approval(first)).id)
+    assert ((await first.result()).output, (await later.communicate())[0]) == ("Refunded", b"Hi\n")
+
+
+async def test_neither_a_refused_attachment_nor_a_huge_turn_spoils_the_session(lab, provider):
+    await lab.serve(
+        "agents: {a: {tools: [tools:page]}}", {"tools.py": "def page(n: int): return 'x' * 32_000"}
+    )
+    provider.queue(fail(400), calls(*[("page", {"n": n}) for n in range(9)]), say("Report: 42"), say("42"))
+    with pytest.raises(ModelError):
+        await lab.run(
+            [{"type": "text", "text": "Look"}, {"type": "image", "base64": "QUJD", "mime_type": "image/bmp"}],
+            session_id="s",
+        )
+    await lab.run("Report", session_id="s")
+    await lab.run("Shorter", session_id="s")
+    look, _, *rest = said(provider.requests[-1])
+    assert (look, rest) == ("Look\n\n(An attachment is left out.)", ["Report", "Report: 42", "Shorter"])
+
+
+async def test_a_scripted_run_answers_nobody_elses_turn_from_its_script(lab, provider):
+    await lab.serve(SOLO, {"script.yaml": "a: [{say: From the script}]"})
+    await lab.stop()
+    provider.queue(say("From the model"))
+    real = await lab.send(session_id="s")
+    assert (
+        await lab.cli("run", lab.folder, "Hello", "--scripted", "--session", "s")
+    ).out == "From the script\n"
+    assert (await real.result()).output == "From the model"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import time
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.service import RPCError, RPCStatusCode
@@ -72,6 +73,7 @@ class Admission:
         for ahead in line[: line.index(turn_id)] if how == "interrupt" and check_holder else ():
             with contextlib.suppress(RPCError):
                 await self._temporal.get_workflow_handle(ahead).cancel(rpc_timeout=_QUICK)
+                await self._store.turn(ahead).mark_stopping()
         return None if line[0] == turn_id else line[0]
 
     async def _clear_holder(self, ticket: Ticket, holder: str) -> bool:
@@ -112,6 +114,19 @@ class Admission:
         await end_turn(self._store, now, closing)
         await self.wake(following)
         return await turn.find() or head
+
+    async def signals(self, turn_id: str, name: str) -> list[tuple[datetime, Any]]:
+        """When each signal of that name reached the turn's current run, with its one argument."""
+        found = []
+        async for event in self._temporal.get_workflow_handle(turn_id).fetch_history_events(
+            rpc_timeout=_QUICK
+        ):
+            signal = event.workflow_execution_signaled_event_attributes
+            if signal.signal_name == name:
+                with contextlib.suppress(Exception):  # A signal can hold anything.
+                    (sent,) = await self._temporal.data_converter.decode(signal.input.payloads)
+                    found.append((event.event_time.ToDatetime(UTC), sent))
+        return found
 
     async def wake(self, turn_id: str | None, unless: str | None = None) -> None:
         """A signal that is lost does no harm: the turn also looks for itself, on a timer."""

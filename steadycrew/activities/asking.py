@@ -6,14 +6,16 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from temporalio.service import RPCError
+
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.detours import Asking
+from steadycrew.activities.detours import Again, Asking
 from steadycrew.activities.telemetry import count
 from steadycrew.core.base import Json, as_text, cut
 from steadycrew.core.data import Approval
 from steadycrew.core.display import call_text
 from steadycrew.core.errors import CrewError
-from steadycrew.core.protocol import Ask, Decision, DecisionStep, Result, Step, approval_id
+from steadycrew.core.protocol import DECIDE, Ask, Decision, DecisionStep, Result, Step, approval_id
 from steadycrew.core.records import Pending
 from steadycrew.crew.graphs import tools_within
 from steadycrew.crew.tools import check_against, checked_arguments
@@ -97,6 +99,8 @@ async def record_decision(context: StepContext[DecisionStep]) -> Result:
     if pending is None:
         raise lost(context.step.turn, f"the approval {decision.approval_id}")
     if standing is None:
+        if await _came_late(context, pending.approval, decision):
+            decision = Decision(approval_id=decision.approval_id, decision="expire")
         if fault := _fault(context, pending, decision):
             if decision.request_id:
                 await approvals.refuse(decision.request_id, fault)
@@ -108,6 +112,18 @@ async def record_decision(context: StepContext[DecisionStep]) -> Result:
     await _audit(context, pending, standing)
     await context.store.crews.unpost(context.ticket.crew, decision.approval_id)
     return Result(text=standing.dumps(), accepted=True)
+
+
+async def _came_late(context: StepContext[Step], approval: Approval, decision: Decision) -> bool:
+    """With no worker running, a decision waits in Temporal. What counts is when it got there."""
+    if decision.decision not in ("approve", "reject") or datetime.now(UTC) < approval.expires_at:
+        return False
+    try:
+        signals = await context.runtime.admission.signals(approval.turn_id, DECIDE)
+    except RPCError as error:
+        raise Again(f"Temporal can't say when the decision came: {error.message}", 1) from None
+    times = [at for at, sent in signals if Decision.parsed(sent) == decision]
+    return bool(times) and min(times) >= approval.expires_at
 
 
 def _fault(context: StepContext[Step], pending: Pending, decision: Decision) -> str | None:

@@ -35,7 +35,8 @@ async def open_turn(runtime: Runtime, opening: Opening) -> Opened:
         await turn.reopen(request.retries)
     elif not request.stored:
         await _register(runtime, opening)
-    head = await turn.claim(opening.run_id, request.crew_version or crew.version)
+    served = await store.crews.find(crew.name) if crew.plan.trial else None
+    head = await turn.claim(opening.run_id, request.crew_version or (served or crew).version)
     if head.run != opening.run_id:
         raise TurnConflictError(f'Turn "{turn.id}" has already ended. Use a new turn id.')
     ticket, plan = head.ticket, await store.crews.plan(head.ticket.crew, head.plan or "")

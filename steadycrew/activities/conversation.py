@@ -16,6 +16,7 @@ from steadycrew.core.transcript import as_made, call_step
 _FIRST_BATCH = 32
 _UNLIMITED = 10**12
 _CUT_NOTE_CHARS = 100
+_BRIEF_CHARS = 16_000
 
 
 def size(context: StepContext[Step], messages: Sequence[Message]) -> int:
@@ -124,7 +125,11 @@ async def read_history(context: StepContext[Step], budget: int) -> tuple[str | N
         start = max(oldest, stop - batch)
         for exchange in reversed(await session.exchanges(start, stop)):
             messages = _seen_by(context, exchange)
-            budget -= size(context, messages)
+            needed = size(context, messages)
+            if needed > max(budget, window_of(context) // 2):
+                messages = _in_brief(messages)
+                needed = size(context, messages)
+            budget -= needed
             if budget < 0:
                 return text, kept
             kept[:0] = messages
@@ -135,13 +140,37 @@ async def read_history(context: StepContext[Step], budget: int) -> tuple[str | N
 def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
     """What the user saw, and the agent's own calls. Another agent's calls name tools that it doesn't have."""
     most = context.plan.limits.max_tool_result_chars
+    # An attachment that made its turn fail would make every later one fail too.
+    messages = (
+        [*map(_without_attachments, exchange.messages)] if exchange.status == "failed" else exchange.messages
+    )
     return [
         # A session that came back from a user's own store has its tool results whole.
         message.model_copy(update={"content": cut(message.text, most)})
         if message.role == "tool" and len(message.text) > most + _CUT_NOTE_CHARS
         else message
-        for message in exchange.messages
+        for message in messages
         if message.final or message.agent in (None, context.agent)
+    ]
+
+
+def _without_attachments(message: Message) -> Message:
+    if isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": joined(message.text, "(An attachment is left out.)")})
+
+
+def _in_brief(messages: list[Message]) -> list[Message]:
+    """What was asked and answered, so that one huge exchange hides neither itself nor all before it."""
+    return [
+        Message(
+            role=message.role,
+            content=cut(message.text, _BRIEF_CHARS),
+            agent=message.agent,
+            final=message.final,
+        )
+        for message in messages
+        if message.final or message.role == "user"
     ]
 
 

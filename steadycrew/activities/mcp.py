@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+from functools import partial
 from typing import Any
 
-from langchain_core.tools import BaseTool, StructuredTool, ToolException
+from langchain_core.tools import BaseTool, ToolException
 
 from steadycrew.activities.tool_calls import OutcomeUnknown
 from steadycrew.core.base import as_text
@@ -16,6 +17,7 @@ from steadycrew.core.secrets import describe
 from steadycrew.crew.checks import check_policy
 from steadycrew.crew.context import tool_context
 from steadycrew.crew.crew import MCP, Crew
+from steadycrew.crew.direct_tools import AsyncDirectTool
 from steadycrew.crew.nodes import ACTIONS, TRANSFER
 from steadycrew.crew.problems import nearest
 from steadycrew.crew.schema import McpServer
@@ -97,16 +99,13 @@ class McpConnection:
         return list(tools.values())
 
     def _as_tool(self, remote: Any) -> BaseTool:
-        async def call(**arguments: Any) -> str:
-            return await self._call(remote.name, arguments)
-
         schema = {"type": "object", "properties": {}, **remote.input_schema}
         name = self._settings.prefix + re.sub(r"[^a-zA-Z0-9-]", "_", remote.name)
-        return StructuredTool(
+        return AsyncDirectTool(
             name=name,
             description=remote.description or name,
             args_schema=schema,
-            coroutine=call,
+            function=partial(self._call, remote.name),
             handle_tool_error=True,
         )
 

@@ -91,7 +91,10 @@ class _ToolCall:
             return await self._record(
                 Outcome(f"The call was not made: {name} can't take these arguments: {error}", True), bad=True
             )
-        reason = gate(context, name, checked, self._request.source)
+        # A gate may depend on what changes during the wait. Once it has asked, only the decision counts.
+        reason = self._marks.gated or gate(context, name, checked, self._request.source)
+        if reason and not self._marks.gated:
+            await self._mark(gated=reason)
         if reason and (refused := await self._get_approval(reason)):
             return refused
         price = nanos(self._rule.cost_usd or Decimal(0))
@@ -163,21 +166,20 @@ class _ToolCall:
             return await self._record(Outcome(as_text(decision.value), extra={"supplied": decision.value}))
         return None
 
-    async def _mark(self, **changes: Any) -> bool:
+    async def _mark(self, **changes: Any) -> None:
         self._marks = self._marks.model_copy(update=changes)
-        return await self._context.journal.mark(self._request.id, self._marks)
+        await self._context.journal.mark(self._request.id, self._marks)
 
     async def _call(self, asks_after_crash: bool) -> Record:
         context, request, attempt = self._context, self._request, self._marks.attempts + 1
         started = context.emission(
             "tool_call", request.id, str(attempt), tool=self._name, args=self._args, attempt=attempt
         )
-        _, running = await asyncio.gather(
-            context.turn.events.publish([started]),
-            self._mark(started=True, attempts=attempt, begun=self._as_begun()),
+        self._marks = self._marks.model_copy(
+            update={"started": True, "attempts": attempt, "begun": self._as_begun()}
         )
-        if not running:
-            raise TurnCancelledError("The turn has ended.")
+        if not await context.journal.start(request.id, self._marks, [started]):
+            raise TurnCancelledError("The turn was cancelled.")
         seconds = self._rule.timeout_seconds or context.plan.timeout.tool_call_seconds
         try:
             return await self._wait_for(asyncio.create_task(self._invoke_and_record()), seconds)
@@ -187,7 +189,8 @@ class _ToolCall:
         except RetryableToolError as error:
             return await self._failed(describe(error), cut_off=False)
         except OutcomeUnknown as error:
-            if asks_after_crash:
+            if asks_after_crash and self._marks.failures < context.plan.retry.max_attempts:
+                await self._mark(failures=self._marks.failures + 1)
                 raise Again(f"{self._name}: {error}", 0) from None
             return await self._failed(str(error), cut_off=True)
 

@@ -34,6 +34,8 @@ async def decide(links: Links, user_id: str | None, tenant_id: str | None, **fie
         )
     if standing:
         raise _lost_to(standing)
+    if pending and pending.approval.expires_at.timestamp() <= time.time():
+        raise _lost_to(Decision(approval_id=decision.approval_id, decision="expire"))
     try:
         if not (head and head.ended):
             await links.rpc(lambda: links.workflow(turn.id).signal(protocol.DECIDE, decision.wire()))

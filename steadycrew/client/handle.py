@@ -74,6 +74,10 @@ class TurnHandle:
         (pending, decision), head = await turn.approvals.find(approval_id), await turn.find()
         return bool(pending and head and not (decision or head.ended))
 
+    async def _turn_ahead(self) -> str | None:
+        line = await self._links.store.session((await self._head()).ticket).queue()
+        return line[0] if line and line[0] != self.turn_id else None
+
     async def _catch_up(self) -> None:
         """Return once a worker has dealt with the signals sent so far, or soon if there is no worker."""
         head = await self._links.store.turn(self.turn_id).find()
@@ -180,6 +184,7 @@ class TurnHandle:
                 )
         try:
             await self._links.rpc(self._links.workflow(self.turn_id).cancel)
+            await self._links.store.turn(self.turn_id).mark_stopping()
         except RPCError as error:
             assert error.status == RPCStatusCode.NOT_FOUND
             raise TurnConflictError(

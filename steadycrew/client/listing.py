@@ -103,7 +103,8 @@ async def approvals(
                 await links.store.crews.unpost(crew, approval_id)
             return None
         approval = pending.approval
-        if decision or not (matches(approval, wanted) and may_see(approval, *reader)):
+        closed = decision or approval.expires_at.timestamp() <= time.time()
+        if closed or not (matches(approval, wanted) and may_see(approval, *reader)):
             return None
         if turn_id not in heads:
             heads[turn_id] = asyncio.ensure_future(live_head(turn_id))

@@ -32,6 +32,7 @@ from steadycrew.core.errors import (
 from steadycrew.core.protocol import Request
 from steadycrew.core.records import CrewInfo, Ticket
 from steadycrew.core.requests import check_id, check_request, input_record, ticket_for
+from steadycrew.store.sessions import MovedOn
 from steadycrew.store.turns import Head
 
 _DETAILS = (
@@ -102,14 +103,20 @@ def _as_message(given: Any) -> Message:
 async def send(links: Links, crew: str, turn_id: str, request: Request) -> Ticket:
     """The place in the session is taken here, so that turns keep their order even with no worker running."""
     info, store = await links.crew(crew), links.store
-    check_request(turn_id, request, takes_input=info.takes_input)
     if request.crew_version not in (None, info.version):
         try:
-            await store.crews.plan(crew, str(request.crew_version))
+            plan = await store.crews.plan(crew, str(request.crew_version))
         except StateLostError:
             raise NotFoundError(
                 f'No worker has served version "{request.crew_version}" of "{crew}". Leave it out.'
             ) from None
+        rules = {
+            "on_busy": plan.session.on_busy,
+            "guards_input": plan.guards_input,
+            "takes_input": bool(plan.options),
+        }
+        info = info.model_copy(update=rules)
+    check_request(turn_id, request, takes_input=info.takes_input)
     turn, ticket = store.turn(turn_id), ticket_for(turn_id, crew, request)
     standing = await turn.create(ticket, input_record(request))
     if standing.fingerprint != ticket.fingerprint:
@@ -118,7 +125,7 @@ async def send(links: Links, crew: str, turn_id: str, request: Request) -> Ticke
     if not is_new and (await turn.head()).status != "queued":
         return standing
     try:
-        await links.admission.queue(standing, info.on_busy, check_holder=info.on_busy == "reject")
+        await links.admission.queue(standing, info.on_busy, check_holder=info.on_busy != "queue")
     except SteadycrewError as error:
         if is_new and not isinstance(error, ServerError):
             await turn.delete()
@@ -213,3 +220,9 @@ async def retry(links: Links, head: Head) -> None:
         )
     # The workflow does this too. Doing it here shows the turn as queued even with no worker running.
     await turn.reopen(head.epoch)
+    if head.pin:
+        with contextlib.suppress(MovedOn):  # Then the workflow finds the same, and says so.
+            await session.join(turn.id, "resume")
+        # The workflow may have run and committed already.
+        if (await turn.head()).ended:
+            await links.admission.wake(await session.commit(turn.id))

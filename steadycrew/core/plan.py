@@ -211,6 +211,8 @@ class Plan(Frozen):
     script: Json | None = None
     options: Json = {}
     local_steps: bool = False
+    # `run` with another model, or the script. It is for that command's own turns, and no default for others.
+    trial: bool = False
 
     @cached_property
     def version(self) -> str:

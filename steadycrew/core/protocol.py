@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import Any, Literal
 
 from pydantic import Field
 
-from steadycrew.core.base import Content, Frozen, Json, digest
+from steadycrew.core import limits
+from steadycrew.core.base import Content, Frozen, Json, digest, jsonable
 from steadycrew.core.data import ErrorInfo, Event, Turn
 from steadycrew.core.money import Spend
 from steadycrew.core.plan import Outline
@@ -75,6 +77,19 @@ class Decision(Frozen):
     args: Json | None = None
     value: Any = None
     request_id: str | None = None
+
+    @classmethod
+    def parsed(cls, sent: Any) -> Decision | None:
+        """The decision in a signal's argument, or None if it holds none."""
+        try:
+            if len(json.dumps(sent, allow_nan=False)) > limits.DECISION_BYTES:
+                return None
+            decision = cls.model_validate(jsonable(sent))
+        except (ValueError, TypeError, RecursionError):
+            return None
+        # A misspelt "args" must not approve the call as it stands.
+        known = set(sent) <= set(cls.model_fields)
+        return decision if known and decision.decision in ("approve", "reject") else None
 
 
 class Ask(Frozen):

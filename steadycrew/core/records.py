@@ -100,6 +100,7 @@ class Marks(Frozen):
     refused_by: list[int] = []
     window: int | None = None
     plain_tags: bool = False
+    gated: str | None = None
     # For a call inside a graph, which no recorded reply lists.
     begun: Message | None = None
 
@@ -150,3 +151,4 @@ class CrewInfo(Frozen):
     budget: BudgetSettings = BudgetSettings()
     key_variables: dict[str, bool] = {}
     has_store: bool = False
+    trial: bool = False

@@ -53,13 +53,13 @@ def load_env_file(folder: Path) -> dict[str, str]:
 
 class Environment:
     def __init__(self, folder: Path) -> None:
-        self._own = load_env_file(folder)
-        load_env_file(Path.cwd())
+        own = load_env_file(folder)
+        self._own = load_env_file(Path.cwd()) | own
 
     def get(self, name: str) -> str | None:
-        """Two crews on one worker each get the value in their own `.env`."""
+        """Two crews on one worker each get the value in their own `.env`, and never the other's."""
         value = os.environ.get(name)
-        return self._own.get(name, value) if value in (None, _from_files.get(name)) else value
+        return self._own.get(name) if value in (None, _from_files.get(name)) else value
 
     def key(self, name: str) -> str | None:
         value = (self.get(name) or "").strip()

@@ -47,7 +47,13 @@ def load_crew(
     `agents` gives custom and graph agents their code, by name. `model` and `base_url` replace every
     agent's, and `scripted` replaces them with the folder's `script.yaml`. `middleware` goes outermost.
     """
-    source = _crew_file(Path(path).expanduser())
+    try:
+        source = _crew_file(Path(path).expanduser())
+    except (OSError, RuntimeError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise CrewError(
+            f'"{path!s:.60}" is no crew that can be read: {cause}. Give the crew\'s folder first.'
+        ) from None
     folder = source.parent.resolve()
     problems = Problems(str(source))
     environment = Environment(folder)

@@ -15,6 +15,7 @@ from steadycrew.core.base import Json, jsonable
 from steadycrew.core.errors import CrewError
 from steadycrew.core.plan import ToolSpec
 from steadycrew.core.secrets import describe
+from steadycrew.crew.direct_tools import DirectTool, direct_tool, has_taken_names
 from steadycrew.crew.problems import nearest
 
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -31,7 +32,10 @@ def as_tool(found: Any, source: str) -> BaseTool:
         name = getattr(found, "__name__", "")
         name = name if TOOL_NAME.fullmatch(name) else re.split("[:.]", source)[-1]
         description = inspect.getdoc(found) or name.replace("_", " ")
-        if inspect.iscoroutinefunction(inspect.unwrap(found)) or inspect.iscoroutinefunction(found):
+        awaited = inspect.iscoroutinefunction(inspect.unwrap(found)) or inspect.iscoroutinefunction(found)
+        if has_taken_names(found):
+            return direct_tool(found, name, description, is_async=awaited)
+        if awaited:
             return StructuredTool.from_function(coroutine=found, name=name, description=description)
         return StructuredTool.from_function(func=found, name=name, description=description)
     except Exception as error:
@@ -48,6 +52,11 @@ def spec_of(tool: BaseTool, source: str) -> ToolSpec:
         parameters = jsonable(function.get("parameters") or {"type": "object", "properties": {}})
     except Exception as error:
         raise CrewError(f'the arguments of "{tool.name}" have no JSON Schema: {describe(error)}.') from None
+    if "config" in parameters.get("properties", ()) and not isinstance(tool, DirectTool):
+        raise CrewError(
+            f'LangChain would drop the argument "config" of "{tool.name}". Rename it, or list the'
+            " plain function."
+        )
     return ToolSpec(name=tool.name, description=tool.description, parameters=parameters, source=source)
 
 

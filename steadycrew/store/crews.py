@@ -50,7 +50,11 @@ class Crews:
         self._plans[plan.name, plan.version] = plan
         # In full, defaults too: a pinned plan must not change when a later release changes a default.
         await self._redis.do("SET", f"{keys.crew(plan.name)}plan:{plan.version}", plan.model_dump_json())
-        await self._redis.do("HSET", keys.REGISTRY, info.name, info.dumps())
+        standing = await self.find(info.name) if plan.trial else None
+        if standing is None or standing.trial:
+            await self._redis.do(
+                "HSET", keys.REGISTRY, info.name, info.model_copy(update={"trial": plan.trial}).dumps()
+            )
 
     async def all(self) -> dict[str, CrewInfo]:
         stored = await self._redis.do("HGETALL", keys.REGISTRY)

@@ -47,6 +47,18 @@ if status == 'running' then redis.call('HSET', KEYS[2], ARGV[1], ARGV[2]) end
 return status
 """
 
+_START = (
+    APPEND
+    + """
+local status, stopping = unpack(redis.call('HMGET', KEYS[1], 'status', 'stopping'))
+if not status then return false end
+if status ~= 'running' or stopping then return 0 end
+redis.call('HSET', KEYS[4], ARGV[1], ARGV[2])
+append(cjson.decode(ARGV[3]))
+return 1
+"""
+)
+
 # A late result, from a thread that outlived its turn, is kept too. It expires with the rest.
 _RECORD = (
     APPEND
@@ -176,12 +188,19 @@ class Journal:
             Marks.model_validate_json(marks) if marks else Marks(),
         )
 
-    async def mark(self, call: str, marks: Marks) -> bool:
-        """Returns whether the turn is still running."""
-        status = await self._redis.lua(_MARK, self._keys("head", "marks"), _CALL + call, marks.dumps())
-        if status is None:
+    async def mark(self, call: str, marks: Marks) -> None:
+        if await self._redis.lua(_MARK, self._keys("head", "marks"), _CALL + call, marks.dumps()) is None:
             raise lost(self._turn, "its state")
-        return bool(status == "running")
+
+    async def start(self, call: str, marks: Marks, events: Sequence[Emission]) -> bool:
+        """Mark a tool call as started. False if the turn has ended, or has been asked to stop."""
+        names = self._keys("head", "events", "seen", "marks")
+        started = await self._redis.lua(
+            _START, names, _CALL + call, marks.dumps(), json.dumps(encoded(events))
+        )
+        if started is None:
+            raise lost(self._turn, "its state")
+        return bool(started)
 
     async def remember(self, name: str, value: str) -> None:
         """Keep a small fact about a step, beside the marks."""

@@ -33,7 +33,7 @@ local status, epoch, ending = unpack(redis.call('HMGET', KEYS[1], 'status', 'epo
 if status ~= 'failed' or (epoch or '0') ~= ARGV[1] then return end
 redis.call('HSET', KEYS[1], 'status', 'queued', 'epoch', ARGV[1] + 1)
 redis.call('XDEL', KEYS[7], ending)
-redis.call('HDEL', KEYS[1], 'ended_at', 'error', 'output', 'ending_id')
+redis.call('HDEL', KEYS[1], 'ended_at', 'error', 'output', 'ending_id', 'stopping')
 for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end
 for _, field in ipairs(redis.call('HKEYS', KEYS[6])) do
   local id = string.match(field, '^asked:(.*)')
@@ -52,6 +52,8 @@ if run ~= ARGV[1] and (status == 'queued' or status == 'running') then
 end
 return redis.call('HGETALL', KEYS[1])
 """
+
+_STOPPING = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'stopping', 1) end"
 
 _ADMIT = """
 if redis.call('HGET', KEYS[1], 'status') ~= 'queued' then return end
@@ -135,6 +137,10 @@ class TurnData:
     async def admit(self, pin: Pin, inherited: Iterable[SlotWrite]) -> None:
         pairs = [part for write in inherited for part in (write.slot.name, f"|{write.dumps()}")]
         await self._redis.lua(_ADMIT, [self._keys[0], self._prefix + "slots"], pin.dumps(), *pairs)
+
+    async def mark_stopping(self) -> None:
+        """After a cancel. A worker may be handed a waiting tool call before it hears of the cancel."""
+        await self._redis.lua(_STOPPING, self._keys[:1])
 
     async def snapshot(self) -> Json | None:
         """The interpreter's state when the turn last failed."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 from typing import Any
 
 from pydantic import ValidationError
@@ -12,7 +11,7 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 with workflow.unsafe.imports_passed_through():
-    from steadycrew.core import limits, protocol
+    from steadycrew.core import protocol
     from steadycrew.core.base import Json, jsonable
     from steadycrew.core.data import ErrorInfo
     from steadycrew.core.errors import UsageError
@@ -97,7 +96,7 @@ class TurnWorkflow:
     # Untyped and variadic: a typed handler would wedge the workflow on a signal of the wrong shape.
     @workflow.signal(name=protocol.DECIDE)
     def decide(self, *args: Any) -> None:
-        if decision := _parse_decision(args):
+        if len(args) == 1 and (decision := Decision.parsed(args[0])):
             self._mail.decisions.append(decision)
         else:
             workflow.logger.warning("Ignored a decide signal that is no {approval_id, decision} object")
@@ -123,16 +122,3 @@ def _parse_request(request: Any) -> Request:
         cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
         message = f'The input must be text, or an object such as {{"message": "Hello"}}: {cause}.'
         raise scheduling.failure_of(ErrorInfo.of(UsageError(message))) from None
-
-
-def _parse_decision(args: tuple[Any, ...]) -> Decision | None:
-    try:
-        (sent,) = args
-        if len(json.dumps(sent, allow_nan=False)) > limits.DECISION_BYTES:
-            return None
-        decision = Decision.model_validate(jsonable(sent))
-    except (ValueError, TypeError, RecursionError):
-        return None
-    # A misspelt "args" must not approve the call as it stands.
-    known = set(sent) <= set(Decision.model_fields)
-    return decision if known and decision.decision in ("approve", "reject") else None

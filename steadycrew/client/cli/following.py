@@ -77,6 +77,12 @@ class Follower:
         told = False
         with contextlib.suppress(SteadycrewError):
             state = await turn.state()
+            if state.status == "queued" and (ahead := await turn._turn_ahead()):
+                self.output.note(
+                    f"Queued behind turn {ahead} of this session. `steadycrew show {shlex.quote(ahead)}`"
+                    " says what that waits for, and `cancel` ends it.",
+                    "yellow",
+                )
             while state.ended_at is None:
                 with contextlib.suppress(ServerError):
                     missing = not await self.client.workers(state.crew)
@@ -92,7 +98,8 @@ class Follower:
         """Returns whether the approval has been dealt with."""
         if not await self._is_open(approval):
             return True
-        if self.approve:
+        # Nobody can know beforehand that a call which was cut off should be made again.
+        if self.approve and approval.kind != "unknown_outcome":
             self.output.note(question(approval), "yellow")
             with contextlib.suppress(UsageError):
                 return await self._send(approval, "y", "granted by --approve")

@@ -50,7 +50,10 @@ Attachments = Annotated[
     list[Path] | None, typer.Option("--attach", metavar="FILE", help="Send a file with the message.")
 ]
 MaxSteps = Annotated[int | None, typer.Option(help="Lower the crew's step limit for this turn.")]
-Approve = Annotated[bool, typer.Option("--approve", help="Grant each approval. The audit log records that.")]
+Approve = Annotated[
+    bool,
+    typer.Option("--approve", help="Grant each approval, on the record. A call that was cut off still asks."),
+]
 By = Annotated[str | None, typer.Option(help="Who decides. By default, your login name.")]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", metavar="FILE", help="Save the turn's output to a file too.")

@@ -110,6 +110,9 @@ class Run:
         from steadycrew.client.client import Client
 
         crew = self.options.load(self.path)
+        crew.plan = crew.plan.edited(
+            trial=bool(self.options.scripted or self.options.model or self.options.base_url)
+        )
         worker = self.options.worker([crew])
         self.request |= {
             "input": o.pairs(self.inputs, "--input"),

@@ -1,0 +1,2 @@
+slots:
+  rules: {description: The refund rules, modules: [rules.md]}
