@@ -92,3 +92,19 @@ async def test_totals_grow_round_a_cycle(lab, provider, condition, calls):
         *(say(f"Reply {n}", input_tokens=30, output_tokens=10 if n < 4 else 50) for n in range(1, 5))
     )
     assert (await lab.run()).output == f"Reply {calls}"
+
+
+async def test_a_cost_condition_sees_through_a_free_step(lab, provider):
+    price = "{input_per_million_usd: 0, output_per_million_usd: 1000}"
+    yaml = f"""
+    model: {{name: m, base_url: '{provider.url}', price: {price}}}
+    agents: {{writer: {{}}, checker: {{type: custom, handler: 'check:check'}}}}
+    graph:
+      steps: [{{id: writer}}, {{id: checker}}]
+      edges:
+        - {{from: writer, to: checker}}
+        - {{from: checker, to: writer, stop_condition: {{type: cost, max_cost: 0.25}}}}
+    """
+    await lab.serve(yaml, {"check.py": "def check(state): return state['task']"})
+    provider.respond = lambda request: say("Draft", input_tokens=1, output_tokens=100)
+    assert (await lab.run()).usage.cost_usd == 0.3

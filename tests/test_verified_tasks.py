@@ -202,3 +202,13 @@ async def test_write_file_needs_no_approval_in_a_folder_of_its_own(lab, provider
     provider.queue(call("write_file", path="note.md", content="x"), "Written")
     await lab.run()
     assert (lab.folder / "workspace/note.md").read_text() == "x"
+
+
+async def test_a_review_in_prose_asks_for_a_fix_which_cannot_lose_an_artifact_that_passed(lab, provider):
+    await serve_task(lab, "evaluator")
+    provider.queue(RIGHT, "FAIL: the tone is rude.")
+    provider.respond = lambda request: WRONG
+    turn = await lab.run()
+    assert "the tone is rude" in provider.requests[2].last
+    assert (turn.output, turn.data["verified"]) == (RIGHT, True) and turn.data["rounds"] > 1
+    assert set(turn.data) == {"verified", "rounds", "checks", "issues"}

@@ -71,6 +71,11 @@ def needing_follow_up(contacts: list[Contact], today: date) -> list[Contact]:
 def _make_names_distinct(contacts: list[Contact]) -> None:
     """A report is checked by name, so a name can't be shared, or be mistaken for a number."""
     uses = Counter(contact.name for contact in contacts)
+    groups = {contact.group.casefold() for contact in contacts if contact.group}
     for contact in contacts:
-        if uses[contact.name] > 1 or not any(map(str.isalpha, contact.name)):
+        if (
+            uses[contact.name] > 1
+            or contact.name.casefold() in groups
+            or not any(map(str.isalpha, contact.name))
+        ):
             contact.name = f"{contact.name or 'Contact'} #{contact.id}"

@@ -74,7 +74,12 @@ async def state_and_history(
     messages = [*before, *history, *after] if override is None else override
     state = {
         **await read_steps(context),
-        "knowledge_context": {name: slot.text for name, slot in context.node.knowledge.items()},
+        "knowledge_context": (
+            {"react_core": context.node.prompt}
+            if context.node.role == "custom" and context.node.prompt
+            else {}
+        )
+        | {name: slot.text for name, slot in context.node.knowledge.items()},
         "summary": summary,
         "task": opening.source.text,
         "input": opening.source.value,

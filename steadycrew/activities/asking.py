@@ -176,6 +176,7 @@ async def _audit(context: StepContext[Step], pending: Pending, decision: Decisio
         key=approval.id,
         agent=approval.agent,
         tool=approval.tool,
+        model=approval.payload["model"] if approval.kind == "budget" else None,
         chain=[*pending.chain, *([approval.tool] if approval.tool else [])],
         approval_id=approval.id,
         by=decision.by,

@@ -107,7 +107,9 @@ def window_of(context: StepContext[Step]) -> int:
     return _UNLIMITED if context.plan.session.memory == "buffer" else context.plan.session.max_tokens
 
 
-async def read_history(context: StepContext[Step], budget: int) -> tuple[str | None, list[Message]]:
+async def read_history(
+    context: StepContext[Step], budget: int, since: int = 0
+) -> tuple[str | None, list[Message]]:
     """The summary, and the newest whole exchanges that fit. The work is bounded by the window."""
     settings, stop = context.plan.session, context.head.pin.position if context.head.pin else 0
     if not (stop and context.scene.chat):
@@ -116,7 +118,7 @@ async def read_history(context: StepContext[Step], budget: int) -> tuple[str | N
     meta = await session.meta()
     summary = meta.summary if meta else None
     text = summary.text if summary else None
-    oldest = 0 if settings.memory == "buffer" else max(0, stop - settings.max_turns)
+    oldest = since if settings.memory == "buffer" else max(since, stop - settings.max_turns)
     if summary and settings.memory == "summary":
         oldest = max(oldest, summary.through)
     kept: list[Message] = []

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 import structlog
 from langchain_core.messages import convert_to_messages
@@ -57,7 +57,10 @@ class Onion:
         entered = 0
         try:
             for middleware in self._chain:
-                state = await self._hook(middleware, "before_invoke", dict, state) or state
+                state = cast(
+                    OrchestratorState,
+                    {**state, **(await self._hook(middleware, "before_invoke", dict, state) or {})},
+                )
                 entered += 1
             with user_code(self._context, "The state that the middleware returned"):
                 self._check_identity(state)

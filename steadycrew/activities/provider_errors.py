@@ -55,6 +55,8 @@ class Failure:
                 attempts=attempts,
             )
         remedy = _REMEDIES.get(self.status or 0, "Check the model's settings.")
+        if isinstance(self.error, NotImplementedError):
+            remedy = "If this model has no tool calling, give the agent `reply_format: tags`."
         if self.overflow:
             remedy = "Even with no history the request is too long. Send less, or use a larger model."
         return ModelError(

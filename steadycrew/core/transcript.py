@@ -133,6 +133,8 @@ def trace(journal: Journal) -> list[TraceStep]:
             calls = [
                 ToolCall(id=message.tool_call_id or step, name=message.tool or "", args=record.args or {})
             ]
+        if record.kind == "model" and record.draft:  # A structured reply may come as a call's arguments.
+            calls = [call.model_copy(update={"args": {}}) for call in calls]
         said = "" if record.kind != "model" or record.draft else record.thought or message.text
         steps.append(
             TraceStep(

@@ -14,11 +14,12 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.tools import BaseTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from langchain_core.utils.json import parse_json_markdown
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
-from steadycrew.core.base import Json
+from steadycrew.core.base import Json, strict_json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.plan import Node
 
@@ -68,6 +69,20 @@ class CrewModel(BaseChatModel):
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, AIMessage]:
         return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
 
+    def with_structured_output(
+        self, schema: Any, *, include_raw: bool = False, **kwargs: Any
+    ) -> Runnable[Any, Any]:
+        """By a forced tool call, which every provider has, unless the method is `json_mode`."""
+        if kwargs.get("method") != "json_mode":
+            return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
+
+        def parse(reply: AIMessage) -> Any:
+            value = parse_json_markdown(reply.text, parser=strict_json)
+            parsed = schema.model_validate(value) if hasattr(schema, "model_validate") else value
+            return {"raw": reply, "parsed": parsed, "parsing_error": None} if include_raw else parsed
+
+        return self.bind(response_format={"type": "json_object"}) | parse
+
     async def _agenerate(
         self,
         messages: list[BaseMessage],
@@ -107,6 +122,11 @@ def bound(model: BaseChatModel, options: Json) -> Runnable[Any, AIMessage]:
 
 
 def native_graph(crew: Crew, node: Node) -> StateGraph[Any]:
+    if node.reply_format != "tools":
+        raise CrewError(
+            f'a graph calls tools natively, and "{node.name}" replies in {node.reply_format}. Give it'
+            " `reply_format: tools`."
+        )
     tools = [crew.tool(spec) for spec in node.tools]
     model = bound(CrewModel(crew=crew, agent=node.name), {"tools": tools})
 

@@ -26,6 +26,9 @@ TRANSFER = "transfer_to_"
 # What the loop itself offers a model.
 ACTIONS = ("finish", "request_slot", "decide", "complete")
 
+# A graphcrew session manager's actions that need no tool: turns save themselves, and get_messages pages.
+_DONE_FOR_IT = ("save_messages", "get_messages_paginated", "get_capabilities")
+
 _MIDDLEWARE = {
     "metrics": "MetricsMiddleware",
     "tenant_isolation": "TenantIsolationMiddleware",
@@ -184,7 +187,7 @@ class NodeCompiler:
                 specs[action] = _as_described(
                     specs[action], written.description, written.parameters, written.required
                 )
-            elif action not in ACTIONS and knowledge and not agent.mcp_servers:
+            elif action not in (*ACTIONS, *_DONE_FOR_IT) and knowledge and not agent.mcp_servers:
                 message = (
                     f'the action has no handler. Add a function "{action}" to the tools of agent "{name}".'
                 )

@@ -86,7 +86,11 @@ def expand(file: CrewFile, task: VerifiedTask, folder: Path) -> CrewFile:
         edge("normalize", "verify", "review" if reviews else "", False),
         edge("verify", "fixer", "will_fix"),
         edge("fixer", "normalize"),
-        edge("verify", "deliver", "will_fix", False),
+        {
+            "from": "verify",
+            "to": "deliver",
+            "condition": {"type": "jinja2", "template": "{{ input.will_fix is undefined }}"},
+        },
     ]
     steps = [{"id": name, "prompt_template": templates.get(name)} for name in agents]
     graph = GraphFile.model_validate({"name": "task", "steps": steps, "edges": edges})
@@ -161,8 +165,13 @@ async def verify(state: OrchestratorState, config: RunnableConfig) -> AgentRespo
         "rounds": checked["attempts"] + 1,
         "checks": {"passed": ok, "failed": bad},
         "issues": issues,
-        "will_fix": bool(issues) and may_fix,
     }
+    # A fix that only the review asked for must not cost the task an artifact that had passed.
+    passed = steps.get("verify", {}).get("last_passed") if bad else {"artifact": artifact, "report": report}
+    if issues and may_fix:
+        return AgentResponse("verify", artifact, data={**report, "will_fix": True, "last_passed": passed})
+    if bad and passed:
+        artifact, report = passed["artifact"], {**passed["report"], "rounds": report["rounds"]}
     return AgentResponse("verify", artifact, data=report)
 
 
@@ -178,7 +187,7 @@ def _verdict(returned: Any, path: str) -> tuple[list[str], list[str]]:
 
 
 async def deliver(state: OrchestratorState) -> AgentResponse:
-    report = {name: value for name, value in state["input"].items() if name != "will_fix"}
+    report = state["input"]
     if not report["verified"]:
         issues = [issue[:500] for issue in report["checks"]["failed"][:50]]
         listed = "".join(f"\n- {issue}" for issue in issues)
@@ -193,10 +202,11 @@ async def deliver(state: OrchestratorState) -> AgentResponse:
             issues=issues,
             rounds=report["rounds"],
         )
-    return AgentResponse("deliver", state["steps"]["normalize"]["artifact"], data=report)
+    return AgentResponse("deliver", state["task"] if state["task"] != as_text(report) else "", data=report)
 
 
 def _review_issues(review: str) -> list[str]:
-    if re.match(r"\W*PASS\b", review):
+    """A review that neither passes nor lists issues is one issue, in its own words."""
+    if not review.strip() or re.search(r"\A\W*PASS\b|(^|:)\W*PASS\W*\Z", review, re.MULTILINE):
         return []
-    return re.findall(r"^\s*(?:[-*•]|\d+[.)])\s+(\S.*)", review, re.MULTILINE)
+    return re.findall(r"^\s*(?:[-*•]|\d+[.)])\s+(\S.*)", review, re.MULTILINE) or [review.strip()[:2000]]

@@ -77,7 +77,9 @@ class FlowRun(Frame):
         token = self.active.pop(tag)
         stage = self._flow(run).stage(token.stage)
         chain = extended(token.chain, agent_of(stage.target)) if stage.kind == "agent" else token.chain
-        self._finished(run, tag, token.moved(ref=done.ref or token.ref, spend=done.spend, chain=chain))
+        # A free step, such as a check between two model steps, passes on the cost of what it was given.
+        spend = done.spend if done.spend.cost or done.spend.models else token.spend
+        self._finished(run, tag, token.moved(ref=done.ref or token.ref, spend=spend, chain=chain))
 
     def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
         if not call.tag:

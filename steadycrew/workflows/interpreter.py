@@ -239,7 +239,7 @@ class Interpreter:
             ):
                 message = (
                     f'Step "{frame.name or frame.agent}" took over {frame.timeout:g} s. Raise its'
-                    " member_timeout."
+                    " member_timeout, which counts waits too."
                 )
                 calls = self._calls_below(f"{frame.path}/")
                 for call in calls:

@@ -5,11 +5,20 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
+import uuid
 from typing import Any, TypedDict
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolMessage,
+    convert_to_messages,
+)
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph import START, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
@@ -30,6 +39,9 @@ from steadycrew.crew.verified import RUNTIME
 
 # In a checkpoint's metadata: the run that wrote it, starting with its turn's id.
 RUN = "steadycrew_run"
+# Beside it: that turn's place in its session.
+POSITION = "steadycrew_position"
+_INSTRUCTION = "steadycrew-instruction-"
 _TURNS_SEARCHED = 50
 
 
@@ -80,12 +92,20 @@ class GraphAgent:
             return fields
         earlier = convert_to_messages(values.get("messages") or []) if isinstance(values, dict) else []
         given = opening.override or [*opening.transcript, opening.request(context.scene.caller)]
+        merges = getattr(graph.channels["messages"], "operator", None) is add_messages
+        if opening.override and merges:
+            return {**fields, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_langchain, given)]}
+        metadata: Json = dict(last.metadata or {})
         history: list[Message] = []
-        if not (earlier or opening.override):
-            _, seen = await read_history(context, window_of(context) - size(context, given))
+        if not opening.override:  # The turns that the graph had no part in.
+            since = metadata.get(POSITION, -1) + 1 if earlier else 0
+            _, seen = await read_history(context, window_of(context) - size(context, given), since)
             history = [one for one in seen if one.role != "tool" and not one.tool_calls]
-        missing = await self._missing_results(earlier, str((last.metadata or {}).get(RUN)))
-        return {**fields, "messages": [*missing, *map(to_langchain, [*history, *given])]}
+        new = [
+            *await self._missing_results(earlier, str(metadata.get(RUN))),
+            *map(to_langchain, [*history, *given]),
+        ]
+        return {**fields, "messages": _with_fresh_instructions(earlier, new) if merges else new}
 
     async def _missing_results(self, earlier: list[BaseMessage], run: str) -> list[ToolMessage]:
         """A turn that ended early may have left calls unanswered. The session knows which were made."""
@@ -115,9 +135,15 @@ class GraphAgent:
         """Of the request's context, the keys that the graph's `context_schema` names."""
         kinds = getattr(graph.context_schema, "__mro__", ())
         names = {name for kind in kinds for name in inspect.get_annotations(kind)}
-        return {
+        given = {
             key: copy.deepcopy(item) for key, item in self.context.ticket.context.items() if key in names
-        } or None
+        }
+        if given or graph.context_schema is None:
+            return given or None
+        try:
+            return graph.context_schema()
+        except (TypeError, ValueError):  # Not all of its fields have defaults.
+            return None
 
     async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
         context = self.context
@@ -130,7 +156,11 @@ class GraphAgent:
             values = {key: value for key, value in values.items() if key in graph.output_channels}
         if not (isinstance(values, dict) and values.get("messages")):
             return as_response(context.agent, values)
-        last = convert_to_messages(values["messages"])[-1]
+        *before, last = convert_to_messages(values["messages"])
+        if isinstance(last, HumanMessage) and before and isinstance(before[-1], AIMessage):
+            # A critique that the graph itself added, as a reflection loop does, and not the user's message.
+            asked = (await read_opening(context)).request(context.scene.caller).text
+            last = last if last.text == asked or context.node.map_input else before[-1]
         data = values.get("structured_response")
         rest = {key: value for key, value in values.items() if key != "messages"}
         text = (
@@ -147,6 +177,15 @@ class GraphAgent:
             context.agent,
             AgentResponse(context.agent, text, data=rest if data is None and not text else data),
         )
+
+
+def _with_fresh_instructions(earlier: list[BaseMessage], new: list[BaseMessage]) -> list[BaseMessage]:
+    """System messages from middleware or a transcript hold for one run, and must not pile up in the state."""
+    stale = [RemoveMessage(one.id) for one in earlier if one.id and one.id.startswith(_INSTRUCTION)]
+    for message in new:
+        if message.type == "system":
+            message.id = f"{_INSTRUCTION}{uuid.uuid4()}"
+    return [*stale, *new]
 
 
 def _as_mapping(value: Any) -> Json:

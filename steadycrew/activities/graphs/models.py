@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
+from itertools import dropwhile
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -17,12 +18,18 @@ from steadycrew.activities.graphs.raised import causes
 from steadycrew.activities.graphs.serde import dumps, loads
 from steadycrew.activities.graphs.threads import in_own_thread
 from steadycrew.activities.messages import for_provider, from_langchain, native_parts
-from steadycrew.activities.model_calls import ask_model, model_record, save_reply, save_unusable
+from steadycrew.activities.model_calls import (
+    ask_model,
+    count_failure,
+    model_record,
+    save_reply,
+    save_unusable,
+)
 from steadycrew.activities.model_requests import Prompt, Reply, can_stream, check_finished, metered, model_key
 from steadycrew.activities.provider_errors import Failure, classify
 from steadycrew.activities.streaming import Tap, TextStream
 from steadycrew.core.base import Json, digest
-from steadycrew.core.data import Message
+from steadycrew.core.data import Message, ToolCall
 from steadycrew.core.errors import BudgetExceededError, CrewError, ModelOutputError, SteadycrewError
 from steadycrew.core.plan import BOUND
 from steadycrew.core.records import Marks, Record
@@ -92,13 +99,18 @@ async def call_crew_model(
         )
 
     async def prepare(model: ModelSettings, marks: Marks) -> Prompt:
-        kept = _newest(calls, list(map(_ours, messages)), marks.window or context.plan.session.max_tokens)
-        droppable = sum(message.role == "user" for message in kept) > 1
-        return Prompt(
-            for_provider("", kept, model_key(model), with_calls=bool(options.get("tools"))),
-            options,
-            droppable,
-        )
+        ours, key, with_calls = list(map(_ours, messages)), model_key(model), bool(options.get("tools"))
+        kept = _newest(calls, ours, marks.window or context.plan.session.max_tokens)
+        asked = {
+            name: value
+            for name, value in options.items()
+            if name != "response_format" or not marks.plain_tags
+        }
+        if _is_acceptable([ours[position] for position in kept], key, with_calls):
+            sent = [messages[position] for position in kept]
+        else:
+            sent = for_provider("", [ours[position] for position in kept], key, with_calls=with_calls)
+        return Prompt(sent, asked, droppable=sum(ours[position].role == "user" for position in kept) > 1)
 
     async def ask(name: str, stream: TextStream) -> Reply:
         return await ask_model(context, name, first, prepare, stream, agent)
@@ -109,19 +121,39 @@ async def call_crew_model(
 def _ours(message: BaseMessage) -> Message:
     made_by = message.response_metadata.get(_MADE_BY)
     native = native_parts(message, made_by) if made_by and isinstance(message, AIMessage) else None
-    return from_langchain(message).model_copy(update={"native": native})
+    ours = from_langchain(message).model_copy(update={"native": native})
+    # Providers send an invalid call back as a call, so it counts as one here. It has no result.
+    invalid = [
+        ToolCall(id=call["id"] or "", name=call["name"] or "")
+        for call in getattr(message, "invalid_tool_calls", ())
+    ]
+    return ours.model_copy(update={"tool_calls": [*ours.tool_calls, *invalid]}) if invalid else ours
 
 
-def _newest(calls: GraphCalls, messages: list[Message], budget: int) -> list[Message]:
-    """A graph's state may outgrow the context. Whole exchanges are left out of the request, oldest first."""
+def _newest(calls: GraphCalls, messages: list[Message], budget: int) -> list[int]:
+    """The positions of those to send. If the state outgrows the context, whole exchanges go, oldest first."""
     start = len(messages)
     for position in reversed(range(len(messages))):
         budget -= 4 + calls.context.tokens(messages[position].text)
         if messages[position].role == "user" and (budget >= 0 or start == len(messages)):
             start = position
     if budget >= 0 or start == len(messages) or calls.context.plan.session.memory == "buffer":
-        return messages
-    return [*(one for one in messages[:start] if one.role == "system"), *messages[start:]]
+        start = 0
+    return [position for position, one in enumerate(messages) if position >= start or one.role == "system"]
+
+
+def _is_acceptable(messages: list[Message], model: str, with_calls: bool) -> bool:
+    """Whether the graph's own messages can go as they are, as they would on plain LangGraph."""
+    spoken = list(dropwhile(lambda one: one.role == "system", messages))
+    calls = [call.id for one in spoken for call in one.tool_calls]
+    results = [one.tool_call_id or "" for one in spoken if one.role == "tool"]
+    paired = sorted(calls) == sorted(set(results)) == sorted(results) and (with_calls or not calls)
+    return paired and all(
+        one.role != "system"
+        and (one.content or one.tool_calls)
+        and (one.native or {}).get("model", model) == model
+        for one in spoken
+    )
 
 
 class _Listener(BaseCallbackHandler):
@@ -214,8 +246,10 @@ async def _finish(calls: GraphCalls, task: Task, name: str, reply: Reply, stream
     ]
     if broken and not usable and not reply.text:
         await save_unusable(context, name, reply, stream)
-        raise ModelOutputError(
-            f"{reply.model.name} called {broken[0]['name']}, and {broken[0]['error']}. Retry the turn."
+        cause = f"{reply.model.name} called {broken[0]['name']}, and {broken[0]['error']}"
+        final = ModelOutputError(f"{cause}, on every attempt. Use a stronger model.")
+        raise await count_failure(
+            context, stream, [Failure(reply.model.name, final, cause, True, retry_after=0)]
         )
     changes = {
         "tool_calls": [{"type": "tool_call", **call.model_dump()} for _, call in usable],

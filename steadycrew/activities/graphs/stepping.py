@@ -12,7 +12,7 @@ from langgraph.types import StateSnapshot
 from steadycrew.activities.agent_state import blamed, runnable_config, user_code
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.detours import Again, Asking, Detour, Waiting
-from steadycrew.activities.graphs.adapters import RUN, CustomAgent, GraphAgent
+from steadycrew.activities.graphs.adapters import POSITION, RUN, CustomAgent, GraphAgent
 from steadycrew.activities.graphs.calls import Abandoned, GraphCalls
 from steadycrew.activities.graphs.checkpointer import RedisCheckpointer
 from steadycrew.activities.graphs.identity import OURS
@@ -73,7 +73,9 @@ class _GraphStep:
         items = graph.store or RedisItems(lambda: context.store.session(ticket).items, blocking)
         self._graph = graph.copy({"checkpointer": self._saver, "store": items})
         self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps)
-        self._config = runnable_config(context, **{RUN: self._run})
+        self._config = runnable_config(
+            context, **{RUN: self._run, POSITION: context.head.pin.position if context.head.pin else 0}
+        )
         identity = ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
         self._config["configurable"] = {"thread_id": self._thread, OURS: True, **identity}
 

@@ -160,6 +160,7 @@ class Follower:
             self.output.note(f"{question(approval)}\n{commands_for(approval)}", "yellow")
         name = shlex.quote(turn.turn_id)
         again = f"{self.afterwards} --turn-id {name}" if self.afterwards else f"steadycrew watch {name}"
+        again += f" --output {shlex.quote(str(self.save_to))}" if self.save_to else ""
         self.output.note(
             f"Turn {turn.turn_id} goes on waiting. Decide as above, then finish it with:\n  {again}", "yellow"
         )

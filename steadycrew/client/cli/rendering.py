@@ -104,16 +104,20 @@ def _line(event: Event) -> tuple[str, str] | None:
     return None
 
 
+def _counted(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
 def footer(turn: Turn) -> str:
     usage = turn.usage
-    facts = [f"{usage.model_calls} model calls", f"{usage.tool_calls} tool calls"]
+    facts = [_counted(usage.model_calls, "model call"), _counted(usage.tool_calls, "tool call")]
     facts += [f"{'about ' * usage.estimated}{usage.total_tokens:,} tokens"] * bool(usage.total_tokens)
     facts += [format_usd(usage.cost_usd)] * bool(usage.cost_usd)
     if isinstance(turn.data, dict) and {"rounds", "checks", "verified"} <= set(turn.data):
         checks = turn.data["checks"]
         facts.insert(
             0,
-            f"{turn.data['rounds']} rounds, {len(checks['passed'])} checks passed and"
+            f"{_counted(turn.data['rounds'], 'round')}, {len(checks['passed'])} checks passed and"
             f" {len(checks['failed'])} failed",
         )
     took = f" in {turn.latency_ms / 1000:.1f} s" if turn.latency_ms else ""
