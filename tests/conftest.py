@@ -5,6 +5,16 @@ from tests.support.lab import Lab
 from tests.support.provider import Provider
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_cmdline_main(config):
+    """The whole suite runs in three processes, each with its own servers. Named tests run in one."""
+    option = config.option
+    whole = not (option.file_or_dir or option.keyword or hasattr(config, "workerinput"))
+    if whole and getattr(option, "numprocesses", 0) is None and option.markexpr == "not long":
+        option.numprocesses, option.dist = 3, "worksteal"
+    return (yield)
+
+
 @pytest.fixture(scope="session")
 async def servers(tmp_path_factory):
     async with real_servers(tmp_path_factory.mktemp("servers")) as started:

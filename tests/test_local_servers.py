@@ -22,7 +22,8 @@ from steadycrew.worker.processes import RedisServer, TemporalServer, free_ports
 from steadycrew.worker.servers import local_servers, running_servers
 
 USER = """
-import asyncio, sys
+import asyncio, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job inherits "ignore".
 from steadycrew.worker.servers import local_servers
 
 async def main():

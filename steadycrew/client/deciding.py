@@ -19,6 +19,8 @@ from steadycrew.core.protocol import Decision
 from steadycrew.store.journal import lost
 
 _CONFIRM_SECONDS = 30.0
+# A busy worker may be late in reporting that it lives.
+_GRACE_SECONDS = 2.5
 _PAST = {"approve": "approved", "reject": "rejected", "expire": "left to expire", "withdraw": "withdrawn"}
 
 
@@ -93,6 +95,8 @@ async def _confirmation(links: Links, crew: str, decision: Decision) -> bool:
                 f'Turn "{turn.id}" has ended ({head.status}), so this decision has no effect.'
             )
         waited = time.monotonic() - began
-        if waited > _CONFIRM_SECONDS or not await links.store.crews.workers(crew):
+        if waited > _CONFIRM_SECONDS or (
+            waited > _GRACE_SECONDS and not await links.store.crews.workers(crew)
+        ):
             return False
         await asyncio.sleep(min(0.01 + waited / 5, 0.5))

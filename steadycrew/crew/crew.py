@@ -57,7 +57,10 @@ class Plugins:
 
 
 class Crew:
-    """What `load_crew` returns. `unbound` lists the agents that still lack code or a model."""
+    """What `load_crew` returns. `unbound` lists the agents that still lack code or a model.
+
+    Public are `name`, `version`, `unbound`, `describe`, `draw` and `native_graph`. The rest is the worker's.
+    """
 
     plan: Plan
 

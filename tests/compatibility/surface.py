@@ -37,6 +37,7 @@ RETURNED = (
     ToolCall,
     TraceStep,
 )
+PUBLIC_ON_A_CREW = ("version", "describe", "draw", "native_graph")
 NEVER_CONSTRUCTED = ("Client", "Crew", "SessionHandle", "Slots", "TurnHandle", "TurnWorkflow")
 
 
@@ -57,6 +58,8 @@ def _class(name, kind):
     is_data = issubclass(kind, BaseModel | dict) or dataclasses.is_dataclass(kind)
     yield from (f"{name}.{field}" for field in inspect.get_annotations(kind) if is_data)
     for member, value in vars(kind).items():
+        if kind.__name__ == "Crew" and member not in PUBLIC_ON_A_CREW:
+            continue
         constructs = member == "__init__" and not is_data and kind.__name__ not in NEVER_CONSTRUCTED
         if isinstance(value, property) and not member.startswith("_"):
             yield f"{name}.{member}"
