@@ -37,7 +37,7 @@ async def profile_turns(contestant: Contestant, earlier: int, runs: int, redis_u
             await turn()
     shares: Counter[str] = Counter()
     for (file, _, function), (_, _, seconds, *_) in pstats.Stats(profiler).stats.items():
-        words = reversed(re.findall(r"\w+", function if file == "~" else file.rpartition("/")[0]))
+        words = re.findall(r"\w+", function if file == "~" else file.rpartition("site-packages")[2])
         shares[next((_PACKAGES[word] for word in words if word in _PACKAGES), "other")] += seconds
     listed = ", ".join(f"{name} {seconds / shares.total():.0%}" for name, seconds in shares.most_common())
     return f"{milliseconds:.0f} ms of the loop's CPU, and {requests:.0f} requests to Redis: {listed}"

@@ -88,3 +88,10 @@ async def test_the_client_and_the_worker(lab, monkeypatch):
     exec(example("client.md", "client").replace('"s1"', repr(secrets.token_hex(4))), code)
     async with code["Worker"](load_crew("configs/support", scripted=True)):
         assert "refunded $129.00" in await code["refund"](1042)
+
+
+async def test_local_steps_schedule_no_regular_activity(lab, provider):
+    await lab.serve(example("benchmarks.md", "local-steps"))
+    provider.queue(say("Hi"))
+    turn = await lab.send()
+    assert (await turn.result()).output == "Hi" and await lab.activities(turn) == []
