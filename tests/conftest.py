@@ -1,8 +1,13 @@
+import os
+
 import pytest
 
 from tests.support.containers import real_servers
 from tests.support.lab import Lab
 from tests.support.provider import Provider
+
+# The tests start many Python processes, and each would compile LangChain anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.hookimpl(wrapper=True)
