@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from steadycrew.worker.processes import free_ports
+from steadycrew.worker.local.processes import free_ports
 
 
 @contextmanager

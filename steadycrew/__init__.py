@@ -5,10 +5,17 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from steadycrew.moved_modules import keep_old_names
+
 if TYPE_CHECKING:
+    from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
+    from steadycrew.authoring.context import ToolContext, tool_context
+    from steadycrew.authoring.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
     from steadycrew.client.client import Client
     from steadycrew.client.handle import TurnHandle
-    from steadycrew.core.data import (
+    from steadycrew.core.errors import RetryableToolError, SteadycrewError
+    from steadycrew.core.eviction import EvictionStrategy
+    from steadycrew.core.wire.data import (
         Approval,
         AuditEvent,
         Event,
@@ -20,17 +27,14 @@ if TYPE_CHECKING:
         Turn,
         Usage,
     )
-    from steadycrew.core.errors import RetryableToolError, SteadycrewError
-    from steadycrew.core.eviction import EvictionStrategy
-    from steadycrew.crew.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
-    from steadycrew.crew.context import ToolContext, tool_context
     from steadycrew.crew.crew import Crew
     from steadycrew.crew.loader import load_crew
-    from steadycrew.crew.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
-    from steadycrew.worker.servers import local_servers
+    from steadycrew.worker.local.servers import local_servers
     from steadycrew.worker.worker import Worker
 
 __version__ = "0.1.0"
+
+keep_old_names()
 
 __all__ = [
     "AgentMiddleware",
@@ -67,17 +71,17 @@ __all__ = [
 
 # Names load on first use, so that `--help` and a workflow's sandbox import next to nothing.
 _HOMES = {
-    "core.data": "Approval AuditEvent Event Memory Message Page Session Slot Turn Usage",
+    "core.wire.data": "Approval AuditEvent Event Memory Message Page Session Slot Turn Usage",
     "core.errors": "RetryableToolError SteadycrewError",
     "core.eviction": "EvictionStrategy",
-    "crew.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
-    "crew.context": "ToolContext tool_context",
-    "crew.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
+    "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
+    "authoring.context": "ToolContext tool_context",
+    "authoring.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
     "crew.crew": "Crew",
     "crew.loader": "load_crew",
     "client.client": "Client",
     "client.handle": "TurnHandle",
-    "worker.servers": "local_servers",
+    "worker.local.servers": "local_servers",
     "worker.worker": "Worker",
 }
 

@@ -1,5 +1,5 @@
 """`python -m steadycrew`."""
 
-from steadycrew.client.cli import main
+from steadycrew.cli import main
 
 main()

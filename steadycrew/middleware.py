@@ -1,6 +1,6 @@
 """The built-in middleware: metrics, tenant_isolation, circuit_breaker and opentelemetry in a crew file."""
 
-from steadycrew.activities.middleware import (
+from steadycrew.activities.middleware.builtin import (
     CircuitBreakerMiddleware,
     MetricsCollector,
     MetricsMiddleware,

@@ -7,8 +7,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from steadycrew import errors, load_crew
-from steadycrew.core.settings import Limits, Retry, Timeouts
-from steadycrew.crew.schema import AgentFile, CrewFile
+from steadycrew.core.settings.sections import Limits, Retry, Timeouts
+from steadycrew.crew.file.schema import AgentFile, CrewFile
 from steadycrew.errors import DecisionError
 from tests.support.desk import TOOLS
 from tests.support.docs import example

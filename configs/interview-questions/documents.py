@@ -6,7 +6,7 @@ import io
 import unicodedata
 from pathlib import Path
 
-from steadycrew.crew.text import decode_text, read_bytes
+from steadycrew.core.text_files import decode_text, read_bytes
 from steadycrew.errors import CrewError, UsageError
 
 _MAX_BYTES = 20_000_000

@@ -1,1 +1,1 @@
-"""All that a turn does outside the workflow: the call pipeline, graph steps and bookkeeping."""
+"""All that a turn does outside its workflow. `registry` lists every activity."""

@@ -11,65 +11,67 @@ import structlog
 from langchain_core.runnables import RunnableConfig
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.conversation import (
-    Opening,
+from steadycrew.activities.llm.conversation import (
+    AgentInput,
     content_of,
     read_history,
     read_records,
     size,
     window_of,
 )
-from steadycrew.activities.detours import Detour
-from steadycrew.activities.messages import to_langchain
+from steadycrew.activities.postponing import Detour
+from steadycrew.activities.providers.messages import to_langchain
+from steadycrew.authoring.agents import OrchestratorState
+from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import cut
-from steadycrew.core.data import Message
 from steadycrew.core.errors import AgentError, SteadycrewError
-from steadycrew.core.protocol import INPUT, Step
 from steadycrew.core.secrets import redact
-from steadycrew.crew.agents import OrchestratorState
-from steadycrew.crew.slots import Slots
+from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.protocol import INPUT, Step
 
 log = structlog.get_logger("steadycrew")
 
 
-def _this_turn(context: StepContext[Step], opening: Opening) -> list[Message]:
+def _this_turn(context: StepContext[Step], agent_input: AgentInput) -> list[Message]:
     """For a model or a graph, the request as it will be sent, so that middleware can change all of it.
 
     For plain code, what was said in its order: the user's message, then other agents' replies.
     """
     node = context.node
     if node.kind == "loop" or (node.role == "graph" and not node.map_input):
-        return [*opening.transcript, opening.request(context.scene.caller)]
-    said = Message(role="user", content=content_of(opening.message or opening.source))
-    replies = [reply.message or Message(role="assistant", content=reply.text) for reply in opening.earlier]
-    return [*opening.transcript, said, *replies] if opening.message else [said]
+        return [*agent_input.transcript, agent_input.request(context.assignment.caller)]
+    said = Message(role="user", content=content_of(agent_input.message or agent_input.source))
+    replies = [
+        reply.message or Message(role="assistant", content=reply.text) for reply in agent_input.earlier
+    ]
+    return [*agent_input.transcript, said, *replies] if agent_input.message else [said]
 
 
 async def read_steps(context: StepContext[Step]) -> dict[str, Any]:
     """What templates and agents know of the turn: each pipeline step's latest result, and the request."""
-    scene = context.scene
+    assignment = context.assignment
     cleared = f"1-{context.plan.entry}/0"
     request = cleared if context.plan.guards_input and context.step.id != cleared else INPUT
-    records = await read_records(context, [request, *scene.steps.values()])
+    records = await read_records(context, [request, *assignment.steps.values()])
     message = records[request].message
     return {
-        "steps": {name: records[ref].value for name, ref in scene.steps.items()},
+        "steps": {name: records[ref].value for name, ref in assignment.steps.items()},
         "user_message": message.text if message else "",
         "turn_input": records[request].data,
     }
 
 
-async def agent_state(context: StepContext[Step], opening: Opening, slots: Slots) -> OrchestratorState:
-    state, _ = await state_and_history(context, opening, slots)
+async def agent_state(context: StepContext[Step], agent_input: AgentInput, slots: Slots) -> OrchestratorState:
+    state, _ = await state_and_history(context, agent_input, slots)
     return state
 
 
 async def state_and_history(
-    context: StepContext[Step], opening: Opening, slots: Slots
+    context: StepContext[Step], agent_input: AgentInput, slots: Slots
 ) -> tuple[OrchestratorState, int]:
     """The state, and how many of its messages are from earlier turns."""
-    ticket, override = context.ticket, opening.override
-    before, after = opening.around_history or ([], _this_turn(context, opening))
+    ticket, override = context.ticket, agent_input.override
+    before, after = agent_input.around_history or ([], _this_turn(context, agent_input))
     room = window_of(context) - size(context, [*before, *after])
     summary, history = await read_history(context, room if override is None else 0)
     messages = [*before, *history, *after] if override is None else override
@@ -82,9 +84,9 @@ async def state_and_history(
         )
         | {name: slot.text for name, slot in context.node.knowledge.items()},
         "summary": summary,
-        "task": opening.source.text,
-        "input": opening.source.value,
-        **(opening.entered.extra.get("state", {}) if opening.entered else {}),
+        "task": agent_input.source.text,
+        "input": agent_input.source.value,
+        **(agent_input.entered.extra.get("state", {}) if agent_input.entered else {}),
         "messages": [to_langchain(message) for message in messages],
         "context_slots": SlotValues(slots),
         "current_agent": context.agent,

@@ -13,22 +13,22 @@ from typing import Any
 import structlog
 from temporalio import activity
 
-from steadycrew.activities.budget import settle
+from steadycrew.activities.calls.budget import settle
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.detours import Again, Asking, Elsewhere, Waiting
-from steadycrew.activities.graphs.nested import governing_nested_calls
+from steadycrew.activities.langgraph.recording.nested import governing_nested_calls
+from steadycrew.activities.postponing import Again, Asking, Elsewhere, Waiting
 from steadycrew.activities.runtime import Runtime
-from steadycrew.activities.versions import belongs_elsewhere
+from steadycrew.activities.worker_fit import belongs_elsewhere
 from steadycrew.core import limits
 from steadycrew.core.base import cut, digest
 from steadycrew.core.display import preview
 from steadycrew.core.errors import SteadycrewError, TurnCancelledError, WorkerLostError
-from steadycrew.core.protocol import CallStep, Result, Step
-from steadycrew.core.records import Record
-from steadycrew.store.connection import giving_way
-from steadycrew.store.events import Emission
-from steadycrew.store.leases import LEASE_SECONDS, Lease, Taken
-from steadycrew.store.turns import Head
+from steadycrew.core.wire.protocol import CallStep, Result, Step
+from steadycrew.core.wire.records import Record
+from steadycrew.store.connection import last_after_outage
+from steadycrew.store.turn.events import Emission
+from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.leases import LEASE_SECONDS, Lease, Taken
 
 Work = Callable[[StepContext[Any]], Awaitable[Record | Result]]
 
@@ -97,7 +97,7 @@ class Attempt:
         """Leases run out during an outage of Redis. An earlier attempt that still lives renews first."""
         info = activity.info()
         may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
-        with giving_way() if may_follow_another else contextlib.nullcontext():
+        with last_after_outage() if may_follow_another else contextlib.nullcontext():
             while not (taken := await self.lease.take(self._runtime.store.connection, self._receipts)):
                 await asyncio.sleep(0.2)
         return taken

@@ -8,24 +8,24 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
-from steadycrew.activities.closing import live_slots
 from steadycrew.activities.runtime import Runtime
+from steadycrew.authoring.context import ToolContext
+from steadycrew.authoring.session import SessionHandle
+from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, digest
-from steadycrew.core.data import AuditEvent, Event, Message
-from steadycrew.core.money import Spend
-from steadycrew.core.plan import Node, Plan, agent_of
-from steadycrew.core.protocol import CallStep, Scene, Step
-from steadycrew.core.records import Marks, Record, Ticket
-from steadycrew.crew.context import ToolContext
+from steadycrew.core.wire.data import AuditEvent, Event, Message
+from steadycrew.core.wire.money import Spend
+from steadycrew.core.wire.plan import Node, Plan, agent_of
+from steadycrew.core.wire.protocol import Assignment, CallStep, Step
+from steadycrew.core.wire.records import Marks, Record, Ticket
 from steadycrew.crew.crew import Crew
-from steadycrew.crew.session import SessionHandle
-from steadycrew.crew.slots import Slots
 from steadycrew.store import Store
-from steadycrew.store.events import Emission
-from steadycrew.store.journal import Entry
-from steadycrew.store.leases import Lease
-from steadycrew.store.step_journal import StepJournal
-from steadycrew.store.turns import Head, TurnData
+from steadycrew.store.turn.events import Emission
+from steadycrew.store.turn.head import Head, TurnData
+from steadycrew.store.turn.journal import Entry
+from steadycrew.store.turn.leases import Lease
+from steadycrew.store.turn.step_journal import StepJournal
+from steadycrew.turns.commit import live_slots
 
 S = TypeVar("S", bound=Step, covariant=True)
 
@@ -59,20 +59,20 @@ class StepContext(Generic[S]):
         return self.head.ticket
 
     @property
-    def scene(self) -> Scene:
-        return self.step.scene
+    def assignment(self) -> Assignment:
+        return self.step.assignment
 
     @property
     def node(self) -> Node:
-        return self.plan.nodes[self.scene.node]
+        return self.plan.nodes[self.assignment.node]
 
     @property
     def agent(self) -> str:
-        return agent_of(self.scene.node)
+        return agent_of(self.assignment.node)
 
     @property
     def chain(self) -> list[str]:
-        return [*self.scene.chain, self.agent]
+        return [*self.assignment.chain, self.agent]
 
     def tokens(self, text: str) -> int:
         return self.crew.plugins.counter.count(text)
@@ -123,10 +123,15 @@ class StepContext(Generic[S]):
     @property
     def drafts(self) -> bool:
         """Whether the agent's words have yet to pass middleware or a guardrail."""
-        return self.scene.muted or self.scene.entered is not None
+        return self.assignment.muted or self.assignment.entered is not None
 
     def new_record(self, kind: str, **fields: Any) -> Record:
-        defaults = {"kind": kind, "agent": self.agent or None, "in_map": self.scene.in_map, "at": time.time()}
+        defaults = {
+            "kind": kind,
+            "agent": self.agent or None,
+            "in_map": self.assignment.in_map,
+            "at": time.time(),
+        }
         return Record.model_validate(defaults | fields)
 
     async def save(self, entry: Entry, slots: Slots | None = None, call: str | None = None) -> Record:

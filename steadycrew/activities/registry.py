@@ -7,13 +7,19 @@ from typing import Any
 
 from temporalio import activity
 
-from steadycrew.activities import asking, bookkeeping, hooks, loop, routing, summaries, values
 from steadycrew.activities.attempts import Work
-from steadycrew.activities.graphs.stepping import step_graph
+from steadycrew.activities.calls import approvals as asking
+from steadycrew.activities.langgraph.step import step_graph
+from steadycrew.activities.llm import model_step as loop
+from steadycrew.activities.middleware import steps as hooks
+from steadycrew.activities.pipelines import data_steps as values
+from steadycrew.activities.pipelines import routing
+from steadycrew.activities.runner import heartbeats, run_step, typed_failures, unless_cut_off
 from steadycrew.activities.runtime import Runtime
-from steadycrew.activities.stepping import heartbeats, run_step, typed_failures, unless_cut_off
-from steadycrew.core import protocol
+from steadycrew.activities.sessions import summaries
+from steadycrew.activities.sessions import turn_steps as bookkeeping
 from steadycrew.core.base import Json
+from steadycrew.core.wire import protocol
 
 # Each step's work, the type of its input, and whether it runs a model or the crew's code.
 _STEPS: dict[str, tuple[Work, type[protocol.Step], bool]] = {
@@ -25,12 +31,12 @@ _STEPS: dict[str, tuple[Work, type[protocol.Step], bool]] = {
     "leave_agent": (hooks.leave_agent, protocol.LeaveStep, True),
     "load_knowledge": (loop.load_knowledge, protocol.CallStep, False),
     "record_decision": (asking.record_decision, protocol.DecisionStep, False),
-    "route_value": (routing.route_value, protocol.FlowStep, True),
-    "compose_prompt": (values.compose_prompt, protocol.FlowStep, False),
-    "split_value": (values.split_value, protocol.FlowStep, False),
-    "collect_values": (values.collect_values, protocol.FlowStep, True),
+    "route_value": (routing.route_value, protocol.PipelineStep, True),
+    "compose_prompt": (values.compose_prompt, protocol.PipelineStep, False),
+    "split_value": (values.split_value, protocol.PipelineStep, False),
+    "collect_values": (values.collect_values, protocol.PipelineStep, True),
     "publish_events": (values.publish_events, protocol.Step, False),
-    "keep_error": (values.keep_error, protocol.FlowStep, False),
+    "keep_error": (values.keep_error, protocol.PipelineStep, False),
 }
 
 
@@ -47,13 +53,13 @@ def activities(runtime: Runtime) -> list[Callable[..., Awaitable[Any]]]:
     @activity.defn
     async def open_turn(opening: Any) -> Any:
         with typed_failures():
-            work = bookkeeping.open_turn(runtime, protocol.Opening.model_validate(opening))
+            work = bookkeeping.open_turn(runtime, protocol.OpenRequest.model_validate(opening))
             return (await unless_cut_off(runtime, work)).wire()
 
     @activity.defn
     async def commit_turn(closing: Any) -> Any:
         with typed_failures():
-            work = bookkeeping.commit_turn(runtime, protocol.Closing.model_validate(closing))
+            work = bookkeeping.commit_turn(runtime, protocol.CommitRequest.model_validate(closing))
             return (await unless_cut_off(runtime, work)).wire()
 
     @activity.defn

@@ -14,14 +14,16 @@ import structlog
 from langchain_core.callbacks import BaseCallbackHandler
 from temporalio.client import Client
 
-from steadycrew.activities.admission import Admission
 from steadycrew.activities.pacing import Pacer
 from steadycrew.activities.threads import Threads
 from steadycrew.core.errors import CrewError
-from steadycrew.core.plan import Plan
 from steadycrew.core.secrets import describe
+from steadycrew.core.wire.plan import Plan
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
+from steadycrew.turns.namespaces import NamespaceGuard
+from steadycrew.turns.queue import SessionQueue
+from steadycrew.turns.workflows import TurnWorkflows
 
 log = structlog.get_logger("steadycrew")
 T = TypeVar("T")
@@ -44,7 +46,9 @@ class Runtime:
         self.resources = resources
         self.callbacks = list(callbacks)
         self.redact_pii = redact_pii
-        self.admission = Admission(store, temporal)
+        self.workflows = TurnWorkflows(temporal)
+        self.namespaces = NamespaceGuard(store, temporal)
+        self.session_queue = SessionQueue(store, self.workflows, self.namespaces)
         self._store = store
         self._loop = asyncio.get_running_loop()
         # Done once a stopping worker's steps have had their time to finish.

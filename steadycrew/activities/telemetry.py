@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import activity
 
-from steadycrew.core.money import Spend
+from steadycrew.core.wire.money import Spend
 
 
 def tracing_is_set_up() -> bool:

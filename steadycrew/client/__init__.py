@@ -1,1 +1,1 @@
-"""The Python client and the command line."""
+"""The Python client."""

@@ -13,11 +13,13 @@ from zoneinfo import ZoneInfo
 import temporalio.client
 
 from steadycrew.client import deciding, deletion, listing, sending, sessions
+from steadycrew.client.connections import PATIENCE_SECONDS, Connections, check_reader
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
-from steadycrew.client.links import PATIENCE_SECONDS, Links, check_reader
 from steadycrew.core.base import Json
-from steadycrew.core.data import (
+from steadycrew.core.errors import ServerError, UsageError
+from steadycrew.core.requests import check_id
+from steadycrew.core.wire.data import (
     Approval,
     AuditEvent,
     BudgetReport,
@@ -29,10 +31,8 @@ from steadycrew.core.data import (
     Status,
     Turn,
 )
-from steadycrew.core.errors import ServerError, UsageError
-from steadycrew.core.records import Owner
-from steadycrew.core.requests import check_id
-from steadycrew.store.paging import search_by_words
+from steadycrew.core.wire.records import Owner
+from steadycrew.store.session.paging import search_by_words
 from steadycrew.worker.connecting import connect
 
 _DECISIONS = ("allow", "deny", "approve", "edit", "expire")
@@ -45,8 +45,8 @@ class Client:
     Leaving both out is operator access.
     """
 
-    def __init__(self, links: Links, stack: AsyncExitStack) -> None:
-        self._links = links
+    def __init__(self, connections: Connections, stack: AsyncExitStack) -> None:
+        self._connections = connections
         self._stack = stack
 
     @classmethod
@@ -56,7 +56,7 @@ class Client:
         """By default to TEMPORAL_ADDRESS and REDIS_URL, or with neither set to the local servers."""
         async with AsyncExitStack() as stack:
             backends = await connect(stack, temporal, redis, patience=PATIENCE_SECONDS)
-            return cls(Links(backends), stack.pop_all())
+            return cls(Connections(backends), stack.pop_all())
 
     async def close(self) -> None:
         await self._stack.aclose()
@@ -96,21 +96,23 @@ class Client:
             **owner,
         )
         ticket = await sending.send(
-            self._links, crew, sending.new_turn_id() if turn_id is None else turn_id, request
+            self._connections, crew, sending.new_turn_id() if turn_id is None else turn_id, request
         )
-        return TurnHandle(self._links, ticket.turn_id)
+        return TurnHandle(self._connections, ticket.turn_id)
 
     def turn(self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None) -> TurnHandle:
         check_id("turn id", turn_id)
-        return TurnHandle(self._links, turn_id, user_id, tenant_id)
+        return TurnHandle(self._connections, turn_id, user_id, tenant_id)
 
     async def retry(
         self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> TurnHandle:
         """Finish a failed turn, with the results, decisions and idempotency keys that it had."""
-        head = await self._links.head(turn_id, user_id, tenant_id)
-        await sending.retry(self._links, await self._links.admission.refreshed(head))
-        return TurnHandle(self._links, turn_id)
+        head = await self._connections.head(turn_id, user_id, tenant_id)
+        await sending.retry(
+            self._connections, await self._connections.session_queue.commit_if_abandoned(head)
+        )
+        return TurnHandle(self._connections, turn_id)
 
     async def turns(
         self,
@@ -130,7 +132,7 @@ class Client:
         _check_choice("status", status, get_args(Status))
         wanted = {"status": status, "error": error, "session_id": session_id}
         return await listing.turns(
-            self._links, crew, (user_id, tenant_id), wanted, (since, until), limit, cursor
+            self._connections, crew, (user_id, tenant_id), wanted, (since, until), limit, cursor
         )
 
     async def approvals(
@@ -148,7 +150,7 @@ class Client:
     ) -> Page[Approval]:
         """The inbox, oldest first."""
         wanted = {"turn_id": turn_id, "session_id": session_id, "tool": tool, "kind": kind}
-        return await listing.approvals(self._links, crew, (user_id, tenant_id), wanted, limit, cursor)
+        return await listing.approvals(self._connections, crew, (user_id, tenant_id), wanted, limit, cursor)
 
     async def watch_approvals(
         self,
@@ -170,7 +172,7 @@ class Client:
             listed.clear()
             try:
                 page = await listing.approvals(
-                    self._links, crew, (user_id, tenant_id), {}, 10**6, None, already_seen
+                    self._connections, crew, (user_id, tenant_id), {}, 10**6, None, already_seen
                 )
             except ServerError:
                 continue
@@ -196,7 +198,7 @@ class Client:
         Raises `DecisionError` if the decision is invalid, or another came first.
         """
         fields = {"approval_id": approval_id, "by": by, "reason": reason, "args": args, "value": value}
-        return await deciding.decide(self._links, user_id, tenant_id, decision="approve", **fields)
+        return await deciding.decide(self._connections, user_id, tenant_id, decision="approve", **fields)
 
     async def reject(
         self,
@@ -209,7 +211,7 @@ class Client:
     ) -> Receipt:
         """The model sees `reason`."""
         fields = {"approval_id": approval_id, "by": by, "reason": reason}
-        return await deciding.decide(self._links, user_id, tenant_id, decision="reject", **fields)
+        return await deciding.decide(self._connections, user_id, tenant_id, decision="reject", **fields)
 
     async def session(
         self,
@@ -221,8 +223,8 @@ class Client:
         limit: int = 100,
         cursor: str | None = None,
     ) -> Session:
-        owner = await sessions.find_owner(self._links, crew, session_id, user_id, tenant_id)
-        return await sessions.read_session(self._links, owner, limit, cursor)
+        owner = await sessions.find_owner(self._connections, crew, session_id, user_id, tenant_id)
+        return await sessions.read_session(self._connections, owner, limit, cursor)
 
     async def memories(
         self, crew: str, user_id: str, *, tenant_id: str | None = None, query: str | None = None
@@ -230,9 +232,12 @@ class Client:
         """A user's memories from all of their sessions, or those that hold the words of `query`."""
         check_reader(user_id, tenant_id)
         owner = Owner(
-            crew=(await self._links.crew(crew)).name, session_id="", user_id=user_id, tenant_id=tenant_id
+            crew=(await self._connections.crew(crew)).name,
+            session_id="",
+            user_id=user_id,
+            tenant_id=tenant_id,
         )
-        memories = await self._links.store.memories(owner).all()
+        memories = await self._connections.store.memories(owner).all()
         return memories if query is None else search_by_words(memories, query)
 
     async def delete_session(
@@ -240,13 +245,14 @@ class Client:
     ) -> Deletion:
         """Cancel its live turns, and remove its data, its histories and its personal audit fields."""
         return await deletion.delete_session(
-            self._links, await sessions.find_owner(self._links, crew, session_id, user_id, tenant_id)
+            self._connections,
+            await sessions.find_owner(self._connections, crew, session_id, user_id, tenant_id),
         )
 
     async def delete_user(self, user_id: str, *, tenant_id: str | None = None) -> Deletion:
         """Delete the user's sessions, long-term slots and memories, in every crew."""
         check_reader(user_id, tenant_id)
-        return await deletion.delete_user(self._links, user_id, tenant_id)
+        return await deletion.delete_user(self._connections, user_id, tenant_id)
 
     async def audit(
         self,
@@ -274,26 +280,26 @@ class Client:
             "session_id": session_id,
         }
         return await listing.audit(
-            self._links, crew, (user_id, tenant_id), wanted, (since, until), limit, cursor
+            self._connections, crew, (user_id, tenant_id), wanted, (since, until), limit, cursor
         )
 
     async def budget(self, crew: str, period: str | None = None) -> BudgetReport:
         """Spend in a day, as 2030-01-31, or a month, as 2030-01. By default, the budget's today."""
-        settings = (await self._links.crew(crew)).budget
+        settings = (await self._connections.crew(crew)).budget
         if period and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?", period):
             raise UsageError(
                 f'"{period:.40}" is no period. Give a day, as 2030-01-31, or a month, as 2030-01.'
             )
         today = f"{datetime.now(ZoneInfo(settings.timezone)):%Y-%m-%d}"
-        return await self._links.store.ledger(crew).report(settings, period or today)
+        return await self._connections.store.ledger(crew).report(settings, period or today)
 
     async def workers(self, crew: str) -> int:
         """How many workers serve the crew now. One that was killed is counted for up to six seconds more."""
-        return await self._links.store.crews.workers((await self._links.crew(crew)).name)
+        return await self._connections.store.crews.workers((await self._connections.crew(crew)).name)
 
     async def doctor(self) -> list[Check]:
         """Check the servers, Redis's persistence and eviction, and each crew's workers and keys."""
-        return await examine(self._links)
+        return await examine(self._connections)
 
 
 def _check_choice(name: str, value: str | None, choices: Sequence[str]) -> None:

@@ -10,13 +10,14 @@ from typing import Any
 
 from temporalio.service import RPCError
 
-from steadycrew.client.links import Links, check_access, check_reader
-from steadycrew.core import limits, protocol
+from steadycrew.client.connections import Connections, check_access, check_reader
+from steadycrew.core import limits
 from steadycrew.core.base import jsonable, sentence
-from steadycrew.core.data import Receipt
 from steadycrew.core.errors import DecisionError, LimitError, NotFoundError, UsageError
-from steadycrew.core.protocol import Decision
-from steadycrew.store.journal import lost
+from steadycrew.core.wire import protocol
+from steadycrew.core.wire.data import Receipt
+from steadycrew.core.wire.protocol import Decision
+from steadycrew.store.turn.journal import lost
 
 _CONFIRM_SECONDS = 30.0
 # A busy worker may be late in reporting that it lives.
@@ -24,15 +25,17 @@ _GRACE_SECONDS = 2.5
 _PAST = {"approve": "approved", "reject": "rejected", "expire": "left to expire", "withdraw": "withdrawn"}
 
 
-async def decide(links: Links, user_id: str | None, tenant_id: str | None, **fields: Any) -> Receipt:
+async def decide(
+    connections: Connections, user_id: str | None, tenant_id: str | None, **fields: Any
+) -> Receipt:
     check_reader(user_id, tenant_id)
     decision = _checked(fields)
-    turn = links.store.turn(protocol.turn_of(decision.approval_id))
+    turn = connections.store.turn(protocol.turn_of(decision.approval_id))
     head, (pending, standing) = await turn.find(), await turn.approvals.find(decision.approval_id)
     if head and pending:
         check_access(head.ticket, user_id, tenant_id, "The approval")
-        await links.admission.namespaces.check_turn(head)
-    elif head or user_id or tenant_id or not turn.id or not await links.is_running_turn(turn.id):
+        await connections.namespaces.check_turn(head)
+    elif head or user_id or tenant_id or not turn.id or not await connections.is_running_turn(turn.id):
         raise NotFoundError(
             f'There is no approval "{decision.approval_id}". `steadycrew approvals` lists those that wait.'
         )
@@ -42,17 +45,19 @@ async def decide(links: Links, user_id: str | None, tenant_id: str | None, **fie
         raise _lost_to(Decision(approval_id=decision.approval_id, decision="expire"))
     try:
         if not (head and head.ended):
-            await links.rpc(lambda: links.workflow(turn.id).signal(protocol.DECIDE, decision.wire()))
+            await connections.rpc(
+                lambda: connections.workflow(turn.id).signal(protocol.DECIDE, decision.wire())
+            )
     except RPCError:
-        head = head and await links.admission.refreshed(head)
+        head = head and await connections.session_queue.commit_if_abandoned(head)
         if head and not head.ended:
             raise DecisionError(
-                f'The namespace "{links.temporal.namespace}" has no workflow for turn "{turn.id}", so the'
-                " decision was not sent. Check TEMPORAL_NAMESPACE and TEMPORAL_ADDRESS."
+                f'The namespace "{connections.temporal.namespace}" has no workflow for turn "{turn.id}", so'
+                " the decision was not sent. Check TEMPORAL_NAMESPACE and TEMPORAL_ADDRESS."
             ) from None
     if head is None:  # The signal has woken the turn, which will find the same and end.
         raise lost(turn.id, "its state")
-    confirmed = await _confirmation(links, head.ticket.crew, decision)
+    confirmed = await _confirmation(connections, head.ticket.crew, decision)
     return Receipt(
         approval_id=decision.approval_id,
         turn_id=turn.id,
@@ -86,8 +91,8 @@ def _lost_to(standing: Decision) -> DecisionError:
     )
 
 
-async def _confirmation(links: Links, crew: str, decision: Decision) -> bool:
-    turn, began = links.store.turn(protocol.turn_of(decision.approval_id)), time.monotonic()
+async def _confirmation(connections: Connections, crew: str, decision: Decision) -> bool:
+    turn, began = connections.store.turn(protocol.turn_of(decision.approval_id)), time.monotonic()
     while True:
         head = await turn.head()
         _, standing = await turn.approvals.find(decision.approval_id)
@@ -103,7 +108,7 @@ async def _confirmation(links: Links, crew: str, decision: Decision) -> bool:
             )
         waited = time.monotonic() - began
         if waited > _CONFIRM_SECONDS or (
-            waited > _GRACE_SECONDS and not await links.store.crews.workers(crew)
+            waited > _GRACE_SECONDS and not await connections.store.crews.workers(crew)
         ):
             return False
         await asyncio.sleep(min(0.01 + waited / 5, 0.5))

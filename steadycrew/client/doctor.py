@@ -10,12 +10,12 @@ from typing import Literal
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.client.links import Links
+from steadycrew.client.connections import Connections
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.errors import UsageError
-from steadycrew.core.records import CrewInfo, WorkerReport
+from steadycrew.core.wire.records import CrewInfo, WorkerReport
 from steadycrew.store.connection import Connection
-from steadycrew.store.workers import PRESENT_SECONDS
+from steadycrew.store.crew.workers import PRESENT_SECONDS
 
 Status = Literal["ok", "warning", "failed"]
 _PATIENCE = timedelta(seconds=10)
@@ -32,14 +32,14 @@ def _check(name: str, status: Status, detail: str) -> Check:
     return Check(name=name, status=status, detail=detail)
 
 
-async def examine(links: Links) -> list[Check]:
-    checks = [await _temporal(links), *await _redis(links.store.connection)]
-    crews, guard = await links.store.crews.all(), links.admission.namespaces
+async def examine(connections: Connections) -> list[Check]:
+    checks = [await _temporal(connections), *await _redis(connections.store.connection)]
+    crews, guard = await connections.store.crews.all(), connections.namespaces
     if not crews:
         checks.append(_check("workers", "warning", "No crew has been served. Run `steadycrew worker CREW`."))
     for info in crews.values():
-        checks += _crew(info, await links.store.crews.workers(info.name))
-        for report, age in await links.store.workers(info.name).reports():
+        checks += _crew(info, await connections.store.crews.workers(info.name))
+        for report, age in await connections.store.workers(info.name).reports():
             checks += [
                 _check(f"worker {report.process} of {info.name}", *fault) for fault in _faults(report, age)
             ]
@@ -83,8 +83,8 @@ def _crew(info: CrewInfo, workers: int) -> Iterator[Check]:
             yield _check(name, "failed" if workers else "warning", detail)
 
 
-async def _temporal(links: Links) -> Check:
-    client = links.temporal
+async def _temporal(connections: Connections) -> Check:
+    client = connections.temporal
     where = f"{client.service_client.config.target_host}, namespace {client.namespace}"
     request = DescribeNamespaceRequest(namespace=client.namespace)
     try:

@@ -12,13 +12,13 @@ from urllib.parse import quote
 from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.activities.views import read_turn
-from steadycrew.client.links import PASSING, Links, check_access, check_reader
-from steadycrew.core.data import Event, Turn
+from steadycrew.client.connections import PASSING, Connections, check_access, check_reader
 from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
-from steadycrew.core.protocol import WORKFLOW
-from steadycrew.store.journal import lost
-from steadycrew.store.turns import Head
+from steadycrew.core.wire.data import Event, Turn
+from steadycrew.core.wire.protocol import WORKFLOW
+from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.journal import lost
+from steadycrew.turns.reading import read_turn
 from steadycrew.workflows.scheduling import error_of
 
 _READ_SECONDS = 1.0
@@ -30,11 +30,11 @@ class TurnHandle:
     """Made by `Client.send` and `Client.turn`. Waiting on it outlasts an outage of either server."""
 
     def __init__(
-        self, links: Links, turn_id: str, user_id: str | None = None, tenant_id: str | None = None
+        self, connections: Connections, turn_id: str, user_id: str | None = None, tenant_id: str | None = None
     ) -> None:
         check_reader(user_id, tenant_id)
         self.turn_id = turn_id
-        self._links = links
+        self._connections = connections
         self._reader = (user_id, tenant_id)
 
     def __repr__(self) -> str:
@@ -43,7 +43,7 @@ class TurnHandle:
     @property
     def ui_url(self) -> str | None:
         """The turn's page in the Temporal UI, if the servers are local or TEMPORAL_UI_URL is set."""
-        base, namespace = self._links.backends.ui_url, self._links.temporal.namespace
+        base, namespace = self._connections.backends.ui_url, self._connections.temporal.namespace
         return (
             base
             and f"{base.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(self.turn_id, safe='')}"
@@ -51,10 +51,10 @@ class TurnHandle:
 
     async def _head(self) -> Head:
         try:
-            return await self._links.head(self.turn_id, *self._reader)
+            return await self._connections.head(self.turn_id, *self._reader)
         except NotFoundError:
             # Started without our client, and not opened yet; or lost from Redis.
-            if await self._links.is_running_turn(self.turn_id):
+            if await self._connections.is_running_turn(self.turn_id):
                 raise _Unopened from None
             raise
 
@@ -66,32 +66,36 @@ class TurnHandle:
             raise lost(self.turn_id, "its state") from None
         except NotFoundError as missing:
             return await self._from_history(missing)
-        return await read_turn(self._links.store, await self._links.admission.refreshed(head), full=True)
+        return await read_turn(
+            self._connections.store,
+            await self._connections.session_queue.commit_if_abandoned(head),
+            full=True,
+        )
 
     async def _waits_for(self, approval_id: str) -> bool:
-        turn = self._links.store.turn(self.turn_id)
+        turn = self._connections.store.turn(self.turn_id)
         (pending, decision), head = await turn.approvals.find(approval_id), await turn.find()
         return bool(pending and head and not (decision or head.ended))
 
     async def _turn_ahead(self) -> str | None:
-        line = await self._links.store.session((await self._head()).ticket).queue()
+        line = await self._connections.store.session((await self._head()).ticket).queue()
         return line[0] if line and line[0] != self.turn_id else None
 
     async def _catch_up(self) -> None:
         """Return once a worker has dealt with the signals sent so far, or soon if there is no worker."""
-        head = await self._links.store.turn(self.turn_id).find()
-        if head and await self._links.store.crews.workers(head.ticket.crew):
+        head = await self._connections.store.turn(self.turn_id).find()
+        if head and await self._connections.store.crews.workers(head.ticket.crew):
             with contextlib.suppress(RPCError, WorkflowQueryFailedError):
-                await self._links.workflow(self.turn_id).query(
+                await self._connections.workflow(self.turn_id).query(
                     "__temporal_workflow_metadata", rpc_timeout=_CATCH_UP
                 )
 
     async def events(self, after: str | None = None) -> AsyncIterator[Event]:
         """Every event from the start, or from past the one whose id is `after`, up to and with `done`."""
-        stream, position, checked = self._links.store.turn(self.turn_id).events, after or "0", 0.0
+        stream, position, checked = self._connections.store.turn(self.turn_id).events, after or "0", 0.0
         with contextlib.suppress(_Unopened):
             await self._head()
-        async with self._links.store.connection.reading():
+        async with self._connections.store.connection.reading():
             ended = False
             while True:
                 events = await stream.read(position, 0 if ended else _READ_SECONDS)
@@ -109,7 +113,7 @@ class TurnHandle:
 
     async def _has_ended(self) -> bool:
         try:
-            return (await self._links.admission.refreshed(await self._head())).ended
+            return (await self._connections.session_queue.commit_if_abandoned(await self._head())).ended
         except (_Unopened, ServerError):
             return False
         except NotFoundError as missing:
@@ -125,9 +129,9 @@ class TurnHandle:
             closed = await self._closes_within(_CHECK_SECONDS)
             try:
                 head = await self._head()
-                head = await self._links.admission.refreshed(head) if closed else head
+                head = await self._connections.session_queue.commit_if_abandoned(head) if closed else head
                 if head.ended:
-                    turn = await read_turn(self._links.store, head, full=True)
+                    turn = await read_turn(self._connections.store, head, full=True)
                     break
             except (_Unopened, ServerError):
                 pass
@@ -143,7 +147,7 @@ class TurnHandle:
 
     async def _closes_within(self, seconds: float) -> bool:
         try:
-            await asyncio.wait_for(self._links.workflow(self.turn_id).result(), seconds)
+            await asyncio.wait_for(self._connections.workflow(self.turn_id).result(), seconds)
         except TimeoutError:
             return False
         except RPCError as error:
@@ -155,9 +159,9 @@ class TurnHandle:
     async def _from_history(self, missing: NotFoundError) -> Turn:
         """With its data gone from Redis, a turn's outcome is still in Temporal for a time."""
         try:
-            if (await self._links.workflow(self.turn_id).describe()).workflow_type != WORKFLOW:
+            if (await self._connections.workflow(self.turn_id).describe()).workflow_type != WORKFLOW:
                 raise missing
-            turn = Turn.model_validate(await self._links.workflow(self.turn_id).result())
+            turn = Turn.model_validate(await self._connections.workflow(self.turn_id).result())
         except WorkflowFailureError as failure:
             raise (
                 missing
@@ -172,7 +176,7 @@ class TurnHandle:
     async def cancel(self) -> None:
         """Ask the turn to stop. It does so once a worker has seen the request; `result` waits for that."""
         try:
-            head = await self._links.admission.refreshed(await self._head())
+            head = await self._connections.session_queue.commit_if_abandoned(await self._head())
         except _Unopened:
             if any(self._reader):
                 raise lost(self.turn_id, "its state") from None
@@ -184,8 +188,8 @@ class TurnHandle:
                     f'Turn "{self.turn_id}" has already {head.status}, so there is nothing to cancel.'
                 )
         try:
-            await self._links.rpc(self._links.workflow(self.turn_id).cancel)
-            await self._links.store.turn(self.turn_id).mark_stopping()
+            await self._connections.rpc(self._connections.workflow(self.turn_id).cancel)
+            await self._connections.store.turn(self.turn_id).mark_stopping()
         except RPCError as error:
             assert error.status == RPCStatusCode.NOT_FOUND
             raise TurnConflictError(

@@ -8,15 +8,15 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from datetime import datetime
 from typing import Any, TypeVar
 
-from steadycrew.activities.versions import newest_plan, with_current_approvers
-from steadycrew.activities.views import read_turn
-from steadycrew.client.links import Links, check_reader, may_see
-from steadycrew.core.data import Approval, AuditEvent, Page, Turn
+from steadycrew.client.connections import Connections, check_reader, may_see
 from steadycrew.core.errors import BY_NAME, UsageError
-from steadycrew.core.protocol import turn_of
-from steadycrew.crew.problems import nearest
-from steadycrew.store.paging import check_limit
-from steadycrew.store.turns import Head
+from steadycrew.core.suggestions import nearest
+from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
+from steadycrew.core.wire.protocol import turn_of
+from steadycrew.store.session.paging import check_limit
+from steadycrew.store.turn.head import Head
+from steadycrew.turns.reading import read_turn
+from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 T = TypeVar("T")
 
@@ -29,8 +29,8 @@ def matches(item: Any, wanted: Mapping[str, Any]) -> bool:
     return all(value is None or getattr(item, name) == value for name, value in wanted.items())
 
 
-async def _crews(links: Links, crew: str | None) -> list[str]:
-    return [(await links.crew(crew)).name] if crew is not None else list(await links.crews())
+async def _crews(connections: Connections, crew: str | None) -> list[str]:
+    return [(await connections.crew(crew)).name] if crew is not None else list(await connections.crews())
 
 
 async def _page(
@@ -51,7 +51,7 @@ async def _page(
 
 
 async def turns(
-    links: Links,
+    connections: Connections,
     crew: str | None,
     reader: tuple[str | None, str | None],
     wanted: Mapping[str, Any],
@@ -60,12 +60,14 @@ async def turns(
     cursor: str | None,
 ) -> Page[Turn]:
     async def read(_: str, crew: str, turn_id: str) -> Turn | None:
-        head = await links.store.turn(turn_id).find()
+        head = await connections.store.turn(turn_id).find()
         if head is None or head.ticket.crew != crew or not may_see(head.ticket, *reader):
             return None
         if not matches(head.ticket, {"session_id": wanted["session_id"]}):
             return None
-        turn = await read_turn(links.store, await links.admission.refreshed(head), full=False)
+        turn = await read_turn(
+            connections.store, await connections.session_queue.commit_if_abandoned(head), full=False
+        )
         right_error = wanted["error"] in (None, turn.error and turn.error.type)
         return turn if right_error and wanted["status"] in (None, turn.status) else None
 
@@ -74,14 +76,19 @@ async def turns(
     if (error := wanted["error"]) is not None and error not in BY_NAME:
         raise UsageError(f'There is no error type "{error:.80}".' + nearest(error, BY_NAME))
     since, until = (moment.timestamp() if moment else None for moment in times)
-    batches = links.store.crews.scan(
-        "turns", await _crews(links, crew), cursor, batch=min(limit, _AT_ONCE), since=since or 0, until=until
+    batches = connections.store.crews.scan(
+        "turns",
+        await _crews(connections, crew),
+        cursor,
+        batch=min(limit, _AT_ONCE),
+        since=since or 0,
+        until=until,
     )
     return await _page(batches, read, limit)
 
 
 async def approvals(
-    links: Links,
+    connections: Connections,
     crew: str | None,
     reader: tuple[str | None, str | None],
     wanted: Mapping[str, Any],
@@ -92,17 +99,17 @@ async def approvals(
     heads: dict[str, asyncio.Future[Head | None]] = {}
 
     async def live_head(turn_id: str) -> Head | None:
-        head = await links.store.turn(turn_id).find()
-        return head and await links.admission.refreshed(head)
+        head = await connections.store.turn(turn_id).find()
+        return head and await connections.session_queue.commit_if_abandoned(head)
 
     async def read(position: str, crew: str, approval_id: str) -> Approval | None:
         if skip(approval_id) or wanted.get("turn_id") not in (None, turn_of(approval_id)):
             return None
         turn_id = turn_of(approval_id)
-        pending, decision = await links.store.turn(turn_id).approvals.find(approval_id)
+        pending, decision = await connections.store.turn(turn_id).approvals.find(approval_id)
         if pending is None:
             if time.time() - float(position.partition(":")[0]) > _POSTING_SECONDS:
-                await links.store.crews.unpost(crew, approval_id)
+                await connections.store.crews.unpost(crew, approval_id)
             return None
         approval = pending.approval
         closed = decision or approval.expires_at.timestamp() <= time.time()
@@ -112,18 +119,20 @@ async def approvals(
             heads[turn_id] = asyncio.ensure_future(live_head(turn_id))
         head = await heads[turn_id]
         if head is None or head.ended:
-            await links.store.crews.unpost(crew, approval_id)
+            await connections.store.crews.unpost(crew, approval_id)
             return None
-        return with_current_approvers(approval, await newest_plan(links.store, crew))
+        return with_current_approvers(approval, await newest_plan(connections.store, crew))
 
     check_reader(*reader)
     check_limit(limit)
-    batches = links.store.crews.scan("inbox", await _crews(links, crew), cursor, batch=min(limit, _AT_ONCE))
+    batches = connections.store.crews.scan(
+        "inbox", await _crews(connections, crew), cursor, batch=min(limit, _AT_ONCE)
+    )
     return await _page(batches, read, limit)
 
 
 async def audit(
-    links: Links,
+    connections: Connections,
     crew: str,
     reader: tuple[str | None, str | None],
     wanted: Mapping[str, Any],
@@ -135,7 +144,7 @@ async def audit(
     check_limit(limit)
     since, until = (moment.timestamp() if moment else None for moment in times)
     found: list[AuditEvent] = []
-    async for event in links.store.audit((await links.crew(crew)).name).scan(cursor, since or 0):
+    async for event in connections.store.audit((await connections.crew(crew)).name).scan(cursor, since or 0):
         moment = event.time.timestamp()
         if (
             matches(event, wanted)

@@ -15,11 +15,9 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
 
-from steadycrew.activities.admission import moved_on
-from steadycrew.client.links import PATIENCE_SECONDS, Links
-from steadycrew.core import limits, protocol
+from steadycrew.client.connections import PATIENCE_SECONDS, Connections
+from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, cut, jsonable, text_of
-from steadycrew.core.data import Message
 from steadycrew.core.display import preview, summary
 from steadycrew.core.errors import (
     NotFoundError,
@@ -29,12 +27,15 @@ from steadycrew.core.errors import (
     TurnConflictError,
     UsageError,
 )
-from steadycrew.core.protocol import Request
-from steadycrew.core.records import CrewInfo, Ticket
 from steadycrew.core.requests import check_id, check_request, input_record, ticket_for
-from steadycrew.store.journal import rolled_back
-from steadycrew.store.sessions import MovedOn
-from steadycrew.store.turns import Head
+from steadycrew.core.wire import protocol
+from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.protocol import Request
+from steadycrew.core.wire.records import CrewInfo, Ticket
+from steadycrew.store.session.sessions import MovedOn
+from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.journal import rolled_back
+from steadycrew.turns.queue import moved_on
 
 _DETAILS = (
     "A steadycrew turn. If it waits for an approval, Current Details gives the signal to send. With no worker"
@@ -101,9 +102,9 @@ def _as_message(given: Any) -> Message:
     return Message.model_validate(jsonable(kept))
 
 
-async def send(links: Links, crew: str, turn_id: str, request: Request) -> Ticket:
+async def send(connections: Connections, crew: str, turn_id: str, request: Request) -> Ticket:
     """The place in the session is taken here, so that turns keep their order even with no worker running."""
-    info, store = await links.crew(crew), links.store
+    info, store = await connections.crew(crew), connections.store
     if request.crew_version not in (None, info.version):
         try:
             plan = await store.crews.plan(crew, str(request.crew_version))
@@ -114,7 +115,7 @@ async def send(links: Links, crew: str, turn_id: str, request: Request) -> Ticke
         rules = {
             "on_busy": plan.session.on_busy,
             "guards_input": plan.guards_input,
-            "takes_input": bool(plan.options),
+            "takes_input": plan.is_verified_task,
         }
         info = info.model_copy(update=rules)
     check_request(turn_id, request, takes_input=info.takes_input)
@@ -126,16 +127,16 @@ async def send(links: Links, crew: str, turn_id: str, request: Request) -> Ticke
     if not is_new and (await turn.head()).status != "queued":
         return standing
     try:
-        await links.admission.queue(standing, info.on_busy, check_holder=info.on_busy != "queue")
+        await connections.session_queue.join(standing, info.on_busy, check_holder=info.on_busy != "queue")
     except SteadycrewError as error:
         if is_new and not isinstance(error, ServerError):
             await turn.delete()
         raise
     await store.index_turn(standing)
     try:
-        await _start(links, standing, _shown(request, info), WorkflowIDReusePolicy.REJECT_DUPLICATE)
+        await _start(connections, standing, _shown(request, info), WorkflowIDReusePolicy.REJECT_DUPLICATE)
     except WorkflowAlreadyStartedError:
-        await _check_earlier_run(links, standing)
+        await _check_earlier_run(connections, standing)
     except ServerError as error:
         raise ServerError(
             f'{error.message} To be sure of one turn, send it again with the turn id "{turn_id}".'
@@ -149,16 +150,16 @@ def _conflict(turn_id: str) -> TurnConflictError:
     )
 
 
-async def _check_earlier_run(links: Links, ticket: Ticket) -> None:
+async def _check_earlier_run(connections: Connections, ticket: Ticket) -> None:
     """Temporal remembers an id for longer than Redis does, and other workflows may have it too."""
-    described = await links.rpc(links.workflow(ticket.turn_id).describe)
+    described = await connections.rpc(connections.workflow(ticket.turn_id).describe)
     same = await described.memo_value("fingerprint", None) == ticket.fingerprint
-    head = await links.store.turn(ticket.turn_id).find()
+    head = await connections.store.turn(ticket.turn_id).find()
     if head is None or head.run or (same and described.status == WorkflowExecutionStatus.RUNNING):
         return
-    await links.admission.wake(await links.store.session(ticket).commit(ticket.turn_id))
-    await links.store.crews.forget_turn(ticket.crew, ticket.turn_id)
-    await links.store.turn(ticket.turn_id).delete()
+    await connections.workflows.wake(await connections.store.session(ticket).commit(ticket.turn_id))
+    await connections.store.crews.forget_turn(ticket.crew, ticket.turn_id)
+    await connections.store.turn(ticket.turn_id).delete()
     if not same:
         raise _conflict(ticket.turn_id)
 
@@ -177,9 +178,11 @@ def _shown(request: Request, info: CrewInfo) -> Request:
     return request.model_copy(update=changes)
 
 
-async def _start(links: Links, ticket: Ticket, request: Request, reuse: WorkflowIDReusePolicy) -> None:
-    await links.rpc(
-        lambda: links.temporal.start_workflow(
+async def _start(
+    connections: Connections, ticket: Ticket, request: Request, reuse: WorkflowIDReusePolicy
+) -> None:
+    await connections.rpc(
+        lambda: connections.temporal.start_workflow(
             protocol.WORKFLOW,
             request.wire(),
             id=ticket.turn_id,
@@ -198,40 +201,40 @@ async def _start(links: Links, ticket: Ticket, request: Request, reuse: Workflow
     )
 
 
-async def _check_no_retry_is_lost(links: Links, head: Head) -> None:
+async def _check_no_retry_is_lost(connections: Connections, head: Head) -> None:
     """Redis may have gone back to before an earlier retry, whose calls this one would then make again."""
     turn_id = head.ticket.turn_id
     with contextlib.suppress(RPCError):
-        run = await links.rpc(links.workflow(turn_id).describe)
+        run = await connections.rpc(connections.workflow(turn_id).describe)
         epoch = await run.memo_value("epoch", 0)
-        if run.close_time and epoch > (await links.store.turn(turn_id).head()).epoch:
+        if run.close_time and epoch > (await connections.store.turn(turn_id).head()).epoch:
             raise rolled_back(turn_id)
 
 
-async def retry(links: Links, head: Head) -> None:
-    ticket, turn = head.ticket, links.store.turn(head.ticket.turn_id)
+async def retry(connections: Connections, head: Head) -> None:
+    ticket, turn = head.ticket, connections.store.turn(head.ticket.turn_id)
     if head.status != "failed":
         raise TurnConflictError(f'Turn "{turn.id}" is {head.status}. Only a failed turn can be retried.')
-    await links.admission.namespaces.check_turn(head)
+    await connections.namespaces.check_turn(head)
     if head.error and head.error.details.get("rolled_back"):
         raise rolled_back(turn.id)
     # The turn ends in Redis a moment before its workflow closes.
     try:
         with contextlib.suppress(WorkflowFailureError, RPCError):
-            await asyncio.wait_for(links.workflow(turn.id).result(), PATIENCE_SECONDS)
+            await asyncio.wait_for(connections.workflow(turn.id).result(), PATIENCE_SECONDS)
     except TimeoutError:
         raise TurnConflictError(
             f'The workflow of turn "{turn.id}" is still open. Retry when it has closed.'
         ) from None
-    await _check_no_retry_is_lost(links, head)
-    session = links.store.session(ticket)
+    await _check_no_retry_is_lost(connections, head)
+    session = connections.store.session(ticket)
     meta, line = await session.meta(), await session.queue()
     if head.pin and (meta is None or meta.last != turn.id or line not in ([], [turn.id])):
         raise moved_on(ticket)
     owner = ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
     with contextlib.suppress(WorkflowAlreadyStartedError):
         await _start(
-            links,
+            connections,
             ticket,
             Request(resume=True, retries=head.epoch, **owner),
             WorkflowIDReusePolicy.ALLOW_DUPLICATE_FAILED_ONLY,
@@ -243,4 +246,4 @@ async def retry(links: Links, head: Head) -> None:
             await session.join(turn.id, "resume", head.epoch + 1)
         # The workflow may have run and committed already.
         if (now := await turn.head()).ended:
-            await links.admission.wake(await session.commit(turn.id, epoch=now.epoch))
+            await connections.workflows.wake(await session.commit(turn.id, epoch=now.epoch))

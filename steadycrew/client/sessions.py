@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import asyncio
 
-from steadycrew.activities.closing import slot_values
-from steadycrew.client.links import Links, check_access, check_reader
-from steadycrew.core.data import Session
+from steadycrew.client.connections import Connections, check_access, check_reader
 from steadycrew.core.errors import NotFoundError, UsageError
-from steadycrew.core.records import Owner
 from steadycrew.core.requests import check_id
-from steadycrew.store.paging import message_page
-from steadycrew.store.trails import Trail
+from steadycrew.core.wire.data import Session
+from steadycrew.core.wire.records import Owner
+from steadycrew.store.session.paging import message_page
+from steadycrew.store.session.trails import Trail
+from steadycrew.turns.commit import slot_values
 
 
 def _not_found(crew: str, session_id: str) -> NotFoundError:
@@ -21,7 +21,7 @@ def _not_found(crew: str, session_id: str) -> NotFoundError:
 
 
 async def find_owner(
-    links: Links, crew: str, session_id: str, user_id: str | None, tenant_id: str | None
+    connections: Connections, crew: str, session_id: str, user_id: str | None, tenant_id: str | None
 ) -> Owner:
     """An operator needn't name the tenant, unless several have a session of this id.
 
@@ -29,20 +29,20 @@ async def find_owner(
     """
     check_reader(user_id, tenant_id)
     check_id("session id", session_id)
-    await links.crew(crew)
+    await connections.crew(crew)
 
     async def owner_in(tenant: str | None) -> Owner | None:
         scope = Owner(crew=crew, session_id=session_id, tenant_id=tenant)
-        if meta := await links.store.session(scope).meta():
+        if meta := await connections.store.session(scope).meta():
             return scope.model_copy(update={"user_id": meta.user_id})
-        senders = list((await Trail(links.store.connection, scope).senders()).values())
+        senders = list((await Trail(connections.store.connection, scope).senders()).values())
         if not senders:
             return None
         return scope.model_copy(update={"user_id": user_id if user_id in senders else senders[0]})
 
     owners = [await owner_in(tenant_id)]
     if owners == [None] and user_id is None and tenant_id is None:
-        owners = await asyncio.gather(*map(owner_in, await links.store.crews.tenants(crew)))
+        owners = await asyncio.gather(*map(owner_in, await connections.store.crews.tenants(crew)))
     found = [owner for owner in owners if owner]
     if not found:
         raise _not_found(crew, session_id)
@@ -52,13 +52,15 @@ async def find_owner(
     return found[0]
 
 
-async def read_session(links: Links, owner: Owner, limit: int, cursor: str | None) -> Session:
-    session = links.store.session(owner)
+async def read_session(connections: Connections, owner: Owner, limit: int, cursor: str | None) -> Session:
+    session = connections.store.session(owner)
     meta, page = await session.meta(), await message_page(session, limit, cursor)
     if meta is None:
         raise _not_found(owner.crew, owner.session_id)
     lasting = (
-        await links.store.user(owner.crew, owner.tenant_id, owner.user_id).slots() if owner.user_id else []
+        await connections.store.user(owner.crew, owner.tenant_id, owner.user_id).slots()
+        if owner.user_id
+        else []
     )
     return Session(
         **owner.model_dump(),
@@ -67,5 +69,5 @@ async def read_session(links: Links, owner: Owner, limit: int, cursor: str | Non
         next_cursor=page.next_cursor,
         summary=meta.summary.text if meta.summary else None,
         slots=slot_values(sorted([*lasting, *await session.slots()], key=lambda slot: slot.updated_at)),
-        memories=await links.store.memories(owner).all(),
+        memories=await connections.store.memories(owner).all(),
     )

@@ -8,15 +8,22 @@ import json
 import math
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
 Json = dict[str, Any]
 Content = str | list[Any]
 
 
+def stored_as(name: str) -> Any:
+    """Annotates a field that has another name in stored JSON: `new: Annotated[int, stored_as("old")]`."""
+    return Field(alias=name)
+
+
 class Stored(BaseModel):
     """Defaults are left out of what is stored, so a field's default is part of the format."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     def wire(self) -> Json:
         return self.model_dump(mode="json", exclude_defaults=True)

@@ -13,7 +13,7 @@ from steadycrew.core import limits
 from steadycrew.core.base import cut
 
 if TYPE_CHECKING:
-    from steadycrew.core.data import Approval
+    from steadycrew.core.wire.data import Approval
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # Unicode counts these as printable, and they show as nothing: fillers, variation selectors, blank Braille.

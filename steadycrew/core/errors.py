@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from steadycrew.core.data import Turn
+    from steadycrew.core.wire.data import Turn
 
 
 class SteadycrewError(Exception):

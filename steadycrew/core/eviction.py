@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 
 import structlog
 
-from steadycrew.core.data import Slot, Tier
 from steadycrew.core.secrets import describe
-from steadycrew.core.settings import SlotSettings
+from steadycrew.core.settings.sections import SlotSettings
+from steadycrew.core.wire.data import Slot, Tier
 
 log = structlog.get_logger("steadycrew")
 

@@ -7,10 +7,10 @@ import time
 
 from steadycrew.core import limits
 from steadycrew.core.base import digest, text_of
-from steadycrew.core.data import Message
 from steadycrew.core.errors import LimitError, UsageError
-from steadycrew.core.protocol import Request
-from steadycrew.core.records import Record, Ticket, default_session
+from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.protocol import Request
+from steadycrew.core.wire.records import Record, Ticket, default_session
 
 
 def check_id(kind: str, value: object) -> None:

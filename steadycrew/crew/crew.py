@@ -13,24 +13,25 @@ from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
 
+from steadycrew.authoring import builtin_tools
+from steadycrew.authoring.agents import AgentConfig, AgentMiddleware, BaseAgent
+from steadycrew.authoring.builtin_tools.session import SESSION_TOOLS
+from steadycrew.authoring.plugins import CharacterCounter, RateLimiter, SessionStore, TokenCounter
 from steadycrew.core.base import Json
 from steadycrew.core.errors import AgentError, CrewError, ModelError, NotFoundError
 from steadycrew.core.eviction import EvictionStrategy
-from steadycrew.core.plan import BOUND, SCRIPTED, Node, Plan, ToolSpec
-from steadycrew.core.settings import ModelSettings
-from steadycrew.crew import builtin_tools
-from steadycrew.crew.agents import AgentConfig, AgentMiddleware, BaseAgent
-from steadycrew.crew.builtin_tools.session import SESSION_TOOLS
-from steadycrew.crew.code import Code
+from steadycrew.core.settings.sections import ModelSettings
+from steadycrew.core.suggestions import nearest
+from steadycrew.core.wire.plan import BOUND, SCRIPTED, Node, Plan, ToolSpec
+from steadycrew.crew.code.graphs import CrewModel, compiled, native_graph
+from steadycrew.crew.code.importing import Code
+from steadycrew.crew.code.models import Clients
+from steadycrew.crew.code.script import Script, ScriptedModel
+from steadycrew.crew.code.tools import as_tool, spec_of
 from steadycrew.crew.drawing import mermaid
-from steadycrew.crew.environment import Environment
-from steadycrew.crew.graphs import CrewModel, compiled, native_graph
-from steadycrew.crew.models import Clients
-from steadycrew.crew.plugins import CharacterCounter, RateLimiter, SessionStore, TokenCounter
-from steadycrew.crew.problems import Problems, nearest
-from steadycrew.crew.schema import CrewFile
-from steadycrew.crew.script import Script, ScriptedModel
-from steadycrew.crew.tools import as_tool, spec_of
+from steadycrew.crew.file.environment import Environment
+from steadycrew.crew.file.problems import Problems
+from steadycrew.crew.file.schema import CrewFile
 
 if TYPE_CHECKING:
     from langgraph.graph import StateGraph
@@ -129,7 +130,7 @@ class Crew:
     def _inner_nodes(self, key: str, node: Node) -> list[str]:
         if node.role == "graph" and node.code:
             return sorted(name for name in self.graph(node).nodes if name != "__start__")
-        return [stage.id for stage in self.plan.flows[key].stages] if key in self.plan.flows else []
+        return [stage.id for stage in self.plan.pipelines[key].stages] if key in self.plan.pipelines else []
 
     def draw(self) -> str:
         """The crew as a Mermaid flowchart."""

@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from steadycrew.core.conditions import Match
-from steadycrew.core.plan import END, START, Edge, Plan, Stage, agent_of
+from steadycrew.core.settings.conditions import Match
+from steadycrew.core.wire.plan import END, START, Edge, Plan, Stage, agent_of
 
 
 def mermaid(plan: Plan, graphs: Mapping[str, Any]) -> str:
@@ -78,7 +78,7 @@ class _Chart:
         self._line(f"{self._id(source)} {arrow} {self._id(target)}", depth)
 
     def _node(self, path: tuple[str, ...], key: str, label: str, depth: int) -> None:
-        if key not in self._plan.flows and key not in self._graphs:
+        if key not in self._plan.pipelines and key not in self._graphs:
             tools = ", ".join(tool.name for tool in self._plan.nodes[key].tools)
             self._line(f"{self._id(path)}[{_quoted(f'{label} ({tools})' if tools else label)}]", depth)
             return
@@ -86,7 +86,7 @@ class _Chart:
         if key in self._graphs:
             self._graph(path, self._graphs[key].get_graph(), depth + 1)
         else:
-            self._flow(path, key, depth + 1)
+            self._pipeline(path, key, depth + 1)
         self._line("end", depth)
 
     def _graph(self, path: tuple[str, ...], graph: Any, depth: int) -> None:
@@ -97,16 +97,16 @@ class _Chart:
                 (*path, edge.source), (*path, edge.target), str(edge.data or ""), depth, edge.conditional
             )
 
-    def _flow(self, path: tuple[str, ...], key: str, depth: int) -> None:
-        flow = self._plan.flows[key]
+    def _pipeline(self, path: tuple[str, ...], key: str, depth: int) -> None:
+        pipeline = self._plan.pipelines[key]
         for name in (START, END):
             self._line(f"{self._id((*path, name))}(({_quoted(name)}))", depth)
-        for stage in flow.stages:
+        for stage in pipeline.stages:
             if stage.kind == "join":
                 self._line(f"{self._id((*path, stage.id))}{{{_quoted(_stage_label(stage))}}}", depth)
             else:
                 self._node((*path, stage.id), stage.target, _stage_label(stage), depth)
-        for index, edge in enumerate(flow.edges):
+        for index, edge in enumerate(pipeline.edges):
             target = (*path, f"sink {index}" if edge.sink else edge.target)
             if edge.sink:
                 self._line(

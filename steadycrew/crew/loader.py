@@ -10,24 +10,25 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
+from steadycrew.authoring.agents import AgentMiddleware
 from steadycrew.core import limits
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
-from steadycrew.core.plan import BOUND, SCRIPTED
-from steadycrew.core.settings import ModelSettings
+from steadycrew.core.settings.sections import ModelSettings
+from steadycrew.core.suggestions import nearest
+from steadycrew.core.text_files import read_text
+from steadycrew.core.wire.plan import BOUND, SCRIPTED
 from steadycrew.crew import verified
-from steadycrew.crew.agents import AgentMiddleware
-from steadycrew.crew.checks import check_models, check_policy
-from steadycrew.crew.compiler import Compiler
+from steadycrew.crew.code.models import name_of
+from steadycrew.crew.code.script import Script
+from steadycrew.crew.compile.checks import check_models, check_policy
+from steadycrew.crew.compile.compiler import Compiler
 from steadycrew.crew.crew import Crew
-from steadycrew.crew.environment import Environment
-from steadycrew.crew.models import name_of
-from steadycrew.crew.problems import Place, Problems, nearest
-from steadycrew.crew.schema import CrewFile
-from steadycrew.crew.script import Script
-from steadycrew.crew.text import read_text
-from steadycrew.crew.validation import EMPTY, validated
-from steadycrew.crew.yaml_file import parse_yaml
+from steadycrew.crew.file.environment import Environment
+from steadycrew.crew.file.problems import Place, Problems
+from steadycrew.crew.file.schema import CrewFile
+from steadycrew.crew.file.validation import EMPTY, validated
+from steadycrew.crew.file.yaml_data import parse_yaml
 
 _FILE_NAMES = ("crew.yaml", "crew.yml", "config.yaml", "config.yml")
 SUMMARISER = "summary"

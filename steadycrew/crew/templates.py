@@ -13,7 +13,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from steadycrew.core.base import as_text
 from steadycrew.core.errors import CrewError
-from steadycrew.crew.problems import nearest
+from steadycrew.core.suggestions import nearest
 
 _PLACEHOLDER = re.compile(r"\{(\w+|slots\.[\w.-]+)\}")
 

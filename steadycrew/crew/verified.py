@@ -11,11 +11,11 @@ from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 
+from steadycrew.authoring.agents import AgentResponse, OrchestratorState
 from steadycrew.core.base import Json, as_text
 from steadycrew.core.errors import AgentError, CrewError, UsageError, VerificationError
-from steadycrew.crew.agents import AgentResponse, OrchestratorState
-from steadycrew.crew.calling import call_user_code
-from steadycrew.crew.schema import AgentFile, CrewFile, GraphFile, VerifiedTask
+from steadycrew.crew.code.calling import call_user_code
+from steadycrew.crew.file.schema import AgentFile, CrewFile, GraphFile, VerifiedTask
 
 # The key under which a custom agent's config holds its crew's code and its plan's options.
 RUNTIME = "__steadycrew"

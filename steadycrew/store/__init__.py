@@ -5,19 +5,19 @@ from __future__ import annotations
 import asyncio
 from functools import lru_cache, partial
 
-from steadycrew.core.records import Owner, Ticket
-from steadycrew.store.audit import AuditLog
-from steadycrew.store.breakers import Breakers
+from steadycrew.core.wire.records import Owner, Ticket
 from steadycrew.store.connection import Connection
-from steadycrew.store.crews import Crews
-from steadycrew.store.ledger import Ledger
-from steadycrew.store.memories import Memories
-from steadycrew.store.permits import Permits
-from steadycrew.store.sessions import SessionData
-from steadycrew.store.trails import Trail
-from steadycrew.store.turns import TurnData
-from steadycrew.store.users import UserData
-from steadycrew.store.workers import Workers
+from steadycrew.store.crew.audit import AuditLog
+from steadycrew.store.crew.breakers import Breakers
+from steadycrew.store.crew.crews import Crews
+from steadycrew.store.crew.ledger import Ledger
+from steadycrew.store.crew.permits import Permits
+from steadycrew.store.crew.workers import Workers
+from steadycrew.store.session.memories import Memories
+from steadycrew.store.session.sessions import SessionData
+from steadycrew.store.session.trails import Trail
+from steadycrew.store.session.users import UserData
+from steadycrew.store.turn.head import TurnData
 
 
 class Store:

@@ -50,17 +50,17 @@ _WARN_AFTER, _WARN_EVERY = 1.0, 15.0
 # Time for every command that was waiting, in any process, to have been sent again.
 _HEAD_START = 3 * _LONGEST_PAUSE
 
-_giving_way: ContextVar[bool] = ContextVar("steadycrew_giving_way", default=False)
+_last_after_outage: ContextVar[bool] = ContextVar("steadycrew_last_after_outage", default=False)
 
 
 @contextmanager
-def giving_way() -> Iterator[None]:
+def last_after_outage() -> Iterator[None]:
     """After an outage, commands in this block wait until those that it held up have gone through."""
-    token = _giving_way.set(True)
+    token = _last_after_outage.set(True)
     try:
         yield
     finally:
-        _giving_way.reset(token)
+        _last_after_outage.reset(token)
 
 
 @contextmanager
@@ -215,8 +215,8 @@ class Connection:
         while True:
             try:
                 with _keeping_cancels():
-                    if _giving_way.get():
-                        await self._give_way()
+                    if _last_after_outage.get():
+                        await self._wait_for_delayed_commands()
                     answer = await attempt()
             except (*_PASSING, exceptions.ResponseError) as error:
                 if not isinstance(error, _PASSING) and not _PASSING_REPLY.search(str(error)):
@@ -238,7 +238,7 @@ class Connection:
             await asyncio.sleep(pause)
             pause = min(2 * pause or 0.05, _LONGEST_PAUSE)
 
-    async def _give_way(self) -> None:
+    async def _wait_for_delayed_commands(self) -> None:
         while self._away or time.monotonic() < self._back_at + _HEAD_START:
             await self._redis.ping()
             self._note_answer()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 from urllib.parse import quote
 
-from steadycrew.core.records import Owner
+from steadycrew.core.wire.records import Owner
 
 FORMAT = "sc1"
 

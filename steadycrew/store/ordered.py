@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from steadycrew.store.connection import Connection
-from steadycrew.store.leases import Lease
+from steadycrew.store.turn.leases import Lease
 
 # ARGV[1] and ARGV[2] are a field of KEYS[3], and the holder that it must start with.
 _GUARD = """

@@ -1,6 +1,6 @@
 """For testing your crews. For the fixtures, put `pytest_plugins = ["steadycrew.testing"]` in conftest.py."""
 
-from steadycrew.crew.script import ScriptedModel
+from steadycrew.crew.code.script import ScriptedModel
 from steadycrew.testing.metrics import InMemoryMetricsCollector
 from steadycrew.testing.stores import InMemorySessionStore, check_session_store
 

@@ -15,7 +15,7 @@ from steadycrew.client.client import Client
 from steadycrew.core.errors import UsageError
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_crew
-from steadycrew.worker.servers import Servers, local_servers
+from steadycrew.worker.local.servers import Servers, local_servers
 from steadycrew.worker.worker import Worker
 
 

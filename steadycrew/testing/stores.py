@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import secrets
 
-from steadycrew.core.data import Message, Slot, ToolCall
-from steadycrew.crew.calling import call_user_code
-from steadycrew.crew.plugins import Commit, SessionKey, SessionStore, UserKey
+from steadycrew.authoring.plugins import Commit, SessionKey, SessionStore, UserKey
+from steadycrew.core.wire.data import Message, Slot, ToolCall
+from steadycrew.crew.code.calling import call_user_code
 
 
 class InMemorySessionStore(SessionStore):

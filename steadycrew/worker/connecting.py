@@ -18,7 +18,7 @@ from steadycrew.activities.telemetry import tracing_is_set_up
 from steadycrew.core.errors import ServerError, UsageError
 from steadycrew.core.secrets import describe
 from steadycrew.store import Store
-from steadycrew.worker.servers import local_servers
+from steadycrew.worker.local.servers import local_servers
 
 _CONNECT_SECONDS = 10
 

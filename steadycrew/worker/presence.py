@@ -18,15 +18,15 @@ from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
-from steadycrew.activities.own_store import OwnStore, StoreFailed
 from steadycrew.activities.runtime import Runtime
-from steadycrew.core.protocol import task_queue
-from steadycrew.core.records import CrewInfo, Namespace, WorkerReport
+from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
 from steadycrew.core.secrets import describe
+from steadycrew.core.wire.protocol import task_queue
+from steadycrew.core.wire.records import CrewInfo, Namespace, WorkerReport
+from steadycrew.crew.code.models import key_variable
 from steadycrew.crew.crew import Crew
-from steadycrew.crew.models import key_variable
 from steadycrew.store import Store
-from steadycrew.store.workers import PRESENT_SECONDS, Acknowledged
+from steadycrew.store.crew.workers import PRESENT_SECONDS, Acknowledged
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.sweep import sweep
 
@@ -54,7 +54,7 @@ def info_of(crew: Crew) -> CrewInfo:
         version=plan.version,
         on_busy=plan.session.on_busy,
         guards_input=plan.guards_input,
-        takes_input=bool(plan.options),
+        takes_input=plan.is_verified_task,
         budget=plan.policy.budget,
         key_variables={name: bool(crew.environment.key(name)) for name in sorted(filter(None, variables))},
         has_store=crew.plugins.store is not None,
@@ -83,7 +83,7 @@ class Presence:
         """Raises `UsageError` if a crew runs in another Temporal namespace."""
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._store.close)
-            crews, guard = self._runtime.crews.values(), self._runtime.admission.namespaces
+            crews, guard = self._runtime.crews.values(), self._runtime.namespaces
             self._namespace = await guard.own()
             for crew in crews:
                 await guard.check_worker(crew.plan)
@@ -200,7 +200,7 @@ class Presence:
             await asyncio.sleep(_TEMPORAL_SECONDS)
             self._reaches_temporal = await self.reaches_temporal(_TEMPORAL_SECONDS)
             # A development server that was started afresh has given the namespace a new id.
-            self._namespace = await self._runtime.admission.namespaces.own()
+            self._namespace = await self._runtime.namespaces.own()
 
     async def _keep_forgetting(self) -> None:
         """Pass clients' deletes on to each crew's own store."""

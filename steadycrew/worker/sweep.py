@@ -16,8 +16,8 @@ from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.activities.runtime import Runtime
-from steadycrew.core.protocol import WORKFLOW, task_queue
 from steadycrew.core.secrets import describe
+from steadycrew.core.wire.protocol import WORKFLOW, task_queue
 
 log = structlog.get_logger("steadycrew")
 
@@ -46,4 +46,4 @@ async def sweep(runtime: Runtime, temporal: Client, crew: str, since: float, *, 
     for run in runs:
         approvals = runtime.store.turn(run.id).approvals
         if after_outage or (run.start_time < noticed and not await approvals.undecided()):
-            await runtime.admission.have_look_again(run.id)
+            await runtime.workflows.ask_to_recheck(run.id)

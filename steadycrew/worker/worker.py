@@ -19,19 +19,19 @@ from temporalio.client import Client
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from steadycrew.activities.exits import contain_exits
-from steadycrew.activities.graphs import interception
-from steadycrew.activities.mcp import connect_servers
-from steadycrew.activities.own_store import OwnStore
+from steadycrew.activities.langgraph import interception
+from steadycrew.activities.mcp.tools import connect_servers
 from steadycrew.activities.registry import activities
+from steadycrew.activities.runner import cancel_announcer
 from steadycrew.activities.runtime import Runtime
-from steadycrew.activities.stepping import cancel_announcer
+from steadycrew.activities.sessions.own_store import OwnStore
 from steadycrew.core.errors import CrewError, ServerError, UsageError
-from steadycrew.core.protocol import task_queue
 from steadycrew.core.secrets import describe
-from steadycrew.crew.calling import call_user_code
+from steadycrew.core.wire.protocol import task_queue
+from steadycrew.crew.code.calling import call_user_code
+from steadycrew.crew.code.models import warm_up
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_crew
-from steadycrew.crew.models import warm_up
 from steadycrew.worker.connecting import connect
 from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.polling import Polling

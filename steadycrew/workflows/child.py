@@ -11,11 +11,11 @@ from temporalio import workflow
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, ChildWorkflowError, WorkflowAlreadyStartedError
 
-from steadycrew.core import protocol
 from steadycrew.core.base import Content, Json, jsonable
-from steadycrew.core.data import ErrorInfo, Turn
 from steadycrew.core.errors import SteadycrewError, TurnConflictError, UsageError
 from steadycrew.core.requests import check_id
+from steadycrew.core.wire import protocol
+from steadycrew.core.wire.data import ErrorInfo, Turn
 from steadycrew.workflows import scheduling
 
 

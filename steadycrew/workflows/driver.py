@@ -11,9 +11,9 @@ from typing import Any
 from temporalio import workflow
 
 from steadycrew.core.display import fenced
-from steadycrew.core.protocol import DECIDE, Ask, Decision, LookAgain, Result
+from steadycrew.core.wire.protocol import DECIDE, Ask, Decision, LookAgain, Result
 from steadycrew.workflows import scheduling
-from steadycrew.workflows.interpreter import Interpreter
+from steadycrew.workflows.interpreter.interpreter import Interpreter
 
 _ASKS_SHOWN = 10
 _SHORT_STEPS = ("call_model", "call_tool")

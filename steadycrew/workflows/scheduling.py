@@ -10,9 +10,9 @@ from temporalio import exceptions, workflow
 from temporalio.common import RetryPolicy
 
 from steadycrew.core.base import Json
-from steadycrew.core.data import ErrorInfo
 from steadycrew.core.errors import InternalError, TurnCancelledError, TurnTimeoutError
-from steadycrew.core.protocol import HEARTBEAT_SECONDS
+from steadycrew.core.wire.data import ErrorInfo
+from steadycrew.core.wire.protocol import HEARTBEAT_SECONDS
 
 # Attempts are unlimited here. The journal counts real failures, and ends a step at `max_attempts`.
 _UNLIMITED = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=2))

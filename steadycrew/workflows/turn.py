@@ -11,16 +11,24 @@ from temporalio import workflow
 from temporalio.exceptions import FailureError
 
 with workflow.unsafe.imports_passed_through():
-    from steadycrew.core import protocol
     from steadycrew.core.base import Json, jsonable
-    from steadycrew.core.data import ErrorInfo
     from steadycrew.core.errors import UsageError
-    from steadycrew.core.plan import Outline
-    from steadycrew.core.protocol import Closed, Closing, Decision, LookAgain, Opened, Opening, Request
+    from steadycrew.core.wire import protocol
+    from steadycrew.core.wire.data import ErrorInfo
+    from steadycrew.core.wire.plan import Outline
+    from steadycrew.core.wire.protocol import (
+        CommitRequest,
+        CommitResult,
+        Decision,
+        LookAgain,
+        OpenRequest,
+        OpenResult,
+        Request,
+    )
     from steadycrew.workflows import scheduling
     from steadycrew.workflows.driver import Driver, Mailbox
-    from steadycrew.workflows.interpreter import Interpreter
-    from steadycrew.workflows.state import State
+    from steadycrew.workflows.interpreter.interpreter import Interpreter
+    from steadycrew.workflows.interpreter.state import State
 
 _LONGEST_NAP = 30.0
 
@@ -59,12 +67,12 @@ class TurnWorkflow:
         """Wait for the session. Returns None if the turn is cancelled first."""
         info = workflow.info()
         crew = protocol.crew_of(info.task_queue)
-        opening = Opening(turn=info.workflow_id, crew=crew, request=request, run_id=info.run_id)
+        opening = OpenRequest(turn=info.workflow_id, crew=crew, request=request, run_id=info.run_id)
         nap = 1.0
         while True:
             self._mail.woken = False
             answer = await scheduling.start("open_turn", opening.wire(), "open the turn", local=True)
-            opened = Opened.model_validate(answer)
+            opened = OpenResult.model_validate(answer)
             if opened.outline and opened.snapshot:
                 return Interpreter.resume(opened.outline, opened.snapshot, workflow.time())
             if opened.outline:
@@ -79,11 +87,11 @@ class TurnWorkflow:
                 workflow.continue_as_new(request.wire())
             nap = min(2 * nap, _LONGEST_NAP)
 
-    async def _commit(self, closing: Closing, epoch: int | None) -> Json:
+    async def _commit(self, closing: CommitRequest, epoch: int | None) -> Json:
         closing = closing.model_copy(update={"epoch": epoch})
         try:
             answer = await scheduling.start("commit_turn", closing.wire(), "commit the turn", local=True)
-            closed = Closed.model_validate(answer)
+            closed = CommitResult.model_validate(answer)
             if closed.unexported:
                 await scheduling.start(
                     "export_session", {"turn": closing.turn}, "save to your store", local=False
@@ -120,8 +128,10 @@ def _carried_on(carried: Json) -> Interpreter:
     return Interpreter(outline, state, workflow.time())
 
 
-def _unopened(status: str, error: ErrorInfo) -> Closing:
-    return Closing.model_validate({"turn": workflow.info().workflow_id, "status": status, "error": error})
+def _unopened(status: str, error: ErrorInfo) -> CommitRequest:
+    return CommitRequest.model_validate(
+        {"turn": workflow.info().workflow_id, "status": status, "error": error}
+    )
 
 
 def _parse_request(request: Any) -> Request:

@@ -4,8 +4,8 @@ import asyncio
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
-from steadycrew.worker.binaries import find_binaries
-from steadycrew.worker.processes import RedisServer, TemporalServer, free_ports
+from steadycrew.worker.local.binaries import find_binaries
+from steadycrew.worker.local.processes import RedisServer, TemporalServer, free_ports
 from tests.chaos.workers import Workers
 
 

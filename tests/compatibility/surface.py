@@ -7,14 +7,14 @@ import inspect
 import typer
 from pydantic import BaseModel
 
-from steadycrew.client.cli import app
+from steadycrew.authoring.session import SessionHandle
+from steadycrew.authoring.slots import Slots
+from steadycrew.cli import app
 from steadycrew.client.doctor import Check
-from steadycrew.core.data import BudgetReport, Deletion, ErrorInfo, Receipt, ToolCall, TraceStep
-from steadycrew.core.protocol import Decision
-from steadycrew.crew.schema import CrewFile
-from steadycrew.crew.session import SessionHandle
-from steadycrew.crew.slots import Slots
-from steadycrew.worker.servers import Servers
+from steadycrew.core.wire.data import BudgetReport, Deletion, ErrorInfo, Receipt, ToolCall, TraceStep
+from steadycrew.core.wire.protocol import Decision
+from steadycrew.crew.file.schema import CrewFile
+from steadycrew.worker.local.servers import Servers
 
 MODULES = (
     "steadycrew",

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from pathlib import Path
 
-from steadycrew.worker.processes import HOST, REDIS_SETTINGS, START_SECONDS, temporal_tuning
-from steadycrew.worker.servers import Servers, local_servers
+from steadycrew.worker.local.processes import HOST, REDIS_SETTINGS, START_SECONDS, temporal_tuning
+from steadycrew.worker.local.servers import Servers, local_servers
 
 TEMPORAL_IMAGE = "temporalio/temporal:1.7.0"
 REDIS_IMAGE = "redis:8"

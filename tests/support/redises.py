@@ -7,8 +7,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import redis.asyncio
 
-from steadycrew.worker.binaries import find_binaries
-from steadycrew.worker.processes import HOST, RedisServer, free_ports
+from steadycrew.worker.local.binaries import find_binaries
+from steadycrew.worker.local.processes import HOST, RedisServer, free_ports
 from tests.support.lab import eventually
 
 _SLOTS = 16384

@@ -4,16 +4,16 @@ import json
 import random
 import zlib
 
-from steadycrew.activities.values import collected_refs
-from steadycrew.core.data import ErrorInfo
-from steadycrew.core.plan import NodeOutline, Outline
-from steadycrew.core.protocol import INPUT, FlowStep, PlannedCall, Result, Routed
-from steadycrew.core.transcript import call_step
-from steadycrew.crew.flows import FlowCompiler
-from steadycrew.crew.problems import Problems
-from steadycrew.crew.schema import CrewFile
-from steadycrew.workflows.interpreter import Interpreter
-from steadycrew.workflows.state import State
+from steadycrew.activities.pipelines.data_steps import collected_refs
+from steadycrew.core.wire.data import ErrorInfo
+from steadycrew.core.wire.plan import NodeOutline, Outline
+from steadycrew.core.wire.protocol import INPUT, PipelineStep, PlannedCall, Result, Routed
+from steadycrew.crew.compile.pipelines import FlowCompiler
+from steadycrew.crew.file.problems import Problems
+from steadycrew.crew.file.schema import CrewFile
+from steadycrew.turns.transcript import call_step
+from steadycrew.workflows.interpreter.interpreter import Interpreter
+from steadycrew.workflows.interpreter.state import State
 
 AGENTS = {
     "plain": NodeOutline(kind="graph"),
@@ -31,9 +31,11 @@ def outline_of(graph, max_steps=60):
     file = CrewFile.model_validate({"agents": dict.fromkeys(AGENTS, {}), "teams": TEAMS, "graph": graph})
     problems = Problems("crew.yaml")
     compiler = FlowCompiler(file, None, problems)
-    flows = compiler.team("pair", file.teams["pair"]) | compiler.main("main", with_teams=False)
+    pipelines = compiler.team("pair", file.teams["pair"]) | compiler.main("main", with_teams=False)
     nodes = AGENTS | {name: NodeOutline(kind="flow") for name in ("pair", "main")}
-    outline = Outline(entry="main", nodes=nodes, flows=flows, max_steps=max_steps, max_history_events=1)
+    outline = Outline(
+        entry="main", nodes=nodes, pipelines=pipelines, max_steps=max_steps, max_history_events=1
+    )
     return None if problems.found else outline
 
 
@@ -98,12 +100,12 @@ class Simulation:
             run.resolve(call.id, result)
 
     def _work(self, activity, step):
-        scene, refs = step.get("scene", {}), step.get("refs")
+        assignment, refs = step.get("scene", {}), step.get("refs")
         if activity == "collect_values":
-            values = [self.journal[ref] for ref in collected_refs(FlowStep.model_validate(step))]
+            values = [self.journal[ref] for ref in collected_refs(PipelineStep.model_validate(step))]
             self.journal[step["id"]] = (max((far for far, _ in values), default=0) + 1, _mix(values))
             return Result()
-        far, history = value = self.journal[refs[0] if refs else scene.get("source", INPUT)]
+        far, history = value = self.journal[refs[0] if refs else assignment.get("source", INPUT)]
         if activity == "route_value":
             return Result(routes=[*self._routes(step, value)])
         if activity == "split_value":
@@ -114,7 +116,7 @@ class Simulation:
             self.journal[step["id"]] = self.journal[step["reply"]]
             return Result()
         history = _mix(
-            value, scene.get("node"), [self.journal[ref] for ref in step.get("links", {}).values()]
+            value, assignment.get("node"), [self.journal[ref] for ref in step.get("links", {}).values()]
         )
         self.journal[step["id"]] = (far + 1, history)
         if activity == "call_model" and step["number"] == 1:
@@ -125,7 +127,7 @@ class Simulation:
         return Result(end="reply", ref=step["id"] if activity == "step_graph" else None)
 
     def _routes(self, step, value):
-        for index, edge in self.outline.flows[step["flow"]].edges_from(step["stage"]):
+        for index, edge in self.outline.pipelines[step["flow"]].edges_from(step["stage"]):
             holds = value[0] < _FURTHEST and _mix(value, index) % 3
             if edge.exit_condition and not holds:
                 yield Routed(edge=index, action="exit")

@@ -1,0 +1,1 @@
+"""The one tool call and the one model call, and the policy that both pass through."""

@@ -1,0 +1,284 @@
+"""Into and out of a graph: a user's own, or the one node that a custom agent runs as."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import inspect
+import uuid
+from typing import Any, TypedDict
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    HumanMessage,
+    RemoveMessage,
+    ToolMessage,
+    convert_to_messages,
+)
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import START, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
+from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
+
+from steadycrew.activities.agent_state import agent_state
+from steadycrew.activities.calls.text_stream import TextStream
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.langgraph.recording.models import streamed_fact
+from steadycrew.activities.llm.conversation import read_agent_input, read_history, size, window_of
+from steadycrew.activities.providers.messages import NO_RESULT, to_langchain
+from steadycrew.authoring.agents import AgentResponse, BaseAgent
+from steadycrew.authoring.slots import Slots
+from steadycrew.core.base import Json, as_text, jsonable, strict_json
+from steadycrew.core.errors import AgentError
+from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.protocol import GraphStep
+from steadycrew.crew.code.calling import call_user_code, takes
+from steadycrew.crew.verified import RUNTIME
+from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN
+
+# In a checkpoint's metadata: the run that wrote it, starting with its turn's id.
+RUN = "steadycrew_run"
+# Beside it: that turn's place in its session.
+POSITION = "steadycrew_position"
+_INSTRUCTION = "steadycrew-instruction-"
+_TURNS_SEARCHED = 50
+
+
+def as_response(agent: str, value: Any) -> AgentResponse:
+    """Text is a reply, and any other value is data."""
+    if isinstance(value, BaseMessage):
+        value = str(value.text)
+    if not isinstance(value, AgentResponse):
+        value = (
+            AgentResponse(agent, value) if isinstance(value, str) else AgentResponse(agent, "", data=value)
+        )
+    tiers = {key: str(getattr(tier, "value", tier)) for key, tier in (value.slots_tier or {}).items()}
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    fields |= {"slots_tier": tiers, "slots_update": value.slots_update or {}}
+    plain = jsonable(fields)
+    return AgentResponse(**{**plain, "content": as_text(plain["content"] or "")})
+
+
+class GraphAgent:
+    streams = True
+
+    def __init__(self, context: StepContext[GraphStep], slots: Slots) -> None:
+        self.context = context
+        self.slots = slots
+        self.visible = context.assignment.visible
+        self.in_session = context.plan.session.enabled and not context.assignment.scratch
+
+    def graph(self) -> Pregel[Any]:
+        return self.context.crew.graph(self.context.node)
+
+    async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
+        context, agent_input = self.context, await read_agent_input(self.context)
+        if context.node.map_input:
+            state = await agent_state(context, agent_input, self.slots)
+            return await call_user_code(context.crew.code.function(context.node.map_input), state)
+        value, values = agent_input.source.value, last.values
+        if not hasattr(graph, "builder"):  # The functional API takes any value.
+            return value
+        keys = set(graph.builder.schemas.get(graph.builder.input_schema, ()))
+        fields = {key: item for key, item in _as_mapping(value).items() if key in keys}
+        if "messages" not in keys:
+            if not fields:
+                raise AgentError(
+                    f'The graph of "{context.agent}" has no `messages`, and its input has none of its keys'
+                    f" ({', '.join(sorted(keys))}). Give the agent a `map_input` function, or send such an"
+                    " input."
+                )
+            return fields
+        earlier = convert_to_messages(values.get("messages") or []) if isinstance(values, dict) else []
+        given = agent_input.override or [
+            *agent_input.transcript,
+            agent_input.request(context.assignment.caller),
+        ]
+        merges = getattr(graph.channels["messages"], "operator", None) is add_messages
+        if agent_input.override and merges:
+            return {**fields, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_langchain, given)]}
+        metadata: Json = dict(last.metadata or {})
+        history: list[Message] = []
+        if not agent_input.override:  # The turns that the graph had no part in.
+            since = metadata.get(POSITION, -1) + 1 if earlier else 0
+            _, seen = await read_history(context, window_of(context) - size(context, given), since)
+            history = [one for one in seen if one.role != "tool" and not one.tool_calls]
+        new = [
+            *await self._missing_results(earlier, str(metadata.get(RUN))),
+            *map(to_langchain, [*history, *given]),
+        ]
+        return {**fields, "messages": _with_fresh_instructions(earlier, new) if merges else new}
+
+    async def _missing_results(self, earlier: list[BaseMessage], run: str) -> list[ToolMessage]:
+        """A turn that ended early may have left calls unanswered. The session knows which were made."""
+        context, unanswered = self.context, _unanswered(earlier)
+        if not unanswered:
+            return []
+        stop = context.head.pin.position if context.head.pin else 0
+        session = context.store.session(context.ticket)
+        exchanges = await session.exchanges(max(0, stop - _TURNS_SEARCHED), stop) if stop else []
+        said = [one for past in exchanges if run.startswith(f"{past.turn_id}/") for one in past.messages]
+        # Where an id was used twice, there is no telling whose result it is.
+        reused = {one.tool_call_id for one in earlier if isinstance(one, ToolMessage)}
+        made = {
+            one.tool_call_id: one
+            for one in said
+            if one.agent == context.agent and one.tool_call_id not in reused
+        }
+        why = MAY_HAVE_RUN if said and LOSS_NOTE in said[-1].text else NO_RESULT
+        results = [made.get(call) or Message(role="tool", content=why, is_error=True) for call in unanswered]
+        return [
+            ToolMessage(result.text, tool_call_id=call, status="error" if result.is_error else "success")
+            for call, result in zip(unanswered, results, strict=True)
+        ]
+
+    def runtime_context(self, graph: Pregel[Any]) -> Any:
+        """Of the request's context, the keys that the graph's `context_schema` names."""
+        kinds = getattr(graph.context_schema, "__mro__", ())
+        names = {name for kind in kinds for name in inspect.get_annotations(kind)}
+        given = {
+            key: copy.deepcopy(item) for key, item in self.context.ticket.context.items() if key in names
+        }
+        if given or graph.context_schema is None:
+            return given or None
+        try:
+            return graph.context_schema()
+        except (TypeError, ValueError):  # Not all of its fields have defaults.
+            return None
+
+    async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
+        context = self.context
+        if context.node.map_output:
+            return as_response(
+                context.agent,
+                await call_user_code(context.crew.code.function(context.node.map_output), values),
+            )
+        if hasattr(graph, "builder") and isinstance(values, dict):
+            values = {key: value for key, value in values.items() if key in graph.output_channels}
+        if not (isinstance(values, dict) and values.get("messages")):
+            return as_response(context.agent, values)
+        *before, last = convert_to_messages(values["messages"])
+        if isinstance(last, HumanMessage) and before and isinstance(before[-1], AIMessage):
+            # A critique that the graph itself added, as a reflection loop does, and not the user's message.
+            asked = (await read_agent_input(context)).request(context.assignment.caller).text
+            last = last if last.text == asked or context.node.map_input else before[-1]
+        data = values.get("structured_response")
+        rest = {key: value for key, value in values.items() if key != "messages"}
+        text = (
+            ""
+            if isinstance(last, HumanMessage) or (data is not None and isinstance(last, ToolMessage))
+            else str(last.text)
+        )
+        if not text.strip() and data is None and not rest:
+            raise AgentError(
+                f'The graph of "{context.agent}" ended with no reply. End it on a message with text, or give'
+                " it a `map_output`."
+            )
+        return as_response(
+            context.agent,
+            AgentResponse(context.agent, text, data=rest if data is None and not text else data),
+        )
+
+
+def _with_fresh_instructions(earlier: list[BaseMessage], new: list[BaseMessage]) -> list[BaseMessage]:
+    """System messages from middleware or a transcript hold for one run, and must not pile up in the state."""
+    stale = [RemoveMessage(one.id) for one in earlier if one.id and one.id.startswith(_INSTRUCTION)]
+    for message in new:
+        if message.type == "system":
+            message.id = f"{_INSTRUCTION}{uuid.uuid4()}"
+    return [*stale, *new]
+
+
+def _as_mapping(value: Any) -> Json:
+    try:
+        value = strict_json(value) if isinstance(value, str) else value
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _unanswered(messages: list[BaseMessage]) -> list[str]:
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            calls = message.tool_calls if isinstance(message, AIMessage) else []
+            return [str(call["id"]) for call in calls if call["id"] not in answered]
+        answered.add(message.tool_call_id)
+    return []
+
+
+class _CustomState(TypedDict, total=False):
+    response: Json
+
+
+class CustomAgent(GraphAgent):
+    """As a graph's node, it can interrupt, and its calls are recorded like any others."""
+
+    def __init__(self, context: StepContext[GraphStep], slots: Slots) -> None:
+        super().__init__(context, slots)
+        self._handler = context.crew.handler(context.node)
+        self._streams_itself = (
+            isinstance(self._handler, BaseAgent)
+            and type(self._handler).astream_process is not BaseAgent.astream_process
+        )
+        self.streams, self.visible, self.in_session = not self._streams_itself, False, False
+
+    def graph(self) -> Pregel[Any]:
+        builder = StateGraph(_CustomState)
+        builder.add_node("run", self._run)
+        builder.add_edge(START, "run")
+        return builder.compile()
+
+    async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
+        return {"response": {}}
+
+    async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
+        return AgentResponse(**values["response"])
+
+    async def _run(self, state: _CustomState, config: RunnableConfig) -> _CustomState:
+        context, handler = self.context, self._handler
+        given = await agent_state(context, await read_agent_input(context), self.slots)
+        config = {
+            **config,
+            "configurable": {**config["configurable"], RUNTIME: (context.crew.code, context.plan.options)},
+        }
+        if self._streams_itself:
+            value = await self._stream(handler.astream_process(given, config))
+        else:
+            function = handler.process if isinstance(handler, BaseAgent) else handler
+            value = await call_user_code(function, *([given, config] if takes(function, 2) else [given]))
+        return {"response": dataclasses.asdict(as_response(context.agent, "" if value is None else value))}
+
+    async def _stream(self, chunks: Any) -> AgentResponse:
+        context, name = self.context, f"{self.context.step.frame}text"
+        _, marks = await context.look_up(name)
+        stream = TextStream(
+            context, name, marks, enabled=not context.assignment.muted, visible=context.assignment.visible
+        )
+        await stream.begin()
+        text, response = "", None
+        try:
+            async for meta, so_far in chunks:
+                if meta.get("chunk_type") == "token":
+                    text += meta["delta"]
+                    stream.add(meta["delta"])
+                elif isinstance(so_far, AgentResponse):
+                    response = so_far
+                elif meta.get("chunk_type") == "final":
+                    fields = {
+                        key: meta[key]
+                        for key in ("next_agent", "slots_update", "slots_tier", "token_usage")
+                        if meta.get(key)
+                    }
+                    response = AgentResponse(
+                        context.agent, str(getattr(so_far, "content", so_far) or text), **fields
+                    )
+        except Exception:
+            await stream.discard(None, 0.0)
+            raise
+        await stream.settle()
+        if stream.visible:
+            await context.journal.remember(streamed_fact(context.step.frame, text), "1")
+        return response or AgentResponse(context.agent, text)

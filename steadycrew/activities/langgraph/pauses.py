@@ -1,0 +1,190 @@
+"""A graph's interrupts and static breakpoints as approvals, and their decisions as what resumes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from langgraph.pregel import Pregel
+from langgraph.types import Command, Interrupt, StateSnapshot
+
+from steadycrew.activities.calls.approvals import ask, refusal_text
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.langgraph.recording.step_calls import PAUSE, GraphCalls
+from steadycrew.activities.langgraph.recording.tool_config import keep_answer
+from steadycrew.activities.postponing import Asking
+from steadycrew.core.base import Json, as_text, jsonable
+from steadycrew.core.wire.protocol import Ask, Decision, GraphStep
+from steadycrew.crew.code.tools import check_against
+
+_ANSWERS = {"approve": "approve", "edit": "edit", "reject": "reject", "respond": "value"}
+# A checkpoint, a word for where, and nodes.
+_Breakpoint = tuple[str, str, list[str]]
+
+
+class Stopped(Exception):
+    """A person refused to let the graph go on. The message is the agent's reply."""
+
+
+class Pauses:
+    """After `resumption`, `asks` holds the approvals that are still open."""
+
+    def __init__(self, context: StepContext[GraphStep], graph: Pregel[Any]) -> None:
+        self.asks: list[Ask] = []
+        self.blocked = False
+        self._context = context
+        self._graph = graph
+        self._hidden_fact = f"breakpoints:{context.step.frame}"
+
+    async def note_hidden(self, snapshot: StateSnapshot, calls: GraphCalls) -> bool:
+        """A breakpoint of a graph that LangGraph can't see into shows only as a node that stopped short."""
+        hidden = []
+        for namespace, name in _silent_tasks(snapshot, calls.reported):
+            inner = [
+                at for place, at in calls.namespaces.saved.items() if f"{place}|".startswith(f"{namespace}|")
+            ]
+            if inner:
+                hidden.append((max(inner), "inside", [name]))
+        if hidden:
+            await self._context.journal.remember(self._hidden_fact, json.dumps(hidden))
+        return bool(hidden)
+
+    async def resumption(self, snapshot: StateSnapshot) -> Command[Any] | None:
+        """The input that goes on from `snapshot`. If `blocked`, nothing can go on yet."""
+        (hidden,) = await self._context.journal.recall(self._hidden_fact)
+        found = [pause async for pause in self._breakpoints(self._graph, snapshot)]
+        for checkpoint, when, nodes in [*found, *json.loads(hidden or "[]")]:
+            payload = {"breakpoint": when, "nodes": nodes}
+            decision = await self._decision(
+                (checkpoint, when),
+                f"The graph pauses {when} {', '.join(nodes)}.",
+                ["approve", "reject"],
+                payload=payload,
+            )
+            if decision and decision.decision != "approve":
+                raise Stopped(f"The work was stopped {when} {', '.join(nodes)}. {refusal_text(decision)}")
+        at_breakpoint, answers = bool(self.asks), {}
+        pending = list(_interrupts(snapshot))
+        for interrupt in pending:
+            if interrupt.value != PAUSE and (answer := await self._answer(interrupt)):
+                answers[interrupt.id] = answer[0]
+        unfinished = [task for task in snapshot.tasks if task.result is None and not task.interrupts]
+        can_move = answers or unfinished or any(interrupt.value == PAUSE for interrupt in pending)
+        self.blocked = at_breakpoint or (bool(self.asks) and not can_move)
+        return Command(resume=answers) if answers else None
+
+    async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[_Breakpoint]:
+        checkpoint = snapshot.config["configurable"].get("checkpoint_id", "")
+        if nodes := _matching(graph.interrupt_before_nodes, snapshot):
+            yield checkpoint, "before", nodes
+        if graph.interrupt_after_nodes and snapshot.parent_config:
+            parent = await self._graph.aget_state(snapshot.parent_config)
+            if nodes := _matching(graph.interrupt_after_nodes, parent):
+                yield checkpoint, "after", nodes
+        for task in snapshot.tasks:
+            if isinstance(task.state, StateSnapshot):
+                for _, inner in graph.get_subgraphs(namespace=task.name):
+                    if isinstance(inner, Pregel):
+                        async for pause in self._breakpoints(inner, task.state):
+                            yield pause
+
+    async def _decision(
+        self, place: tuple[Any, ...], reason: str, allowed: list[str], **fields: Any
+    ) -> Decision | None:
+        try:
+            return (
+                await ask(
+                    self._context,
+                    (self._context.step.frame, *place),
+                    "interrupt",
+                    reason,
+                    allowed=allowed,
+                    **fields,
+                )
+            )[1]
+        except Asking as asking:
+            self.asks += asking.asks
+            return None
+
+    async def _answer(self, interrupt: Interrupt) -> tuple[Any] | None:
+        value = interrupt.value
+        if isinstance(value, dict) and "action_requests" in value and "review_configs" in value:
+            reviews = {review["action_name"]: review for review in value["review_configs"]}
+            decisions = [
+                await self._review((interrupt.id, index), action, reviews.get(action["name"], {}))
+                for index, action in enumerate(value["action_requests"])
+            ]
+            return ({"decisions": decisions},) if all(decisions) else None
+        if isinstance(value, dict) and value.get("type") == "tool_approval" and "name" in value:
+            review = await self._review((interrupt.id,), value, value)
+            return (review,) if review else None
+        try:
+            payload = jsonable(value)
+        except ValueError:
+            payload = repr(value)
+        schema = interrupt.response_schema if isinstance(interrupt.response_schema, dict) else None
+        allowed = ["approve", "value", "reject"]
+        decision = await self._decision(
+            (interrupt.id,), "The graph asks for an answer.", allowed, payload=payload, schema=schema
+        )
+        if decision is None:
+            return None
+        answer = decision.decision == "approve" and (True if decision.value is None else decision.value)
+        try:
+            check_against(schema or {}, answer)
+        except ValueError:
+            raise Stopped(f"The work was stopped at a question. {refusal_text(decision)}") from None
+        await keep_answer(self._context.journal, interrupt.id, answer)
+        return (answer,)
+
+    async def _review(self, place: tuple[Any, ...], action: Json, review: Json) -> Json | None:
+        """One tool call that LangChain's `HumanInTheLoopMiddleware` holds."""
+        context, name = self._context, action["name"]
+        decision = await self._decision(
+            place,
+            "The graph holds this call for review.",
+            [_ANSWERS[kind] for kind in review.get("allowed_decisions", _ANSWERS) if kind in _ANSWERS],
+            schema=review.get("args_schema"),
+            tool=name,
+            args=jsonable(action.get("args", {})),
+            payload={"description": action.get("description")},
+            approvers=context.plan.policy.rule(context.agent, name).approvers or [],
+        )
+        if decision is None:
+            return None
+        if decision.decision != "approve":
+            if "reject" not in review.get("allowed_decisions", _ANSWERS):
+                raise Stopped(f"The work was stopped before {name}. {refusal_text(decision)}")
+            return {"type": "reject", "message": f"The call was not made. {refusal_text(decision)}"}
+        if decision.value is not None:
+            return {"type": "respond", "message": as_text(decision.value)}
+        if decision.args is not None:
+            return {"type": "edit", "edited_action": {"name": name, "args": decision.args}}
+        return {"type": "approve"}
+
+
+def _matching(wanted: Any, snapshot: StateSnapshot) -> list[str]:
+    names = dict.fromkeys(task.name for task in snapshot.tasks if task.name != "__start__")
+    return [name for name in names if wanted == "*" or name in (wanted or ())]
+
+
+def _silent_tasks(snapshot: StateSnapshot, reported: set[str]) -> Iterator[tuple[str, str]]:
+    """The namespace and name of each innermost task that has reported neither a result nor an interrupt."""
+    outer = snapshot.config["configurable"].get("checkpoint_ns")
+    for task in snapshot.tasks:
+        if task.id in reported:
+            continue
+        if isinstance(task.state, StateSnapshot):
+            yield from _silent_tasks(task.state, reported)
+        else:
+            yield "|".join(filter(None, [outer, f"{task.name}:{task.id}"])), task.name
+
+
+def _interrupts(snapshot: StateSnapshot) -> Iterator[Interrupt]:
+    """From the innermost graph that is known: after a crash, an outer one may list one that is answered."""
+    for task in snapshot.tasks:
+        if task.result is not None:
+            continue
+        inner = task.state if isinstance(task.state, StateSnapshot) and task.state.tasks else None
+        yield from _interrupts(inner) if inner else task.interrupts

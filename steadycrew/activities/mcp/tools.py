@@ -1,0 +1,157 @@
+"""MCP servers as sources of tools."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from functools import partial
+from typing import Any
+
+from langchain_core.tools import BaseTool, ToolException
+
+from steadycrew.activities.calls.tool_run import OutcomeUnknown
+from steadycrew.activities.mcp.connection import McpConnection
+from steadycrew.authoring.context import tool_context
+from steadycrew.core.base import as_text, cut, valid_text
+from steadycrew.core.errors import CrewError, RetryableToolError, SteadycrewError
+from steadycrew.core.secrets import describe, redact
+from steadycrew.core.suggestions import nearest
+from steadycrew.crew.code.direct_tools import AsyncDirectTool
+from steadycrew.crew.compile.checks import check_policy
+from steadycrew.crew.compile.nodes import ACTIONS, TRANSFER
+from steadycrew.crew.crew import MCP, Crew
+from steadycrew.crew.file.schema import McpServer
+
+_ERROR_CHARS = 4000
+
+
+class McpTools:
+    """The tools of one server."""
+
+    def __init__(self, crew: Crew, name: str, settings: McpServer) -> None:
+        self._crew = crew
+        self._name = name
+        self._settings = settings
+        self._connection = McpConnection(self._new_client)
+
+    def _new_client(self) -> Any:
+        try:
+            from steadycrew.activities.mcp.wire import http_client, program_client
+        except ImportError:
+            raise CrewError("MCP servers need steadycrew[mcp]. Install it.") from None
+        settings, environment = self._settings, self._crew.environment
+        if settings.url:
+            return http_client(environment.expand(settings.url), environment.expand_secrets(settings.headers))
+        arguments, env = environment.expand(settings.args), environment.expand_parameters(settings.env)
+        return program_client(str(settings.command), arguments, env, str(self._crew.folder))
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def tools(self) -> list[BaseTool]:
+        try:
+            async with self._connection.client() as client:
+                offered = {tool.name: tool for tool in await client.list_tools()}
+        except SteadycrewError as error:
+            raise CrewError(error.message) from None
+        except Exception as error:
+            raise CrewError(
+                f"the server can't be reached ({describe(error)}). Check its command or url."
+            ) from None
+        for name in self._settings.tools or ():
+            if name not in offered:
+                raise CrewError(f'the server has no tool "{name}".' + nearest(name, offered))
+        tools: dict[str, BaseTool] = {}
+        for tool in (self._as_tool(offered[name]) for name in dict.fromkeys(self._settings.tools or offered)):
+            if tools.setdefault(tool.name, tool) is not tool:
+                raise CrewError(f'two of its tools would be named "{tool.name}". Pick one with `tools`.')
+        return list(tools.values())
+
+    def _as_tool(self, remote: Any) -> BaseTool:
+        schema = {"type": "object", "properties": {}, **remote.input_schema}
+        name = self._settings.prefix + re.sub(r"[^a-zA-Z0-9-]", "_", remote.name)
+        return AsyncDirectTool(
+            name=name,
+            description=remote.description or name,
+            args_schema=schema,
+            function=partial(self._call, remote.name),
+            handle_tool_error=True,
+        )
+
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> str:
+        from steadycrew.activities.mcp.wire import Answered, Lost, NotSent, Refused, send_call
+
+        server = f'the MCP server "{self._name}"'
+        meta = {"idempotency_key": tool_context().idempotency_key}
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                client = await stack.enter_async_context(self._connection.client())
+            except Exception as error:
+                raise RetryableToolError(f"{server} can't be reached ({describe(error)})") from None
+            reply = await send_call(client, tool, arguments, meta)
+        match reply:
+            case NotSent(cause):
+                raise RetryableToolError(f"{server} can't be reached ({cause})")
+            case Lost(cause):
+                raise OutcomeUnknown(f"the answer of {server} was lost, so the outcome is unknown ({cause})")
+            case Refused(problem):
+                text = as_text(problem.get("message") or problem if isinstance(problem, dict) else problem)
+                raise ToolException(f"MCPError: {cut(redact(text), _ERROR_CHARS)}")
+            case Answered(result):
+                return _read_result(result)
+
+
+def _read_result(result: Any) -> str:
+    """The call has been made, so a result of any shape must become text for the model."""
+    if not isinstance(result, dict):
+        return valid_text(as_text(result))
+    if result.get("resultType") == "input_required":
+        raise ToolException("The server asked for more input to finish the call, which isn't supported.")
+    content = result.get("content") or []
+    text = "\n".join(map(_read_block, content if isinstance(content, list) else [content]))
+    if not text and result.get("structuredContent") is not None:
+        text = as_text(result["structuredContent"])
+    elif not result.keys() & {"content", "structuredContent"}:
+        text = as_text(result)
+    if result.get("isError"):
+        raise ToolException(valid_text(text))
+    return valid_text(text)
+
+
+def _read_block(block: Any) -> str:
+    if not isinstance(block, dict):
+        return as_text(block)
+    if block.get("text") is not None:
+        return as_text(block["text"])
+    return f"[{block.get('type', 'content')} left out]"
+
+
+async def connect_servers(crew: Crew, stack: contextlib.AsyncExitStack) -> None:
+    """Add the tools of the crew's MCP servers to its plan."""
+    used = {name for node in crew.nodes.values() for name in node.mcp_servers}
+    if not used:
+        return
+    sources: dict[str, list[str]] = {name: [] for name in used}
+    crew.problems.found.clear()
+    for name in sorted(used):
+        server = McpTools(crew, name, crew.file.mcp_servers[name])
+        stack.push_async_callback(server.close)
+        with crew.problems.at("mcp_servers", name):
+            for tool in await server.tools():
+                crew.tools[f"{MCP}{name}/{tool.name}"] = tool
+                sources[name].append(crew.spec_at(f"{MCP}{name}/{tool.name}").source)
+    crew.problems.raise_any()
+    for key, node in crew.nodes.items():
+        specs = {spec.name: spec for spec in node.tools if not spec.source.startswith(MCP)}
+        for spec in (crew.spec_at(source) for name in node.mcp_servers for source in sources[name]):
+            if spec.name in specs or spec.name in ACTIONS or spec.name.startswith(TRANSFER):
+                crew.problems.add(
+                    ("agents", node.name, "mcp_servers"),
+                    f'the tool name "{spec.name}" is taken. Give the server a `prefix`.',
+                )
+            specs[spec.name] = spec
+        crew.nodes[key] = node.model_copy(update={"tools": list(specs.values())})
+    crew.forget_graphs()
+    crew.plan = crew.plan.edited(nodes=dict(crew.nodes))
+    check_policy(crew, crew.plan, tools_known=True)
+    crew.problems.raise_any()

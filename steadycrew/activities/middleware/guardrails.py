@@ -1,0 +1,132 @@
+"""Apply guardrails to an input or an output.
+
+Errors and warnings are stored and shown, so they say what kind of thing was found and never quote it.
+"""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from steadycrew.activities.middleware.sensitive import PII, SECRETS, Finder
+from steadycrew.core.errors import GuardrailError
+from steadycrew.core.settings.guardrail import Guardrail
+
+# A letter of a script that puts spaces between words. Thai, kana and Han have no boundary to look for.
+_SPACED_LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+
+
+class _Hit(NamedTuple):
+    start: int
+    end: int
+    kind: str
+
+
+class _Failure(NamedTuple):
+    cause: str
+    redacted: str = ""
+
+
+def apply_guardrails(
+    rules: Sequence[Guardrail], text: str, where: str, resolve: Callable[[str], Any]
+) -> tuple[str, list[str]]:
+    """Run the rules in order, each on what the last one left. Return the text and any warnings.
+
+    `where` names the text in messages, and `resolve` imports a rule's `check`. A redaction is reported
+    as a warning too. A rule that blocks raises `GuardrailError`.
+    """
+    warnings: list[str] = []
+    for rule in rules:
+        failure = _call(rule, text, where, resolve) if rule.check else _inspect(rule, text)
+        if failure is None:
+            continue
+        if rule.action == "block":
+            raise GuardrailError(
+                f"The {rule.type} guardrail blocked {where}: {failure.cause}. "
+                "Change the text, or the guardrail's action.",
+                guardrail=rule.type,
+                where=where,
+            )
+        if rule.action == "redact":
+            text = failure.redacted
+        verb = "redacted" if rule.action == "redact" else "flagged"
+        warnings.append(f"The {rule.type} guardrail {verb} {where}: {failure.cause}.")
+    return text, warnings
+
+
+def _inspect(rule: Guardrail, text: str) -> _Failure | None:
+    match rule.type:
+        case "length":
+            if rule.max_chars and len(text) > rule.max_chars:
+                cause = f"it has {len(text):,} characters, and max_chars is {rule.max_chars:,}"
+                return _Failure(cause, text[: rule.max_chars])
+            if rule.min_chars and len(text) < rule.min_chars:
+                return _Failure(f"it has {len(text):,} characters, and min_chars is {rule.min_chars:,}")
+            return None
+        case "required_patterns":
+            missing = [f'"{pattern}"' for pattern in rule.patterns if not re.search(pattern, text)]
+            return _Failure(f"nothing in it matches {', '.join(missing)}") if missing else None
+        case "pii":
+            hits = _find({kind: PII[kind] for kind in rule.kinds} or PII, text)
+        case "secrets":
+            hits = _find(SECRETS, text)
+        case "banned_words":
+            hits = _matches(map(_whole_word, rule.words), text, "banned_word")
+        case _:
+            hits = _matches(rule.patterns, text, "banned_pattern")
+    if not hits:
+        return None
+    return _Failure(f"found {', '.join(sorted({hit.kind for hit in hits}))}", _redact(text, hits))
+
+
+def _call(rule: Guardrail, text: str, where: str, resolve: Callable[[str], Any]) -> _Failure | None:
+    def broken(cause: str) -> GuardrailError:
+        return GuardrailError(f"The guardrail {rule.check} could not check {where}: {cause}.")
+
+    check = resolve(str(rule.check))
+    try:
+        result = check(text)
+    except Exception as error:
+        # The exception's own message may quote the text.
+        raise broken(f"it raised {type(error).__name__}. Fix the function") from None
+    if inspect.iscoroutine(result):
+        result.close()
+        raise broken("it is async. Make it a plain function")
+    if result is None or result is True:
+        return None
+    if rule.action == "redact":
+        if not isinstance(result, str):
+            raise broken(f"it returned {type(result).__name__}. Under redact, return the text to use")
+        return None if result == text else _Failure(f"{rule.check} changed it", result)
+    if result is False:
+        return _Failure(f"it failed {rule.check}")
+    if not isinstance(result, str) or not result:
+        raise broken("its result is no verdict. Return True or None to pass, and False or a reason to fail")
+    return _Failure(_redact(result, _find({**PII, **SECRETS}, result)).rstrip("."))
+
+
+def _whole_word(word: str) -> str:
+    word = word.strip()
+    before = f"(?<!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, word[0]) else ""
+    after = f"(?!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, word[-1]) else ""
+    return "(?i)" + before + r"\s+".join(map(re.escape, word.split())) + after
+
+
+def _find(finders: Mapping[str, Finder], text: str) -> list[_Hit]:
+    return [_Hit(start, end, kind) for kind, find in finders.items() for start, end in find(text)]
+
+
+def _matches(patterns: Iterable[str], text: str, kind: str) -> list[_Hit]:
+    return [_Hit(*match.span(), kind) for each in patterns for match in re.finditer(each, text) if match[0]]
+
+
+def _redact(text: str, hits: list[_Hit]) -> str:
+    pieces: list[str] = []
+    position = 0
+    for start, end, kind in sorted(hits):
+        if start >= position:
+            pieces += text[position:start], f"[REDACTED:{kind}]"
+        position = max(position, end)
+    return "".join(pieces) + text[position:]

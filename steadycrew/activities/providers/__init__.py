@@ -1,0 +1,1 @@
+"""What differs between model providers: errors, finish reasons, streams and message rules."""

@@ -1,0 +1,193 @@
+"""Between our messages and LangChain's, so that the strictest provider accepts the conversation."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from steadycrew.core.base import Content, Json, digest, jsonable
+from steadycrew.core.wire.data import Message, ToolCall
+
+_ROLES = {
+    "human": "user",
+    "ai": "assistant",
+    "system": "system",
+    "tool": "tool",
+    "AIMessageChunk": "assistant",
+}
+_CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "input_json_delta")
+_CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_LONGEST_KEPT = 16_000
+NO_RESULT = "This call has no result: its turn ended first."
+
+
+def native_parts(reply: AIMessage, model: str) -> Json | None:
+    """Reasoning and its signatures, which go back unchanged to the model that made them, and to no other."""
+    blocks = [] if isinstance(reply.content, str) else reply.content
+    blocks = [block for block in blocks if isinstance(block, str) or block.get("type") not in _CALL_BLOCKS]
+    special = any(
+        isinstance(block, dict) and (block.get("type") != "text" or "extras" in block) for block in blocks
+    )
+    extras = {
+        key: value
+        for key, value in reply.additional_kwargs.items()
+        if value and key not in ("tool_calls", "function_call", "parsed")
+    }
+    if not (special or extras):
+        return None
+    kept = {
+        key: reply.response_metadata[key]
+        for key in ("model_provider", "output_version")
+        if key in reply.response_metadata
+    }
+    try:
+        return dict(
+            jsonable(
+                {"model": model, "content": blocks if special else None, "extras": extras, "metadata": kept}
+            )
+        )
+    except ValueError:
+        return None
+
+
+def from_langchain(message: BaseMessage) -> Message:
+    calls = [
+        ToolCall(id=call["id"] or "", name=call["name"], args=jsonable(call["args"]))
+        for call in getattr(message, "tool_calls", ())
+    ]
+    role = _ROLES.get(message.type, "user")
+    fields = {
+        "role": role,
+        "content": jsonable(message.content if role == "user" else str(message.text)),
+        "tool_calls": calls,
+        "tool_call_id": getattr(message, "tool_call_id", None),
+        "is_error": getattr(message, "status", None) == "error",
+    }
+    return Message.model_validate(fields)
+
+
+def to_langchain(message: Message, model: str | None = None) -> BaseMessage:
+    if message.role == "tool":
+        status = "error" if message.is_error else "success"
+        return ToolMessage(
+            message.content or "(no output)", tool_call_id=message.tool_call_id or "", status=status
+        )
+    if message.role != "assistant":
+        return (SystemMessage if message.role == "system" else HumanMessage)(copy.deepcopy(message.content))
+    calls = [
+        {"id": call.id, "name": call.name, "args": call.args if model else copy.deepcopy(call.args)}
+        for call in message.tool_calls
+    ]
+    if message.native and message.native["model"] == model:
+        native = message.native
+        content = native["content"] or message.content
+        return AIMessage(
+            content,
+            tool_calls=calls,
+            additional_kwargs=native["extras"],
+            response_metadata=native["metadata"],
+        )
+    return AIMessage(
+        message.content, tool_calls=calls, response_metadata={} if model else message.response_metadata
+    )
+
+
+def for_provider(
+    system: str, messages: Sequence[Message], model: str, *, with_calls: bool = True
+) -> list[BaseMessage]:
+    """One system message first; then turns that alternate, from the user's to the user's or a tool's.
+
+    Providers refuse calls in a request that offers no tools. So without `with_calls`, results become text.
+    """
+    instructions = "\n\n".join(
+        filter(None, [system, *(one.text for one in messages if one.role == "system")])
+    )
+    turns: list[Message] = []
+    for message in _paired([one for one in messages if one.role != "system"], with_calls):
+        if not (message.tool_calls or message.role == "tool" or _has_content(message.content)):
+            continue
+        if turns and turns[-1].role == message.role != "tool" and not turns[-1].tool_calls:
+            turns[-1] = _merged(turns[-1], message)
+        else:
+            turns.append(message)
+    if not turns or turns[0].role != "user":
+        turns.insert(0, Message(role="user", content="(The conversation begins.)"))
+    if turns[-1].role == "assistant":
+        turns.append(Message(role="user", content="Go on."))
+    return [
+        *([SystemMessage(instructions)] if instructions else []),
+        *(_plain(turn.role, turn.text) if _is_plain(turn) else to_langchain(turn, model) for turn in turns),
+    ]
+
+
+def _is_plain(message: Message) -> bool:
+    is_text = isinstance(message.content, str) and len(message.content) <= _LONGEST_KEPT
+    return is_text and message.role != "tool" and not (message.tool_calls or message.native)
+
+
+@lru_cache(maxsize=2048)
+def _plain(role: str, text: str) -> BaseMessage:
+    """LangChain's messages are slow to make, and each request repeats most of the one before."""
+    return HumanMessage(text) if role == "user" else AIMessage(text)
+
+
+def _has_content(content: Content) -> bool:
+    return bool(content.strip() if isinstance(content, str) else content)
+
+
+def _paired(messages: list[Message], with_calls: bool) -> list[Message]:
+    """Each call followed by its result, under an id that no other call has."""
+    paired: list[Message] = []
+    taken: set[str] = set()
+    for position, message in enumerate(messages):
+        if message.role == "tool":
+            paired += [] if with_calls else [Message(role="user", content=f"[Tool result]\n{message.text}")]
+            continue
+        if not (message.tool_calls and with_calls):
+            paired.append(
+                message.model_copy(update={"tool_calls": [], "native": None})
+                if message.tool_calls
+                else message
+            )
+            continue
+        end = next(
+            (at for at in range(position + 1, len(messages)) if messages[at].role != "tool"), len(messages)
+        )
+        results = messages[position + 1 : end]
+        calls, answers = [], []
+        for call in message.tool_calls:
+            result = next((one for one in results if one.tool_call_id == call.id), None)
+            if result:
+                results.remove(result)
+            usable = _CALL_ID.fullmatch(call.id) and call.id not in taken
+            call_id = call.id if usable else f"call_{digest(call.id, len(taken))}"
+            taken.add(call_id)
+            name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
+            calls.append(ToolCall(id=call_id, name=name, args=call.args))
+            answer = result or Message(role="tool", content=NO_RESULT, is_error=True)
+            answers.append(answer.model_copy(update={"tool_call_id": call_id}))
+        paired += [message.model_copy(update={"tool_calls": calls}), *answers]
+    return paired
+
+
+def joined(first: Content, second: Content) -> Content:
+    if isinstance(first, str) and isinstance(second, str):
+        return "\n\n".join(filter(None, [first, second]))
+    return [*_blocks(first), *_blocks(second)]
+
+
+def _merged(first: Message, second: Message) -> Message:
+    # Signed blocks must come first in their message, and unchanged. So the later message's own form wins.
+    if second.native and second.tool_calls:
+        return second
+    return second.model_copy(update={"content": joined(first.content, second.content), "native": None})
+
+
+def _blocks(content: Content) -> list[Any]:
+    parts = [content] if isinstance(content, str) else content
+    return [{"type": "text", "text": part} if isinstance(part, str) else part for part in parts if part]

@@ -1,0 +1,1 @@
+"""The steps that tie a turn to its session: opening, summarising and committing."""

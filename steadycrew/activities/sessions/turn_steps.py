@@ -1,0 +1,139 @@
+"""The first and last steps of a turn: `open_turn`, `commit_turn` and `export_session`."""
+
+from __future__ import annotations
+
+import asyncio
+
+import structlog
+from temporalio import activity
+
+from steadycrew.activities.postponing import Again, pause
+from steadycrew.activities.runtime import Runtime
+from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
+from steadycrew.activities.sessions.summaries import overdue
+from steadycrew.activities.telemetry import count
+from steadycrew.core import limits
+from steadycrew.core.base import as_text, cut
+from steadycrew.core.display import preview
+from steadycrew.core.errors import ServerError, TurnConflictError
+from steadycrew.core.requests import check_request, input_record, ticket_for
+from steadycrew.core.wire.plan import Plan
+from steadycrew.core.wire.protocol import CommitRequest, CommitResult, OpenRequest, OpenResult
+from steadycrew.core.wire.records import Exchange, Pin, SlotWrite, Ticket
+from steadycrew.store.turn.journal import lost
+from steadycrew.turns.commit import commit
+from steadycrew.turns.reading import read_turn
+
+log = structlog.get_logger("steadycrew")
+_MEMORY_CHARS = 1000
+
+
+async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
+    store, request, crew = runtime.store, opening.request, runtime.crew(opening.crew)
+    turn = store.turn(opening.turn)
+    if request.resume:
+        await turn.reopen(request.retries)
+    elif not request.stored:
+        await _register(runtime, opening)
+    served = await store.crews.find(crew.name) if crew.plan.trial else None
+    version = request.crew_version or (served or crew).version
+    head = await turn.claim(opening.run_id, version, runtime.namespaces.name)
+    if head.run != opening.run_id:
+        raise TurnConflictError(f'Turn "{turn.id}" has already ended. Use a new turn id.')
+    ticket, plan = head.ticket, await store.crews.plan(head.ticket.crew, head.plan or "")
+    if head.status == "queued":
+        if request.resume:
+            await store.crews.add_turn(ticket, reopened=True)
+        how = "resume" if head.pin else plan.session.on_busy
+        if behind := await runtime.session_queue.join(ticket, how, epoch=head.epoch):
+            return OpenResult(behind=behind)
+        pin, inherited = (head.pin, []) if head.pin else await _inherit(runtime, ticket, plan)
+        await turn.admit(pin, inherited)
+    else:
+        pin = head.pin or Pin()
+    due: list[Exchange] = []
+    if plan.session.memory == "summary" and pin.position:
+        _, due, _ = await overdue(
+            store.session(ticket), plan.session, pin.position, crew.plugins.counter.count
+        )
+    snapshot = await turn.snapshot() if request.resume else None
+    return OpenResult(outline=plan.outline, crew_version=plan.version, summarize=bool(due), snapshot=snapshot)
+
+
+async def _register(runtime: Runtime, opening: OpenRequest) -> None:
+    """Do for a turn that was started without our client what the client would have done."""
+    check_request(opening.turn, opening.request, takes_input=runtime.crew(opening.crew).plan.is_verified_task)
+    ticket = ticket_for(opening.turn, opening.crew, opening.request)
+    standing = await runtime.store.turn(opening.turn).create(ticket, input_record(opening.request))
+    if standing.fingerprint != ticket.fingerprint:
+        raise TurnConflictError(f'The turn id "{opening.turn}" is taken by another request. Use a new one.')
+    await runtime.store.index_turn(standing)
+
+
+async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, list[SlotWrite]]:
+    store, session = runtime.store, runtime.store.session(ticket)
+    try:
+        await OwnStore(store, runtime.crew(ticket.crew)).fill(ticket)
+    except StoreFailed as failure:
+        if activity.info().attempt < plan.retry.max_attempts:
+            raise Again(str(failure), pause(plan.retry, activity.info().attempt)) from None
+        raise ServerError(f"{failure}. Once it is back, retry the turn.") from None
+    user = store.user(ticket.crew, ticket.tenant_id, ticket.user_id) if ticket.user_id else None
+    meta, slots, memories = await asyncio.gather(
+        session.meta(), session.slots(), store.memories(ticket).top(plan.session.inject_memories)
+    )
+    if meta is None:
+        raise lost(ticket.turn_id, "the session")
+    lasting = await user.slots() if user else []
+    # Where both have a slot of one name, the newer stands.
+    newest = {slot.name: slot for slot in sorted([*lasting, *slots], key=lambda slot: slot.updated_at)}
+    pin = Pin(
+        position=meta.length if plan.session.enabled else 0,
+        memories="\n".join(
+            f"- {memory.key}: {cut(as_text(memory.value), _MEMORY_CHARS)}" for memory in memories
+        ),
+        lasting=[slot.name for slot in lasting],
+    )
+    return pin, [SlotWrite(slot=slot) for slot in newest.values()]
+
+
+async def commit_turn(runtime: Runtime, closing: CommitRequest) -> CommitResult:
+    store = runtime.store
+    head = await store.turn(closing.turn).find()
+    if head is None:
+        if closing.status == "completed":
+            raise lost(closing.turn, "its state")
+        return CommitResult()
+    crew = runtime.crew(head.ticket.crew)
+    unexported = False
+
+    async def export() -> None:
+        nonlocal unexported
+        try:
+            await OwnStore(store, crew).export(head.ticket)
+        except StoreFailed as failure:
+            log.warning("the session is not yet in your store", request_id=closing.turn, error=str(failure))
+            unexported = True
+
+    if head.ended:
+        await export()
+    await runtime.workflows.wake(await commit(store, closing, crew.plugins.eviction, export))
+    turn = await read_turn(store, await store.turn(closing.turn).head(), full=False)
+    if not head.ended:
+        count("turns", crew=crew.name, status=turn.status)
+        error = turn.error and turn.error.type
+        log.info("turn ended", crew=crew.name, request_id=closing.turn, status=turn.status, error=error)
+    data = turn.data if len(as_text(turn.data)) <= limits.INLINE_BYTES else None
+    return CommitResult(
+        turn=turn.model_copy(update={"output": preview(turn.output), "data": data}), unexported=unexported
+    )
+
+
+async def export_session(runtime: Runtime, turn_id: str) -> None:
+    """Runs only after a commit that the user's store missed, and until the store has it."""
+    if head := await runtime.store.turn(turn_id).find():
+        crew = runtime.crew(head.ticket.crew)
+        try:
+            await OwnStore(runtime.store, crew).export(head.ticket)
+        except StoreFailed as failure:
+            raise Again(str(failure), pause(crew.plan.retry, activity.info().attempt)) from None

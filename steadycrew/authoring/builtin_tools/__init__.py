@@ -1,0 +1,32 @@
+"""Tools that any crew can name without writing code."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from langchain_core.tools import BaseTool
+
+from steadycrew.authoring.builtin_tools.files import read_file_tool, write_file_tool
+from steadycrew.authoring.builtin_tools.shell import run_bash_tool
+from steadycrew.authoring.builtin_tools.sql import query_sql_tool
+from steadycrew.core.errors import CrewError
+from steadycrew.core.settings.builtin_tools import BuiltinSettings
+
+NAMES = ("read_file", "write_file", "query_sql", "run_bash")
+
+
+def builtin_tool(name: str, settings: BuiltinSettings, folder: Path) -> BaseTool:
+    """Build the tool called `name` for the crew in `folder`. Nothing on disk is touched until a call."""
+    root = folder.absolute() / Path(settings.root).expanduser()
+    match name:
+        case "read_file":
+            return read_file_tool(root, settings)
+        case "write_file":
+            return write_file_tool(root, settings)
+        case "run_bash":
+            return run_bash_tool(root, settings)
+        case "query_sql":
+            if settings.database is None:
+                raise CrewError("query_sql has no database. Set `database` to the path of a SQLite file.")
+            return query_sql_tool(folder.absolute() / Path(settings.database).expanduser(), settings)
+    raise CrewError(f'There is no built-in tool "{name}". Choose from {", ".join(NAMES)}.')

@@ -1,0 +1,39 @@
+"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+from __future__ import annotations
+
+import typer
+
+from steadycrew.cli import approvals, crews, records, serving, turns
+
+app = typer.Typer(
+    name="steadycrew",
+    help="Run teams of LLM agents durably on Temporal. Exit codes: 0 done, 1 failed or refused, 2"
+    " bad usage or"
+    " a bad crew, 3 waiting for an approval.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (serving, turns, approvals, records, crews):
+    app.add_typer(commands.app)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from steadycrew import __version__
+
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(False, "--version", callback=_show_version, help="Print the version."),
+) -> None:
+    pass
+
+
+def main() -> None:
+    app()

@@ -1,0 +1,1 @@
+"""The sections of a crew file that go into its plan as they are written."""

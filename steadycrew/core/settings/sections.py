@@ -1,0 +1,142 @@
+"""The settings for models, retries, timeouts, limits, slots and sessions."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+from decimal import Decimal
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+
+from steadycrew.core.base import Json
+from steadycrew.core.settings.guardrail import Guardrail
+
+_YEAR = 366 * 86400
+
+
+def _seconds(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("give seconds, or a duration such as PT5M or 00:05:00")
+    if not isinstance(value, str):
+        return value
+    try:
+        return float(value)
+    except ValueError:
+        pass
+    try:
+        return TypeAdapter(timedelta).validate_python(value).total_seconds()
+    except ValidationError:
+        raise ValueError(f'"{value}" is no duration. Give seconds, PT5M or 00:05:00') from None
+
+
+def shorthand(key: str) -> BeforeValidator:
+    """Let plain text stand for a mapping with the one key."""
+    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
+
+
+_DURATION = BeforeValidator(_seconds, json_schema_input_type=float | str)
+Seconds = Annotated[float, Field(ge=0, le=10 * _YEAR), _DURATION]
+Period = Annotated[float, Field(gt=0, le=10 * _YEAR), _DURATION]
+Count = Annotated[int, Field(ge=1)]
+# Lua counts in doubles, which hold whole billionths of a dollar exactly up to nine million dollars.
+Usd = Annotated[Decimal, Field(ge=0, le=9_000_000)]
+
+
+class Setting(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
+
+
+class PluginSettings(Setting):
+    """Your own object: a "module:attr" path, and for a class the arguments to make it with."""
+
+    use: str
+    arguments: Json = Field({}, alias="with")
+
+
+Plugin = Annotated[PluginSettings, shorthand("use")]
+
+
+class Price(Setting):
+    input_per_million_usd: Usd
+    output_per_million_usd: Usd
+
+
+class ModelSettings(Setting):
+    """A model, as provider:name, and how to reach it."""
+
+    name: Annotated[str, Field(min_length=1)]
+    base_url: str | None = None
+    api_key_env: str | None = None
+    params: Json = {}
+    price: Price | None = None
+    fallbacks: list[Annotated[ModelSettings, shorthand("name")]] = []
+
+    def with_fallbacks(self) -> list[ModelSettings]:
+        return [self, *(model for fallback in self.fallbacks for model in fallback.with_fallbacks())]
+
+
+Model = Annotated[ModelSettings, shorthand("name")]
+
+
+class Retry(Setting):
+    """How failures of a provider or a tool are retried. Dead workers and outages are not counted."""
+
+    max_attempts: Count = 8
+    initial_interval: Seconds = 1.0
+    backoff_factor: Annotated[float, Field(ge=1, le=100)] = 2.0
+    max_interval: Seconds = 60.0
+    jitter: bool = True
+
+
+class Timeouts(Setting):
+    """Seconds. Null means no limit."""
+
+    llm_call_seconds: Period | None = 120.0
+    tool_call_seconds: Period | None = 60.0
+    total_request_seconds: Period | None = None
+    file_io_seconds: Period | None = 30.0
+    persistence_seconds: Period | None = 10.0
+
+
+class Limits(Setting):
+    max_steps: Count = 100
+    max_tool_result_chars: Annotated[int, Field(ge=100)] = 32_000
+    max_history_events: Annotated[int, Field(ge=1, le=10_000)] = 2_000
+    retention_seconds: Period = 7 * 86400.0
+
+
+class Budget(Setting):
+    max_tokens: Count = 4096
+
+
+class TierBudgets(Setting):
+    turn: Budget = Budget()
+    session: Budget = Budget()
+    long_term: Budget = Budget()
+
+
+class SlotSettings(Setting):
+    """Token budgets for slots, and what goes when one is passed."""
+
+    shared_slots: Budget = Budget()
+    agent_slots: Budget = Budget()
+    tiered_slots: TierBudgets = TierBudgets()
+    eviction_strategy: str = "lru"
+    token_counter: Plugin | None = None
+
+
+class SessionSettings(Setting):
+    enabled: bool = True
+    on_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    memory: Literal["window", "buffer", "summary"] = "window"
+    max_turns: Count = 100
+    max_tokens: Count = 64_000
+    ttl_seconds: Period | None = None
+    inject_memories: Annotated[int, Field(ge=0, le=100)] = 10
+    embeddings: Plugin | None = None
+    store: Plugin | None = None
+
+
+class Guardrails(Setting):
+    input: list[Guardrail] = []
+    output: list[Guardrail] = []

@@ -1,0 +1,14 @@
+"""Suggesting what a mistyped name may have meant."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the closest valid name, or failing that lists them."""
+    names = sorted(set(valid))
+    if close := get_close_matches(name[:200], names, n=1, cutoff=0.6):
+        return f' Did you mean "{close[0]}"?'
+    return f" Choose from: {', '.join(names[:30])}." if names else ""

@@ -1,0 +1,268 @@
+"""The plan: what every form of crew compiles to, and what a turn is pinned to."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Annotated, Any, Literal
+
+from steadycrew.core.base import Frozen, Json, digest, stored_as
+from steadycrew.core.settings.conditions import Condition, Predicate, leaves
+from steadycrew.core.settings.policy import Policy
+from steadycrew.core.settings.sections import (
+    Guardrails,
+    Limits,
+    ModelSettings,
+    Retry,
+    SessionSettings,
+    SlotSettings,
+    Timeouts,
+)
+
+# The two ends of every pipeline.
+START, END = "start", "end"
+# The `next_agent` with which an agent gives its reply to the user, and not to its caller.
+END_OF_TURN = "__end__"
+# The name of a model, or the path of an agent, that `load_crew` was given as an object.
+BOUND = "<bound>"
+SCRIPTED = "scripted"
+
+# How the interpreter runs a node: as a model-and-tools loop, a LangGraph graph, or a pipeline ("flow").
+NodeKind = Literal["loop", "graph", "flow"]
+Role = Literal["llm", "supervisor", "session_manager", "custom", "graph", "team"]
+
+
+class ToolSpec(Frozen):
+    name: str
+    description: str = ""
+    parameters: Json = {}
+    source: str = ""
+    required: list[str] = []
+
+
+class KnowledgeModule(Frozen):
+    description: str = ""
+    text: str
+    dependencies: list[str] = []
+    triggers: list[str] = []
+
+
+class Node(Frozen):
+    """An agent or a team. `code` is the path of a handler or a graph."""
+
+    name: str
+    role: Role
+    description: str = ""
+    prompt: str = ""
+    model: ModelSettings | None = None
+    tools: list[ToolSpec] = []
+    mcp_servers: list[str] = []
+    targets: list[str] = []
+    return_direct: bool = False
+    reply_format: Literal["tools", "tags", "structured"] = "tools"
+    max_passes: int | None = None
+    max_consecutive_errors: int = 3
+    max_history_tokens: int | None = None
+    knowledge: dict[str, KnowledgeModule] = {}
+    output_schema: Json | None = None
+    output_class: str | None = None
+    code: str | None = None
+    map_input: str | None = None
+    map_output: str | None = None
+    first_nodes: str = ""
+    guardrails: Guardrails = Guardrails()
+    has_middleware: bool = False
+
+    @property
+    def kind(self) -> NodeKind:
+        return "flow" if self.role == "team" else "graph" if self.role in ("custom", "graph") else "loop"
+
+    @property
+    def has_entry_and_exit_steps(self) -> bool:
+        """Middleware and guardrails run in steps of their own, before and after the agent."""
+        return self.has_middleware or bool(self.guardrails.input or self.guardrails.output)
+
+
+class Sink(Frozen):
+    """Where a file or callable connection delivers."""
+
+    path: str | None = None
+    template: str | None = None
+    encoding: str = "utf-8"
+    callable: str | None = None
+    arguments: Json = {}
+
+
+class Edge(Frozen):
+    source: str
+    target: str
+    label: str | None = None
+    mode: Literal["run", "context", "forward"] = "run"
+    exit_condition: Condition | None = None
+    stop_condition: Condition | None = None
+    transform: str | None = None
+    condition: Condition | None = None
+    delay: float = 0.0
+    priority: int = 0
+    aside: bool = False
+    sink: Sink | None = None
+
+    @property
+    def conditions(self) -> list[Condition]:
+        return leaves(self.exit_condition) + leaves(self.stop_condition) + leaves(self.condition)
+
+    @property
+    def runs_code(self) -> bool:
+        return bool(self.transform or self.sink) or any(isinstance(c, Predicate) for c in self.conditions)
+
+    @property
+    def plain(self) -> bool:
+        return not (self.conditions or self.runs_code)
+
+
+class Stage(Frozen):
+    """A step of a pipeline. It runs the node `target`, maps the pipeline `target`, or joins `inputs`."""
+
+    id: str
+    kind: Literal["agent", "map", "join"] = "agent"
+    target: str = ""
+    label: str | None = None
+    shared_prompt: str | None = None
+    template: str | None = None
+    timeout: float | None = None
+    retries: int = 0
+    retry_delay: float = 0.0
+    concurrency: int = 10
+    collect_errors: bool = False
+    inputs: list[str] = []
+    reducer: str | None = None
+    initial: Any = None
+
+
+class Pipeline(Frozen):
+    """A pipeline, a team, or the part of one that runs once for each item of a map."""
+
+    stages: list[Stage]
+    edges: list[Edge]
+    per_item: bool = False
+
+    @cached_property
+    def positions(self) -> dict[str, int]:
+        return {stage.id: position for position, stage in enumerate(self.stages)}
+
+    def stage(self, stage_id: str) -> Stage:
+        return self.stages[self.positions[stage_id]]
+
+    @cached_property
+    def _ways_out(self) -> dict[str, list[tuple[int, Edge]]]:
+        ways: dict[str, list[tuple[int, Edge]]] = {}
+        for index, edge in sorted(enumerate(self.edges), key=lambda pair: pair[1].priority):
+            ways.setdefault(edge.source, []).append((index, edge))
+        return ways
+
+    def edges_from(self, stage_id: str) -> list[tuple[int, Edge]]:
+        return self._ways_out.get(stage_id, [])
+
+    def reachable(self, origins: list[str], avoiding: str | None = None) -> set[str]:
+        """The stages that may run from `origins` on, those included."""
+        found, frontier = set(), list(origins)
+        while frontier:
+            stage_id = frontier.pop()
+            if stage_id not in found and stage_id != avoiding:
+                found.add(stage_id)
+                frontier += [edge.target for _, edge in self.edges_from(stage_id) if edge.mode != "context"]
+        return found
+
+
+class NodeOutline(Frozen):
+    """What the interpreter needs of one node."""
+
+    kind: NodeKind = "loop"
+    has_entry_and_exit_steps: Annotated[bool, stored_as("hooked")] = False
+    guards_output: Annotated[bool, stored_as("muted")] = False
+    return_direct: bool = False
+    first_nodes: str = ""
+
+
+class Outline(Frozen):
+    """What the interpreter needs of a plan: its shape, with no prompts, tools or knowledge."""
+
+    entry: str
+    nodes: dict[str, NodeOutline]
+    pipelines: Annotated[dict[str, Pipeline], stored_as("flows")] = {}
+    has_guardrails: Annotated[bool, stored_as("guarded")] = False
+    guards_output: Annotated[bool, stored_as("muted")] = False
+    max_steps: int
+    max_history_events: int
+    total_seconds: float | None = None
+    local_steps: bool = False
+
+
+class Plan(Frozen):
+    """`nodes` is keyed by name, or by `name@step` for an agent that one step gives more tools."""
+
+    name: str
+    description: str = ""
+    entry: str
+    nodes: dict[str, Node]
+    pipelines: Annotated[dict[str, Pipeline], stored_as("flows")] = {}
+    default_return: str | None = None
+    policy: Policy = Policy()
+    limits: Limits = Limits()
+    retry: Retry = Retry()
+    timeout: Timeouts = Timeouts()
+    slots: SlotSettings = SlotSettings()
+    session: SessionSettings = SessionSettings()
+    guardrails: Guardrails = Guardrails()
+    knowledge_tokens: int = 8192
+    model: ModelSettings | None = None
+    script: Json | None = None
+    # A verified task's settings, under the key `pse`. Other crews have none.
+    options: Json = {}
+    local_steps: bool = False
+    # True for a crew that `steadycrew run` loaded with another model or the script. Only that command's own
+    # turns use such a plan. It never becomes the default for other clients.
+    trial: bool = False
+
+    @cached_property
+    def version(self) -> str:
+        return digest(self.model_dump_json(), length=12)
+
+    def edited(self, **changes: Any) -> Plan:
+        """A changed copy. `model_copy` would carry the cached version along."""
+        return Plan(**{**{name: getattr(self, name) for name in Plan.model_fields}, **changes})
+
+    @property
+    def is_verified_task(self) -> bool:
+        return "pse" in self.options
+
+    @property
+    def guards_input(self) -> bool:
+        return bool(self.guardrails.input or self.nodes[self.entry].guardrails.input)
+
+    @cached_property
+    def outline(self) -> Outline:
+        nodes = {
+            key: NodeOutline(
+                kind=node.kind,
+                has_entry_and_exit_steps=node.has_entry_and_exit_steps,
+                guards_output=bool(node.guardrails.output),
+                return_direct=node.return_direct,
+                first_nodes=node.first_nodes,
+            )
+            for key, node in self.nodes.items()
+        }
+        return Outline(
+            entry=self.entry,
+            nodes=nodes,
+            pipelines=self.pipelines,
+            has_guardrails=bool(self.guardrails.input or self.guardrails.output),
+            guards_output=bool(self.guardrails.output),
+            max_steps=self.limits.max_steps,
+            max_history_events=self.limits.max_history_events,
+            total_seconds=self.timeout.total_request_seconds,
+            local_steps=self.local_steps,
+        )
+
+
+def agent_of(node_key: str) -> str:
+    return node_key.partition("@")[0]

@@ -1,0 +1,1 @@
+"""The Python that a crew names: importing it, and making tools, graphs and models from it."""

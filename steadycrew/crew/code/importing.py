@@ -1,0 +1,149 @@
+"""Importing a crew's Python. Its modules live in a package of their own, named alike on every worker."""
+
+from __future__ import annotations
+
+import builtins
+import importlib
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from steadycrew.core.errors import CrewError
+from steadycrew.core.secrets import describe
+from steadycrew.core.settings.sections import PluginSettings
+from steadycrew.core.suggestions import nearest
+
+# Checkpoints name classes by module, so this prefix is stored data.
+_PREFIX = "steadycrew_crew_"
+
+
+class Code:
+    def __init__(self, crew: str, folder: Path, python_path: Sequence[str] = ()) -> None:
+        self.folder = folder
+        self.package = _PREFIX + crew.replace(".", "_")
+        self._resolved: dict[str, Any] = {}
+        for extra in python_path:
+            if (path := str((folder / extra).resolve())) not in sys.path:
+                sys.path.append(path)
+        _open_package(self.package, folder)
+
+    def resolve(self, path: str) -> Any:
+        """The object at `module:attr` or `module.attr`: in the crew's folder first, then installed."""
+        if path not in self._resolved:
+            module_name, _, attribute = path.partition(":") if ":" in path else path.rpartition(".")
+            if not module_name or not attribute or module_name.startswith(".") or module_name.endswith(".py"):
+                raise CrewError(f'"{path}" is no import path. Write module:name, such as tools:refund.')
+            found: Any = self._module(module_name)
+            for part in attribute.split("."):
+                if not hasattr(found, part):
+                    public = [name for name in dir(found) if not name.startswith("_")]
+                    raise CrewError(f'module "{module_name}" has no "{attribute}".' + nearest(part, public))
+                found = getattr(found, part)
+            self._resolved[path] = found
+        return self._resolved[path]
+
+    def function(self, path: str) -> Any:
+        found = self.resolve(path)
+        if not callable(found):
+            raise CrewError(f'"{path}" is a {type(found).__name__}, and a function is needed here.')
+        return found
+
+    def plugin(self, settings: PluginSettings, *methods: str) -> Any:
+        """The plug-in's object, which must have `methods`. A class or a factory function is called."""
+        found = self.resolve(settings.use)
+        if isinstance(found, type) or (callable(found) and not hasattr(found, methods[0])):
+            try:
+                found = found(**settings.arguments)
+            except Exception as error:
+                raise CrewError(
+                    f'"{settings.use}" can\'t be made: {self.blame(error)}. Check `with`.'
+                ) from None
+        if missing := [method for method in methods if not hasattr(found, method)]:
+            raise CrewError(f'"{settings.use}" has no method {missing[0]}(), which is needed here.')
+        return found
+
+    def blame(self, error: BaseException) -> str:
+        """The error, with the last line of the crew's own code that it passed through."""
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename).is_relative_to(self.folder)]
+        own = [frame for frame in own if "site-packages" not in frame.filename]
+        return describe(error) + (f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else "")
+
+    def _module(self, name: str) -> ModuleType:
+        full = f"{self.package}.{name}" if _is_local(self.folder, name) else name
+        try:
+            return importlib.import_module(full)
+        except ModuleNotFoundError as error:
+            if error.name and f"{full}.".startswith(f"{error.name}."):
+                local = [path.stem for path in self.folder.glob("*.py")]
+                message = f'there is no module "{name}" in the crew\'s folder, or installed.'
+                raise CrewError(message + nearest(name, local)) from None
+            raise CrewError(f'"{name}" fails to import: {self.blame(error)}. Install that package.') from None
+        except (Exception, SystemExit) as error:
+            raise CrewError(f'"{name}" fails to import: {self.blame(error)}.') from None
+
+
+def _is_local(folder: Path, name: str) -> bool:
+    top = folder / name.partition(".")[0]
+    return top.with_suffix(".py").is_file() or (top.is_dir() and any(top.glob("*.py")))
+
+
+def _open_package(package: str, folder: Path) -> None:
+    """Make `package` stand for `folder`, forgetting what was imported if the folder or a file has changed."""
+    if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _Finder())
+    importlib.invalidate_caches()
+    loaded = {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] == package}
+    loaders = [getattr(module, "__loader__", None) for module in loaded.values()]
+    fresh = all(loader.is_fresh() for loader in loaders if isinstance(loader, _Loader))
+    if package in loaded and loaded[package].__path__ == [str(folder)] and fresh:
+        return
+    for name in loaded:
+        del sys.modules[name]
+    spec = ModuleSpec(package, None, is_package=True)
+    spec.submodule_search_locations = [str(folder)]
+    sys.modules[package] = module_from_spec(spec)
+
+
+class _Finder(MetaPathFinder):
+    def find_spec(self, fullname: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
+        if not fullname.startswith(_PREFIX) or path is None:
+            return None
+        spec = PathFinder.find_spec(fullname, path)
+        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(fullname, spec.origin)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    """Lets `import tools` in a crew's module mean that crew's own `tools.py`."""
+
+    _source = b""
+
+    def is_fresh(self) -> bool:
+        return Path(self.path).is_file() and self.get_data(self.path) == self._source
+
+    def get_code(self, fullname: str) -> CodeType:
+        self._source = self.get_data(self.path)
+        return self.source_to_code(self._source, self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        package = self.name.partition(".")[0]
+        folder = Path(sys.modules[package].__path__[0])
+
+        def import_(
+            name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
+        ) -> Any:
+            if level or not _is_local(folder, name):
+                return builtins.__import__(name, globals, locals, fromlist, level)
+            found = builtins.__import__(f"{package}.{name}", globals, locals, fromlist, 0)
+            return found if fromlist else sys.modules[f"{package}.{name.partition('.')[0]}"]
+
+        vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_}
+        super().exec_module(module)

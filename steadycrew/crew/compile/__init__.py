@@ -1,0 +1,1 @@
+"""From a crew's settings to its plan."""

@@ -1,0 +1,1 @@
+"""From a crew's YAML to checked settings."""

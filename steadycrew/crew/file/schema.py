@@ -1,0 +1,274 @@
+"""The crew file, as it is written."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from steadycrew.core.base import Json
+from steadycrew.core.settings.builtin_tools import BuiltinSettings
+from steadycrew.core.settings.conditions import Condition
+from steadycrew.core.settings.policy import Policy
+from steadycrew.core.settings.sections import (
+    Count,
+    Guardrails,
+    Limits,
+    Model,
+    Period,
+    Plugin,
+    Retry,
+    Seconds,
+    SessionSettings,
+    Setting,
+    SlotSettings,
+    Timeouts,
+    shorthand,
+)
+
+NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
+NAME_RULE = "start with a letter, and have at most 64 letters, digits, _ and -"
+
+
+def _name(value: str) -> str:
+    if not NAME.fullmatch(value):
+        raise ValueError(f'"{value:.80}" can\'t be a name: it must {NAME_RULE}')
+    return value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _agent_type(value: Any) -> Any:
+    if value in ("acp", "agui", "claude_code", "codex"):
+        raise ValueError(f"{value.upper()} agents are not offered. Use an llm, custom or graph agent")
+    return "llm" if value == "native" else value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Names = Annotated[
+    list[str], Field(min_length=1), BeforeValidator(_listed, json_schema_input_type=str | list[str])
+]
+
+
+class McpServer(Setting):
+    """A `command` to start, or a `url` to call. `tools` picks some of its tools."""
+
+    command: str | None = None
+    args: list[str] = []
+    env: dict[str, str] = {}
+    url: str | None = None
+    headers: dict[str, str] = {}
+    tools: list[str] | None = None
+    prefix: str = ""
+
+    @model_validator(mode="after")
+    def _one_transport(self) -> McpServer:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either a command or a url")
+        return self
+
+
+class PromptPart(Setting):
+    type: Literal["static", "library", "file"] = "static"
+    content: str = ""
+    reference: str = ""
+    path: str = ""
+
+
+class LibraryPrompt(Setting):
+    content: str
+    category: str | None = None
+
+
+class PromptLibrary(Setting):
+    system_prompts: dict[str, Annotated[LibraryPrompt, shorthand("content")]] = {}
+
+
+class Connection(Setting):
+    type: Literal["node", "file", "callable"] = "node"
+    name: str | None = None
+    path: str | None = None
+    template: str | None = None
+    encoding: str = "utf-8"
+    callable: str | None = None
+    kw_args: Json = {}
+    connection_type: Literal["run", "context", "forward"] = "run"
+    filter_condition: Condition | None = None
+    stop_condition: Condition | None = None
+    exit_condition: Condition | None = None
+    transform: str | None = None
+    delay: Seconds | None = None
+    priority: int = 0
+    wait_for_completion: bool = True
+
+
+class AgentFile(Setting):
+    name: str | None = None
+    type: Annotated[
+        Literal["llm", "supervisor", "session_manager", "custom", "graph", "native"],
+        BeforeValidator(_agent_type),
+    ] = "llm"
+    description: str = ""
+    model: Model | None = None
+    system_prompt: Annotated[
+        list[Annotated[PromptPart, shorthand("content")]],
+        BeforeValidator(_listed, json_schema_input_type=str | list[str | PromptPart]),
+    ] = []
+    prompt_file: str | None = None
+    tools: list[str] = []
+    mcp_servers: list[str] = []
+    return_direct: bool = False
+    output_type: Any = Field(None, description='A "module:Class" path to a Pydantic class, or a JSON Schema.')
+    reply_format: Literal["tools", "tags", "structured"] | None = None
+    knowledge_enabled: bool | None = None
+    max_passes: Count | None = None
+    max_consecutive_errors: Count = 3
+    max_history_tokens: Count | None = None
+    handler: str | None = None
+    graph: str | None = None
+    map_input: str | None = None
+    map_output: str | None = None
+    middleware: list[Plugin] = []
+    guardrails: Guardrails = Guardrails()
+    connections: list[Connection] = []
+
+
+class TopologyEdge(Setting):
+    from_agent: str
+    to_agent: str
+
+
+class Topology(Setting):
+    edges: list[TopologyEdge] = []
+    default_return: str | None = None
+
+
+class KnowledgeSettings(Setting):
+    enabled: bool | None = None
+    base_dir: str = "llm_resources"
+    max_total_tokens: Count = 8192
+    loader: Plugin | None = None
+
+
+class MemberSettings(Setting):
+    shared_prompt: str | None = None
+    member_timeout: Period | None = None
+    member_retry_attempts: Annotated[int, Field(ge=0)] = 0
+    member_retry_delay: Seconds = 0.0
+
+
+class StepFile(MemberSettings):
+    """`concurrency` and `on_error` are for a step that a `map` edge leads to."""
+
+    id: Name
+    agent: str | None = None
+    label: str | None = None
+    prompt_template: str | None = None
+    mcp_servers: list[str] = []
+    concurrency: Annotated[int, Field(ge=1, le=200)] = 10
+    on_error: Literal["fail", "collect"] = "fail"
+
+
+class EdgeFile(Setting):
+    sources: Names = Field(alias="from")
+    to: Names
+    label: str | None = None
+    condition: Condition | None = None
+    stop_condition: Condition | None = None
+    exit_condition: Condition | None = None
+    transform: str | None = None
+    map: bool = False
+    join: bool = False
+    mode: Literal["run", "context", "forward"] = "run"
+    aside: bool = Field(False, alias="async")
+    priority: int = 0
+    delay: Seconds | None = None
+
+
+class JoinFile(Setting):
+    id: Name
+    inputs: Names
+    reducer: str | None = None
+    initial: Any = None
+
+
+class GraphFile(Setting):
+    name: Name | None = None
+    description: str = ""
+    steps: Annotated[list[StepFile], Field(min_length=1)]
+    edges: list[EdgeFile] = []
+    joins: list[JoinFile] = []
+
+
+class Member(Setting):
+    name: str
+    prompt_template: str | None = None
+
+
+class TeamFile(MemberSettings):
+    mode: Literal["sequential", "parallel"] = "sequential"
+    members: Annotated[list[Annotated[Member, shorthand("name")]], Field(min_length=1)]
+    description: str = ""
+    return_direct: bool = False
+    connections: list[Connection] = []
+
+
+class VerifiedTask(Setting):
+    """A Planner-Specialist-Evaluator task. Its prompts are in the folder `prompts`."""
+
+    data: str
+    verify: str
+    normalize: str | None = None
+    render: str | None = None
+    max_retries: Annotated[int, Field(ge=0, le=20)] = 3
+    prompts: str = "prompts"
+    use_planner: bool = True
+    tools: list[str] = []
+
+
+class Execution(Setting):
+    local_steps: bool = False
+
+
+class CrewFile(Setting):
+    name: str | None = None
+    description: str = ""
+    model: Model | None = None
+    entry: str | None = None
+    agents: dict[str, AgentFile] = {}
+    topology: Topology = Topology()
+    graph: GraphFile | None = None
+    teams: dict[str, TeamFile] = {}
+    pse: VerifiedTask | None = None
+    prompts: PromptLibrary = PromptLibrary()
+    policy: Policy = Policy()
+    limits: Limits = Limits()
+    retry: Retry = Retry()
+    timeout: Timeouts = Timeouts()
+    context: SlotSettings = SlotSettings()
+    session: SessionSettings = SessionSettings()
+    knowledge: KnowledgeSettings = KnowledgeSettings()
+    guardrails: Guardrails = Guardrails()
+    middleware: list[Plugin] = []
+    mcp_servers: dict[str, McpServer] = {}
+    builtin_tools: BuiltinSettings = BuiltinSettings()
+    python_path: list[str] = []
+    execution: Execution = Execution()
+
+
+def json_schema() -> Json:
+    """The JSON Schema of a crew file, for editors."""
+    schema = CrewFile.model_json_schema()
+    agent = {"$ref": "#/$defs/AgentFile"}
+    listed = {"type": "array", "items": {"allOf": [agent], "required": ["name"]}}
+    schema["properties"]["agents"] = {"anyOf": [schema["properties"]["agents"], listed]}
+    for name in ("ModelSettings", "PluginSettings", "LibraryPrompt", "Member"):
+        schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **schema,
+        "title": "steadycrew crew file",
+    }

@@ -1,0 +1,1 @@
+"""The expressions that decide whether a tool call needs approval."""

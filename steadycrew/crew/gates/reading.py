@@ -1,0 +1,232 @@
+"""What can be told from a gate's text and its tool's schema, before any call is made.
+
+When in doubt these functions find nothing, since what they find becomes a warning.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from itertools import pairwise, product
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from jinja2 import nodes
+from langchain_core.tools import BaseTool, Tool
+from pydantic import BaseModel
+
+from steadycrew.crew.code.direct_tools import DirectTool
+from steadycrew.crew.code.tools import SINGLE_INPUT_NAMES, is_open_ended, names_in
+from steadycrew.crew.gates.comparisons import compare
+from steadycrew.crew.gates.values import NoHonestAnswer
+
+# ("args", "order", "total") stands for `args.order.total`.
+Path = tuple[str, ...]
+_MOST_TRIALS = 2_000
+
+
+def _walk(node: nodes.Node) -> Iterator[Any]:
+    yield node
+    yield from node.find_all(nodes.Node)
+
+
+def _path(node: nodes.Node) -> Path | None:
+    match node:
+        case nodes.Name(name=name):
+            return (name,)
+        case (
+            nodes.Getattr(node=owner, attr=name)
+            | nodes.Getitem(node=owner, arg=nodes.Const(value=str(name)))
+            | nodes.Call(node=nodes.Getattr(node=owner, attr="get"), args=[nodes.Const(value=str(name)), *_])
+        ):
+            start = _path(owner)
+            return (*start, name) if start else None
+    return None
+
+
+def _constant(node: nodes.Node) -> Any:
+    """Its value, or None if it depends on the call."""
+    match node:
+        case nodes.Const(value=value):
+            return value
+        case nodes.Neg(node=nodes.Const(value=int(value) | float(value))):
+            return -value
+        case nodes.List(items=items) | nodes.Tuple(items=items):
+            values = [_constant(item) for item in items]
+            return None if None in values else values
+    return None
+
+
+def names_a_variable(gate: nodes.Expr) -> bool:
+    return any(isinstance(node, nodes.Name) for node in _walk(gate))
+
+
+def arguments_named(gate: nodes.Expr) -> list[Path]:
+    """The paths below `args` that the gate reads, or asks after with `'name' in args`."""
+    methods = [node.node for node in _walk(gate) if isinstance(node, nodes.Call)]
+    paths = [_path(node) for node in _walk(gate) if not any(node is method for method in methods)]
+    for node in _walk(gate):
+        match node:
+            case nodes.Compare(
+                expr=nodes.Const(value=str(name)),
+                ops=[nodes.Operand(op="in" | "notin", expr=nodes.Name(name="args"))],
+            ):
+                paths.append(("args", name))
+    return list(dict.fromkeys(path[1:] for path in paths if path and path[0] == "args" and path[1:]))
+
+
+def may_skip_arguments(gate: nodes.Expr) -> bool:
+    """Whether the gate might do without an argument that it names, as `args.get('amount', 0) > 5` does."""
+    return any(
+        isinstance(node, nodes.And | nodes.Or | nodes.CondExpr | nodes.Test)
+        or (isinstance(node, nodes.Filter) and node.name in ("default", "d"))
+        or (isinstance(node, nodes.Getattr) and node.attr == "get")
+        or (isinstance(node, nodes.Operand) and _path(node.expr) == ("args",))
+        for node in _walk(gate)
+    )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A variable against a constant, which is on the left if `flipped`."""
+
+    path: Path
+    operator: str
+    constant: Any
+    flipped: bool
+
+    @property
+    def values(self) -> list[Any]:
+        return self.constant if isinstance(self.constant, list) else [self.constant]
+
+    @property
+    def matches_values(self) -> bool:
+        """It is `x == 'a'` or `x in ['a', 'b']`, or the opposite of one. `x in 'ab'` is not."""
+        if isinstance(self.constant, list):
+            return self.operator in ("in", "notin") and not self.flipped
+        return self.operator in ("eq", "ne")
+
+    def holds(self, value: Any) -> bool:
+        left, right = (self.constant, value) if self.flipped else (value, self.constant)
+        return compare(left, self.operator, right)
+
+
+def _links(node: nodes.Compare) -> Iterator[Comparison | None]:
+    """One for each link of a chain such as `1 < x < 5`. None for a link that is too hard to reason about."""
+    sides = [node.expr, *(operand.expr for operand in node.ops)]
+    for operand, (left, right) in zip(node.ops, pairwise(sides), strict=True):
+        flipped = _path(left) is None
+        variable, constant = (right, _constant(left)) if flipped else (left, _constant(right))
+        path = _path(variable)
+        if path is None or constant is None or any(isinstance(part, nodes.Call) for part in _walk(variable)):
+            yield None
+            continue
+        link = Comparison(path, operand.op, constant, flipped)
+        orders_numbers = type(constant) in (int, float) and operand.op not in ("in", "notin")
+        plain = all(type(value) in (str, int, float) for value in link.values)
+        yield link if orders_numbers or (link.matches_values and plain) else None
+
+
+def comparisons(gate: nodes.Expr) -> list[Comparison]:
+    return [link for node in _walk(gate) if isinstance(node, nodes.Compare) for link in _links(node) if link]
+
+
+def possible_answers(gate: nodes.Expr) -> set[bool]:
+    """Tries each variable at, between and beyond the constants that it is compared with."""
+    constants: dict[Path, list[Any]] = {}
+    for comparison in comparisons(gate):
+        constants.setdefault(comparison.path, []).extend(comparison.values)
+    trials = {path: _worth_trying(values) for path, values in constants.items()}
+    if math.prod(map(len, trials.values())) > _MOST_TRIALS:
+        return {True, False}
+    answers: set[bool] = set()
+    for values in product(*trials.values()):
+        answers |= _answers(gate, dict(zip(trials, values, strict=True)))
+    return answers
+
+
+def _worth_trying(constants: list[Any]) -> list[Any]:
+    numbers = sorted({value for value in constants if not isinstance(value, str)})
+    between = [(low + high) / 2 for low, high in pairwise(numbers)]
+    beyond = [-math.inf, math.inf] if numbers else [object()]
+    return [*dict.fromkeys(constants), *between, *beyond]
+
+
+def _answers(node: nodes.Node, values: dict[Path, Any]) -> set[bool]:
+    match node:
+        case nodes.And(left=left, right=right):
+            return {all(pair) for pair in product(_answers(left, values), _answers(right, values))}
+        case nodes.Or(left=left, right=right):
+            return {any(pair) for pair in product(_answers(left, values), _answers(right, values))}
+        case nodes.Not(node=inner):
+            return {not answer for answer in _answers(inner, values)}
+        case nodes.Const(value=value):
+            return {bool(value)}
+        case nodes.Compare():
+            try:
+                links = [{link.holds(values[link.path])} if link else {True, False} for link in _links(node)]
+            except NoHonestAnswer:
+                return {True, False}
+            return {all(answers) for answers in product(*links)}
+    return {True, False}
+
+
+def missing_argument(tool: BaseTool, path: Path) -> tuple[Path, set[str]] | None:
+    """The start of `path` that the tool lacks, and the names that it has in that place."""
+    schema: Any = tool.args_schema or tool.tool_call_schema
+    if isinstance(tool, Tool) and tool.args_schema is None:
+        names = set(SINGLE_INPUT_NAMES)
+    elif isinstance(schema, dict):
+        free_form = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties"} & set(schema)
+        if free_form or schema.get("additionalProperties") or "properties" not in schema:
+            return None
+        bound = tool.parameter_names if isinstance(tool, DirectTool) else ()
+        names = {*schema["properties"], *bound}
+    else:
+        return _missing_field(schema, path)
+    return None if path[0] in names else (path[:1], names)
+
+
+def _missing_field(model: Any, path: Path) -> tuple[Path, set[str]] | None:
+    for depth, name in enumerate(path):
+        if is_open_ended(model):
+            return None
+        if name not in (names := names_in(model)):
+            # A property or a computed field.
+            is_other = hasattr(model, name) and not hasattr(BaseModel, name)
+            return None if is_other else (path[: depth + 1], names)
+        model = _declared_type(model, name)
+        if not (isinstance(model, type) and issubclass(model, BaseModel)) or "root" in model.model_fields:
+            return None
+    return None
+
+
+def _declared_type(model: Any, name: str) -> Any:
+    """Less `| None`. It is None if a validator or a serializer might make something else of the value."""
+    field = getattr(model, "model_fields", {}).get(name)
+    if field is None or field.metadata:
+        return None
+    found = model.__pydantic_decorators__
+    if found.field_validators or found.model_validators or found.field_serializers or found.model_serializers:
+        return None
+    if get_origin(field.annotation) not in (Union, UnionType):
+        return field.annotation
+    kinds = [kind for kind in get_args(field.annotation) if kind is not NoneType]
+    return kinds[0] if len(kinds) == 1 else None
+
+
+def choices(tool: BaseTool, name: str) -> list[Any] | None:
+    """The only values that an argument can have, if it is an enum or a `Literal`."""
+    if isinstance(tool.args_schema, dict):
+        rule = tool.args_schema.get("properties", {}).get(name)
+        converts = isinstance(tool, DirectTool) and tool.bind_arguments
+        if converts or not isinstance(rule, dict) or "enum" not in rule:
+            return None
+        return [*rule["enum"], *([rule["default"]] if "default" in rule else [])]
+    kind = _declared_type(tool.args_schema, name)
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    if not is_enum and get_origin(kind) is not Literal:
+        return None
+    return [one.value if isinstance(one, Enum) else one for one in (kind if is_enum else get_args(kind))]

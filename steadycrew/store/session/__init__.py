@@ -1,0 +1,1 @@
+"""What Redis holds for a session and for its user."""

@@ -1,0 +1,131 @@
+"""A turn's journal as one attempt at a step writes to it, under that attempt's lease."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from steadycrew.core.errors import TurnCancelledError
+from steadycrew.core.wire.protocol import step_order
+from steadycrew.core.wire.records import Marks, Record
+from steadycrew.store.connection import Connection
+from steadycrew.store.turn.events import Emission, encoded
+from steadycrew.store.turn.journal import CALL, FACT, Entry, Journal
+from steadycrew.store.turn.leases import Lease
+
+# Marks never go back to an earlier attempt, even if the network delivers an old request late.
+_ATTEMPTS = """
+local function attempts(stored) return stored and cjson.decode(stored).attempts or 0 end
+"""
+
+_MARK = (
+    _ATTEMPTS
+    + """
+if status == 'running' and attempts(redis.call('HGET', marks, args[1])) <= attempts(args[2]) then
+  redis.call('HSET', marks, args[1], args[2])
+end
+"""
+)
+
+_START = (
+    _ATTEMPTS
+    + """
+local call, started, events = unpack(args)
+local record = redis.call('HGET', KEYS[5], call)
+if record then return {'recorded', record} end
+if status ~= 'running' or stopping then return {'stopping'} end
+local stored = redis.call('HGET', marks, 'call:' .. call)
+if stored ~= started and attempts(stored) >= attempts(started) then return {'overtaken'} end
+redis.call('HSET', marks, 'call:' .. call, started)
+extend()
+append(cjson.decode(events))
+return {'started'}
+"""
+)
+
+# What arrives after the turn has ended expires with the rest of it.
+_RECORD = """
+local journal, whole, slots = KEYS[5], KEYS[6], KEYS[7]
+local earlier = redis.call('HGET', journal, args[1])
+if earlier then return earlier end
+local extra = cjson.decode(args[4])
+redis.call('HSET', journal, args[1], args[2])
+if args[3] ~= '' then redis.call('HSET', whole, args[1], args[3]) end
+for i = 5, #args, 2 do redis.call('HSETNX', journal, args[i], args[i + 1]) end
+for name, count in pairs(extra.spend) do redis.call('HINCRBY', head, 'spend:' .. name, count) end
+for name, write in pairs(extra.slots) do
+  if string.match(redis.call('HGET', slots, name) or '|', '(.-)|') <= extra.stamp then
+    redis.call('HSET', slots, name, extra.stamp .. '|' .. write)
+  end
+end
+for name, at in pairs(extra.used) do redis.call('HSET', slots, '@' .. name, at) end
+redis.call('HDEL', marks, 'call:' .. args[1], 'losses:' .. args[1])
+append(extra.events)
+local left = redis.call('PTTL', head)
+if left > 0 then redis.call('PEXPIRE', whole, left); redis.call('PEXPIRE', slots, left) end
+"""
+
+_REMEMBER = "if status == 'running' then redis.call('HSET', marks, args[1], args[2]) end"
+_PUBLISH = "append(cjson.decode(args[1]))"
+
+
+class StepJournal(Journal):
+    """Each write raises `LeaseLost`, and changes nothing, once the attempt has lost its step."""
+
+    def __init__(self, connection: Connection, turn_id: str, lease: Lease) -> None:
+        super().__init__(connection, turn_id)
+        self._lease = lease
+
+    async def confirm_lease(self) -> None:
+        await self._lease.confirm(self._redis)
+
+    async def start(self, call: str, marks: Marks, events: Sequence[Emission]) -> Record | None:
+        """Mark a tool call as started, and return None only if this attempt may now make it.
+
+        The lease, the absence of a record and the count of attempts are checked in the same atomic write.
+        If the call has a record after all, that is returned.
+        """
+        started = marks.model_copy(update={"holder": self._lease.holder}).dumps()
+        outcome, *record = await self._lease.write(
+            self._redis, _START, ["journal"], call, started, json.dumps(encoded(events))
+        )
+        if outcome == "recorded":
+            return Record.model_validate_json(record[0])
+        if outcome == "stopping":
+            raise TurnCancelledError("The turn was cancelled.")
+        if outcome == "overtaken":
+            raise self._lease.give_up()
+        await self.confirm_lease()  # The reply may have been held up for longer than the lease lasts.
+        return None
+
+    async def record(self, step: str, entry: Entry) -> Record:
+        """Returns the record that stands, which is the first one."""
+        extra = {
+            "spend": {name: str(count) for name, count in entry.record.spend if count},
+            # As hex, a stamp compares the same in every locale that Lua may run under.
+            "stamp": step_order(entry.record.order or step).encode().hex(),
+            "slots": {write.slot.name: write.dumps() for write in entry.slots},
+            "used": {name: repr(at) for name, at in entry.used.items()},
+            "events": encoded(entry.events),
+        }
+        beside = [part for name, record in entry.beside.items() for part in (name, record.dumps())]
+        arguments = (step, entry.record.dumps(), entry.whole, json.dumps(extra), *beside)
+        earlier = await self._lease.write(
+            self._redis,
+            _RECORD,
+            ["journal", "whole", "slots"],
+            *arguments,
+            mode="late" if entry.has_happened else "write",
+        )
+        return Record.model_validate_json(earlier) if earlier else entry.record
+
+    async def mark(self, call: str, marks: Marks) -> None:
+        await self._lease.write(self._redis, _MARK, (), CALL + call, marks.dumps())
+
+    async def remember(self, name: str, value: str) -> None:
+        """Keep a small fact about a step, beside the marks."""
+        await self._lease.write(self._redis, _REMEMBER, (), FACT + name, value)
+
+    async def publish(self, emissions: Sequence[Emission]) -> None:
+        if emissions:
+            await self._lease.write(self._redis, _PUBLISH, (), json.dumps(encoded(emissions)))

@@ -1,0 +1,1 @@
+"""Queueing, committing and reading a turn. The client and the activities share this code."""

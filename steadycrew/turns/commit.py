@@ -1,0 +1,161 @@
+"""Committing a turn. It needs only what Redis holds, so anyone can close a turn that was terminated."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+from steadycrew.core.base import Json
+from steadycrew.core.errors import StateLostError
+from steadycrew.core.eviction import EvictionStrategy, fit
+from steadycrew.core.settings.sections import Limits
+from steadycrew.core.wire.data import ErrorInfo, Event, Slot
+from steadycrew.core.wire.plan import Plan
+from steadycrew.core.wire.protocol import CommitRequest
+from steadycrew.core.wire.records import Exchange, SlotWrite
+from steadycrew.store import Store
+from steadycrew.store.turn.events import Emission
+from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.journal import rolled_back
+from steadycrew.turns.transcript import closing_note, transcript
+
+FINAL_SLOTS = "slots"
+
+
+def live_slots(
+    writes: Sequence[SlotWrite], plan: Plan, strategy: EvictionStrategy | None = None
+) -> list[Slot]:
+    return fit([write.slot for write in writes if not write.deleted], plan.slots, strategy)
+
+
+def slot_values(slots: Sequence[Slot]) -> Json:
+    """A slot that is private to an agent is shown as `agent:key`."""
+    return {slot.name.removeprefix(":"): slot.value for slot in slots}
+
+
+async def plan_of(store: Store, head: Head) -> Plan | None:
+    try:
+        return await store.crews.plan(head.ticket.crew, head.plan) if head.plan else None
+    except StateLostError:
+        return None
+
+
+async def commit(
+    store: Store,
+    closing: CommitRequest,
+    strategy: EvictionStrategy | None = None,
+    export: Callable[[], Awaitable[None]] | None = None,
+) -> str | None:
+    """End the turn, unless it has ended, and return the turn that is next in its session.
+
+    `export` runs once the session is saved. A turn whose writes Redis has lost ends in `StateLostError`.
+    """
+    following, is_repeat = None, False
+    while True:
+        interruptions = store.connection.interruptions
+        head = await store.turn(closing.turn).seal(closing)
+        if head is None or (head.ended and not is_repeat):
+            return following
+        if head.rolled_back:
+            error = ErrorInfo.of(rolled_back(closing.turn))
+            closing = CommitRequest(turn=closing.turn, status="failed", error=error, epoch=closing.epoch)
+        following = await _commit_session(store, head, closing, strategy)
+        if export:
+            await export()
+        # A Redis that restarted meanwhile may have lost the session's write and kept the turn's.
+        if await _end_turn(store, head, closing) and (
+            is_repeat or store.connection.interruptions == interruptions
+        ):
+            return following
+        is_repeat = True
+
+
+async def _commit_session(
+    store: Store, head: Head, closing: CommitRequest, strategy: EvictionStrategy | None
+) -> str | None:
+    """Save the turn's messages and slots, and leave the session. Returns the turn that is next in it."""
+    turn, session, plan = store.turn(closing.turn), store.session(head.ticket), await plan_of(store, head)
+    leave = partial(session.commit, closing.turn, epoch=head.epoch)
+    if head.pin is None or plan is None:
+        return await leave()
+    journal, marks = await turn.journal.everything()
+    emissions = [Emission(note.key, note.event) for note in closing.notes]
+    output = journal.get(closing.output or "")
+    completed = closing.status == "completed"
+    if completed and output and output.text and not output.streamed:
+        emissions.append(
+            Emission(
+                "output",
+                Event(type="text", agent=output.agent, step="output", text=output.text, visible=True),
+            )
+        )
+    await turn.events.publish(emissions)
+
+    kept = await _commit_user_slots(store, head, plan, strategy)
+    settings = plan.session
+    if not settings.enabled:
+        return await leave(head.pin.position, ttl=plan.limits.retention_seconds)
+    final = closing.output if completed else None
+    entries = transcript(
+        journal,
+        marks,
+        output=final,
+        ended=True,
+        error=closing.error,
+        guards_input=plan.guards_input,
+        map_replies=False,
+    )
+    messages = [message for _, message in entries]
+    if not completed:
+        messages.append(closing_note(messages, closing.status, closing.error))
+    cut = {index: step for index, (step, _) in enumerate(entries) if step and journal[step].cut}
+    whole = {
+        f"{closing.turn}/{step}": text for step, text in (await turn.journal.whole([*cut.values()])).items()
+    }
+    names = {index: f"{closing.turn}/{step}" for index, step in cut.items()}
+    exchange = Exchange(turn_id=closing.turn, status=closing.status, messages=messages, cut=names)
+    # With no user to outlast the session, long-term slots stay with it.
+    tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
+    slots = [slot for slot in kept if slot.tier in tiers]
+    return await leave(head.pin.position, exchange, slots, whole, settings.ttl_seconds)
+
+
+async def _commit_user_slots(
+    store: Store, head: Head, plan: Plan, strategy: EvictionStrategy | None
+) -> list[Slot]:
+    """Returns all the slots that the turn ends with."""
+    ticket, turn = head.ticket, store.turn(head.ticket.turn_id)
+    writes = await turn.journal.slots()
+    if not writes:
+        return []
+    kept = live_slots(writes, plan, strategy)
+    await turn.keep_fact(FINAL_SLOTS, json.dumps(slot_values(kept)))
+    if ticket.user_id:
+        lasting = {slot.name: slot for slot in kept if slot.tier == "long_term"}
+        inherited = {
+            write.slot.name for write in writes if not write.stamp and write.slot.tier == "long_term"
+        }
+        await store.user(ticket.crew, ticket.tenant_id, ticket.user_id).merge_slots(
+            written=[slot for name, slot in lasting.items() if name not in inherited],
+            touched=[slot for name, slot in lasting.items() if name in inherited],
+            removed=[
+                write.slot for write in writes if write.slot.name not in lasting and _was_lasting(head, write)
+            ],
+        )
+    return kept
+
+
+def _was_lasting(head: Head, write: SlotWrite) -> bool:
+    return head.pin is not None and write.slot.name in head.pin.lasting
+
+
+async def _end_turn(store: Store, head: Head, closing: CommitRequest) -> bool:
+    """The last write of a commit: once the head says that the turn has ended, nothing is left to do."""
+    turn, plan = store.turn(closing.turn), await plan_of(store, head)
+    retention = (plan.limits if plan else Limits()).retention_seconds
+    withdrawn = [] if closing.status == "completed" else await turn.approvals.undecided()
+    if withdrawn and (now := await turn.find()) and now.epoch > head.epoch:
+        return True  # These are the approvals of a retry that has begun meanwhile.
+    await store.crews.end_turn(head.ticket, retention, [pending.approval.id for pending in withdrawn])
+    return await turn.end(closing, retention, head.epoch)

@@ -1,0 +1,25 @@
+"""The crew's newest version, whose say on who may decide holds for turns of every version."""
+
+from __future__ import annotations
+
+from steadycrew.core.wire.data import Approval
+from steadycrew.core.wire.plan import Plan
+from steadycrew.store import Store
+
+
+async def newest_plan(store: Store, crew: str) -> Plan | None:
+    version = await store.workers(crew).newest()
+    return await store.crews.plan(crew, version) if version else None
+
+
+def with_current_approvers(approval: Approval, newest: Plan | None) -> Approval:
+    """The newest version says who may decide. Where it has dropped the gate, the first list stands."""
+    if newest and approval.kind == "budget":
+        budget = newest.policy.budget
+        approvers, asks = budget.approvers, budget.on_exceeded == "ask"
+    elif newest and approval.tool:
+        rule = newest.policy.rule(approval.agent or "", approval.tool)
+        approvers, asks = rule.approvers or [], rule.approval not in (None, "never")
+    else:
+        return approval
+    return approval.model_copy(update={"approvers": approvers}) if approvers or asks else approval

@@ -1,0 +1,103 @@
+"""Asking Temporal about a turn's workflow, and sending signals to it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
+from temporalio.exceptions import ApplicationError
+from temporalio.service import RPCError, RPCStatusCode
+
+from steadycrew.core.errors import InternalError, ServerError, TurnCancelledError, TurnTimeoutError
+from steadycrew.core.wire.data import ErrorInfo
+from steadycrew.core.wire.protocol import UNCOMMITTED, WAKE, LookAgain
+from steadycrew.store.turn.journal import rolled_back
+
+# For requests whose caller can do without an answer, and should not be held up by a Temporal that is down.
+SHORT_TIMEOUT = timedelta(seconds=3)
+_SIGNAL_TRIES = 120
+NOT_STARTED = ErrorInfo.of(
+    ServerError("Temporal has no workflow for this turn. Send it again with a new turn id.")
+)
+_ENDINGS = {
+    WorkflowExecutionStatus.TERMINATED: TurnCancelledError("The turn was terminated in Temporal."),
+    WorkflowExecutionStatus.TIMED_OUT: TurnTimeoutError("The turn's workflow timed out in Temporal."),
+}
+_UNCOMMITTED = InternalError("The turn's workflow closed before it committed. The Temporal UI shows why.")
+
+
+class TurnWorkflows:
+    def __init__(self, temporal: Client) -> None:
+        self._temporal = temporal
+
+    async def why_not_running(self, turn_id: str) -> ErrorInfo | None:
+        """The error to end a turn with whose workflow is gone. None if it runs, or if Temporal can't say."""
+        handle = self._temporal.get_workflow_handle(turn_id)
+        try:
+            status = (await handle.describe(rpc_timeout=SHORT_TIMEOUT)).status
+        except RPCError as error:
+            return NOT_STARTED if error.status == RPCStatusCode.NOT_FOUND else None
+        if status in (None, WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
+            return None
+        if status in _ENDINGS:
+            return ErrorInfo.of(_ENDINGS[status])
+        try:
+            if status == WorkflowExecutionStatus.FAILED and await self._failed_to_commit(turn_id):
+                return ErrorInfo.of(_UNCOMMITTED)
+        except (RPCError, TimeoutError):
+            return None
+        # Every other ending comes after a commit. If Redis shows no commit, Redis has lost it.
+        return ErrorInfo.of(rolled_back(turn_id))
+
+    async def _failed_to_commit(self, turn_id: str) -> bool:
+        try:
+            async with asyncio.timeout(SHORT_TIMEOUT.total_seconds()):
+                await self._temporal.get_workflow_handle(turn_id).result()
+        except WorkflowFailureError as failure:
+            cause = failure.cause
+            return not isinstance(cause, ApplicationError) or UNCOMMITTED in cause.details
+        return False
+
+    async def signals(self, turn_id: str, name: str) -> list[tuple[datetime, Any]]:
+        """Each signal of that name that has reached the turn's current run: its time and its argument."""
+        found, handle = [], self._temporal.get_workflow_handle(turn_id)
+        async for event in handle.fetch_history_events(rpc_timeout=SHORT_TIMEOUT):
+            signal = event.workflow_execution_signaled_event_attributes
+            if signal.signal_name == name:
+                with contextlib.suppress(Exception):  # A signal can hold anything.
+                    (sent,) = await self._temporal.data_converter.decode(signal.input.payloads)
+                    found.append((event.event_time.ToDatetime(UTC), sent))
+        return found
+
+    async def ask_to_recheck(self, turn_id: str, approval_id: str | None = None) -> bool:
+        """Have the turn run the step again that waits for this approval, and return whether it was reached.
+
+        With no approval, have it check that Redis still holds all that the turn has written.
+        """
+        handle, request = self._temporal.get_workflow_handle(turn_id), LookAgain(approval_id=approval_id)
+        for _ in range(_SIGNAL_TRIES):
+            try:
+                await handle.signal(WAKE, request.wire(), rpc_timeout=SHORT_TIMEOUT)
+                return True
+            except RPCError as error:
+                if error.status == RPCStatusCode.NOT_FOUND:
+                    break
+            await asyncio.sleep(1)
+        return False
+
+    async def wake(self, turn_id: str | None) -> None:
+        """Tell a queued turn that its session may be free. A lost signal is harmless: it also polls."""
+        if turn_id:
+            with contextlib.suppress(RPCError):
+                await self._temporal.get_workflow_handle(turn_id).signal(WAKE, rpc_timeout=SHORT_TIMEOUT)
+
+    async def cancel(self, turn_id: str) -> bool:
+        """Ask the turn to stop, and return whether Temporal took the request."""
+        try:
+            await self._temporal.get_workflow_handle(turn_id).cancel(rpc_timeout=SHORT_TIMEOUT)
+        except RPCError:
+            return False
+        return True

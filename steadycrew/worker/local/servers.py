@@ -1,0 +1,98 @@
+"""A real Temporal and a real Redis on this machine, shared by all who use the same home folder."""
+
+from __future__ import annotations
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from steadycrew.core.errors import ServerError
+from steadycrew.worker.local.binaries import find_binaries
+from steadycrew.worker.local.file_lock import POLL_SECONDS, FileLock, is_locked
+from steadycrew.worker.local.home import Home
+from steadycrew.worker.local.keeper import start_keeper, stop_servers
+
+
+@dataclass(frozen=True)
+class Servers:
+    """Where the servers listen. `redis_url` holds the password, so it is left out of the repr."""
+
+    temporal_address: str
+    ui_url: str
+    redis_url: str = field(repr=False)
+
+
+@asynccontextmanager
+async def local_servers(home: str | Path | None = None) -> AsyncIterator[Servers]:
+    """Start the local servers, or join them if they are up. They stop when their last user leaves.
+
+    Their data is kept in `home`, by default `$STEADYCREW_HOME` or else the user's data folder.
+    """
+    if sys.platform == "win32":
+        raise ServerError(
+            "The local servers need Linux, macOS or WSL. Set TEMPORAL_ADDRESS and REDIS_URL to use others."
+        )
+    place = Home(home)
+    with ExitStack() as files:
+        with _explaining_file_errors(place):
+            place.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            gate = files.enter_context(FileLock.open(place.gate_lock))
+            users = files.enter_context(FileLock.open(place.users_lock))
+        await gate.acquire()
+        try:
+            await users.acquire(shared=True)
+            with _explaining_file_errors(place):
+                servers = await _start_or_join(place)
+            gate.release()
+            yield servers
+        finally:
+            await _leave(place, gate, users)
+
+
+def running_servers(home: str | Path | None = None) -> Servers | None:
+    """The local servers if they are up. This neither starts them nor keeps them running."""
+    place = Home(home)
+    with _explaining_file_errors(place):
+        temporal, redis = place.servers()
+        if place.ready_mark.exists() and temporal.running and redis.running:
+            return Servers(temporal.address, temporal.ui_url, redis.url)
+    return None
+
+
+async def _start_or_join(home: Home) -> Servers:
+    while True:
+        if not is_locked(home.keeper_lock):
+            await start_keeper(home, await find_binaries())
+        # The keeper may still be starting them for a command that has since been killed.
+        if home.ready_mark.exists():
+            temporal, redis = home.servers()
+            return Servers(temporal.address, temporal.ui_url, redis.url)
+        await asyncio.sleep(POLL_SECONDS)
+
+
+async def _leave(home: Home, gate: FileLock, users: FileLock) -> None:
+    """Return once the servers have another user, or have stopped."""
+    users.release()
+    while True:
+        async with gate.held():
+            if not users.is_free():
+                return
+            if not is_locked(home.keeper_lock):
+                # Nothing is running by now, unless the keeper was killed.
+                await asyncio.to_thread(stop_servers, home, home.servers())
+                return
+        await asyncio.sleep(POLL_SECONDS)
+
+
+@contextmanager
+def _explaining_file_errors(home: Home) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ServerError(
+            f"Can't keep the local servers' data in {home.folder}: {error}. "
+            "Set STEADYCREW_HOME to a folder that you can write to."
+        ) from error

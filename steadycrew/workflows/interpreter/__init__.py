@@ -1,0 +1,1 @@
+"""The interpreter of plans. It does no I/O, and all of its state is data."""
