@@ -11,17 +11,17 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain_core.tools import BaseTool
-from langchain_core.tools.base import _get_runnable_config_param
 from pydantic import TypeAdapter, validate_call
 from pydantic_core import ArgsKwargs, SchemaValidator, core_schema
 
+from steadycrew import compat
 from steadycrew.core.base import Json
 from steadycrew.crew.gates.values import Fields
 
 TAKEN_NAMES = frozenset({"config", "callbacks", "run_manager", "args", "kwargs", "self"})
 
 
-class DirectTool(BaseTool):
+class DirectTool(compat.UnparsedTool):
     """Hands `function` all the arguments in one mapping. Its `args_schema` is a JSON Schema.
 
     If `function` converts its arguments, `bind_arguments` does the same without making the call.
@@ -30,12 +30,6 @@ class DirectTool(BaseTool):
     function: Callable[[Json], Any]
     bind_arguments: Callable[[Json], Json] | None = None
     parameter_names: tuple[str, ...] = ()
-
-    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[Any, Json]:
-        return (dict(tool_input),), {}
-
-    def _filter_injected_args(self, tool_input: Json) -> Json:
-        return dict(tool_input)
 
     def _run(self, arguments: Json) -> Any:
         return self.function(arguments)
@@ -52,7 +46,7 @@ class AsyncDirectTool(DirectTool):
 def has_taken_names(function: Callable[..., Any]) -> bool:
     parameters = inspect.signature(function).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return open_ended or bool(TAKEN_NAMES.intersection(parameters) - {_get_runnable_config_param(function)})
+    return open_ended or bool(TAKEN_NAMES.intersection(parameters) - {compat.config_parameter(function)})
 
 
 def direct_tool(function: Callable[..., Any], name: str, description: str, *, is_async: bool) -> BaseTool:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.language_models import BaseChatModel
 
+from steadycrew import compat
 from steadycrew.core.base import digest
 from steadycrew.core.errors import CrewError, MissingKeyError, ModelError
 from steadycrew.core.secrets import describe
@@ -39,26 +40,18 @@ _PRICE_PROVIDERS = {
 _MILLION = 1_000_000
 
 
-def _providers() -> dict[str, Any]:
-    from langchain.chat_models.base import _BUILTIN_PROVIDERS
-
-    return dict(_BUILTIN_PROVIDERS)
-
-
 def split_name(settings: ModelSettings) -> tuple[str, str]:
     """The provider and its name for the model. A `base_url` with no provider speaks OpenAI's format."""
-    from langchain.chat_models.base import _attempt_infer_model_provider
-
     if settings.name == SCRIPTED or settings.name.startswith(BOUND):
         return "", settings.name
     prefix, colon, rest = settings.name.partition(":")
-    if colon and rest and prefix in _providers():
+    if colon and rest and prefix in compat.provider_packages():
         return prefix, rest
     if settings.base_url:
         return "openai", settings.name
-    if not colon and (inferred := _attempt_infer_model_provider(settings.name)):
+    if not colon and (inferred := compat.infer_provider(settings.name)):
         return inferred, settings.name
-    hint = nearest(prefix, _providers()) if colon and rest else ""
+    hint = nearest(prefix, compat.provider_packages()) if colon and rest else ""
     raise CrewError(
         f'"{settings.name}" names no known provider. Write provider:name, as in openai:gpt-5-mini.{hint}'
     )
@@ -68,7 +61,7 @@ def _import_provider(settings: ModelSettings) -> None:
     provider, _ = split_name(settings)
     if not provider:
         return
-    package = _providers()[provider][0]
+    package = compat.provider_packages()[provider]
     try:
         importlib.import_module(package)
     except ImportError:
@@ -187,6 +180,5 @@ def _listed_as(name: str, elsewhere: bool) -> tuple[str, str | None] | None:
 
 def name_of(model: Any) -> str:
     """A model object's name, as provider:name where it tells them."""
-    params = model._get_ls_params()
-    name = params.get("ls_model_name")
-    return f"{params.get('ls_provider')}:{name}" if name else type(model).__name__
+    described = compat.describe_model(model)
+    return f"{described.provider}:{described.name}" if described.name else type(model).__name__

@@ -1,0 +1,188 @@
+"""Every private name of LangChain and LangGraph that steadycrew uses.
+
+These names move between minor releases. So no other file may use one, `pyproject.toml` allows only the tested
+minors, and a worker tries them all before it serves (`activities/langgraph/self_check.py`).
+
+The hooks that LangChain documents for subclasses, such as `_run` and `_generate`, don't count as private.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import importlib
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool, InjectedToolCallId
+
+Method = Callable[..., Any]
+Settings = Mapping[str, Any]  # The `configurable` part of a RunnableConfig.
+
+LIBRARIES = ("langchain", "langchain-core", "langgraph", "langgraph-checkpoint", "langgraph-prebuilt")
+
+
+def _private(module: str, name: str) -> Any:
+    """Looked up when used, so that a missing name fails the worker's check and not `import steadycrew`."""
+    return getattr(importlib.import_module(module), name)
+
+
+def wrap_method(owner: type, name: str, wrapper: Callable[[Method], Method]) -> None:
+    """Replace a method, for the whole process, with what `wrapper` makes of the original."""
+    original = getattr(owner, name)
+    setattr(owner, name, functools.wraps(original)(wrapper(original)))
+
+
+# Chat models
+
+
+def provider_packages() -> dict[str, str]:
+    """The module that `init_chat_model` imports for each provider that it knows."""
+    providers = _private("langchain.chat_models.base", "_BUILTIN_PROVIDERS")
+    return {provider: entry[0] for provider, entry in providers.items()}
+
+
+def infer_provider(model_name: str) -> str | None:
+    provider: str | None = _private("langchain.chat_models.base", "_attempt_infer_model_provider")(model_name)
+    return provider
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelDescription:
+    provider: str | None
+    name: str | None
+    max_tokens: int | None
+
+
+def describe_model(model: BaseChatModel) -> ModelDescription:
+    params = model._get_ls_params()
+    return ModelDescription(
+        params.get("ls_provider"), params.get("ls_model_name"), params.get("ls_max_tokens")
+    )
+
+
+def will_stream(model: BaseChatModel, run_manager: Any, options: Settings, *, is_async: bool) -> bool:
+    return model._should_stream(async_api=is_async, run_manager=run_manager, **options)
+
+
+def wrap_model_requests(sync: Callable[[Method], Method], async_: Callable[[Method], Method]) -> None:
+    """Wrap the two methods that every request which isn't a `stream` call passes through.
+
+    Both take `(model, messages, stop, run_manager, **options)` and return a `ChatResult`.
+    """
+    wrap_method(BaseChatModel, "_generate_with_cache", sync)
+    wrap_method(BaseChatModel, "_agenerate_with_cache", async_)
+
+
+# Tools
+
+
+class UnparsedTool(BaseTool):
+    """A tool whose `_run` gets its arguments as one mapping, with none parsed or filtered out by name."""
+
+    def _to_args_and_kwargs(self, tool_input: Any, tool_call_id: str | None) -> tuple[Any, dict[str, Any]]:
+        return (dict(tool_input),), {}
+
+    def _filter_injected_args(self, tool_input: dict[str, Any]) -> dict[str, Any]:
+        return dict(tool_input)
+
+
+def without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that a caller chose, without those that LangGraph injects, such as the graph's state."""
+    return tool._filter_injected_args(arguments)
+
+
+def takes_call_id(tool: BaseTool) -> bool:
+    """Whether one of the tool's parameters is annotated with `InjectedToolCallId`."""
+    if not isinstance(tool.args_schema, type):
+        return False
+    annotations = _private("langchain_core.tools.base", "get_all_basemodel_annotations")(tool.args_schema)
+    is_injected = _private("langchain_core.tools.base", "_is_injected_arg_type")
+    return any(is_injected(annotation, InjectedToolCallId) for annotation in annotations.values())
+
+
+def config_parameter(function: Method) -> str | None:
+    """The name of the parameter by which LangChain would pass `function` its RunnableConfig."""
+    name: str | None = _private("langchain_core.tools.base", "_get_runnable_config_param")(function)
+    return name
+
+
+def as_run_arguments(tool_input: Any, config: RunnableConfig | None) -> tuple[Any, dict[str, Any]]:
+    """The input and the keyword arguments that `tool.invoke(tool_input, config)` passes to `tool.run`."""
+    given, options = _private("langchain_core.tools.base", "_prep_run_args")(tool_input, config)
+    return given, options
+
+
+def tool_node_call_id(metadata: Settings) -> str | None:
+    """The id of the call that a `ToolNode` is running, from the metadata that it gives the tool."""
+    return metadata.get("lc_tool_call_id")
+
+
+# Graphs
+
+# Channels that a task writes to when it interrupts, is resumed, raises, or goes to an error handler.
+INTERRUPT, RESUME, ERROR = "__interrupt__", "__resume__", "__error__"
+TO_ERROR_HANDLER = "__error_source_node__"
+
+
+def delta_channels(checkpoint_metadata: Settings) -> set[str]:
+    """The channels whose values are rebuilt from the writes of earlier checkpoints."""
+    return set(checkpoint_metadata.get("counters_since_delta_snapshot", ()))
+
+
+def node_attempt(settings: Settings) -> int:
+    """Which try of the running node this is, under the node's own retry policy. The first is 1."""
+    if "__pregel_runtime" not in settings or (info := settings["__pregel_runtime"].execution_info) is None:
+        return 1
+    return int(info.node_attempt)
+
+
+def is_in_node(settings: Settings) -> bool:
+    return "__pregel_scratchpad" in settings
+
+
+def interrupt_id(namespace: str, index: int) -> str:
+    """The id that LangGraph gives to the `index`th `interrupt()` in a namespace."""
+    return str(_private("langgraph.types", "_interrupt_id")(namespace, index))
+
+
+def in_own_namespace(settings: Settings, namespace: str, answers: list[Any]) -> dict[str, Any]:
+    """A node's settings for a part of its code that numbers its interrupts and subgraphs by itself.
+
+    That part's `interrupt()` calls return `answers` in turn. They aren't written down as the node's own.
+    """
+    send = settings["__pregel_send"]
+    scratchpad = dataclasses.replace(
+        settings["__pregel_scratchpad"],
+        resume=answers,
+        interrupt_counter=itertools.count().__next__,
+        subgraph_counter=itertools.count().__next__,
+    )
+    return {
+        **settings,
+        "checkpoint_ns": namespace,
+        "__pregel_scratchpad": scratchpad,
+        "__pregel_send": lambda writes: send([write for write in writes if write[0] != RESUME]),
+    }
+
+
+def watch_unsaved_graphs(is_ours: Callable[[RunnableConfig], bool]) -> None:
+    """Call `is_ours` whenever a graph with no checkpointer starts.
+
+    Inside our graph, such a graph inherits `durability="sync"`, on which LangGraph crashes. So where
+    `is_ours` returns true, it is run with `durability="async"`.
+    """
+
+    def wrapper(original: Method) -> Method:
+        def defaults(graph: Any, config: RunnableConfig, **options: Any) -> Any:
+            *others, checkpointer, store, cache, durability = original(graph, config, **options)
+            if not checkpointer and is_ours(config):
+                durability = "async"
+            return (*others, checkpointer, store, cache, durability)
+
+        return defaults
+
+    wrap_method(_private("langgraph.pregel", "Pregel"), "_defaults", wrapper)
