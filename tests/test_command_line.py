@@ -190,7 +190,10 @@ async def test_bad_input_gets_its_exit_code_and_a_message(lab, provider, tmp_pat
     for arguments, env, code, message in cases:
         finished = await lab.cli(*arguments, "--json", env=env)
         assert finished.code == code and message in finished.err and "hunter2" not in finished.err, finished
-        assert (finished.json["error"] or {"message": message})["message"].count(message)
+        if code:
+            assert message in finished.json["error"]["message"], finished
+        else:
+            assert (finished.json["status"], finished.json["error"]) == ("queued", None), finished
 
 
 async def test_the_example_scripts_start_a_turn_and_answer_its_approval(lab, provider):

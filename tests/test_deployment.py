@@ -18,6 +18,7 @@ from ruamel.yaml import YAML
 from steadycrew import Client
 from steadycrew.crew.models import _KEY_VARIABLES
 from steadycrew.errors import UsageError
+from steadycrew.worker.binaries import find_binaries
 from tests.support.lab import ROOT, clean_environment, eventually, run_command
 from tests.support.provider import say
 
@@ -104,12 +105,12 @@ def test_the_image_copies_what_exists_and_runs_composes_command_without_root():
     )
 
 
-@pytest.mark.skipif(not shutil.which("temporal"), reason="needs the temporal command")
 async def test_composes_namespace_job_can_run_twice(lab):
     job = COMPOSE["services"]["temporal-namespace"]
     script = job["command"][0].replace("$$", "$").replace("default", lab.name)
+    path = os.pathsep.join([str((await find_binaries()).temporal.parent), lab.env["PATH"]])
     for _ in range(2):
-        done = await run_command(*job["entrypoint"], script, env=lab.env)
+        done = await run_command(*job["entrypoint"], script, env=lab.env | {"PATH": path})
         assert done.code == 0 and "720h" in done.out
 
 
