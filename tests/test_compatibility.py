@@ -4,9 +4,9 @@ import pytest
 from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
-from steadycrew import local_servers
+from steadycrew import load_crew, local_servers
 from steadycrew.workflows import TurnWorkflow
-from tests.compatibility.dump import restore
+from tests.compatibility.dump import holds, restore
 from tests.compatibility.record import HERE, OWNER
 from tests.compatibility.surface import surface
 from tests.support.lab import Lab
@@ -26,13 +26,10 @@ async def test_a_recorded_history_replays(file):
     assert (await Replayer(workflows=[TurnWorkflow]).replay_workflow(history)).replay_failure is None
 
 
-def holds(found, recorded):
-    """Whether all that was recorded is there. A later release may add fields."""
-    if isinstance(recorded, dict):
-        return all(key in found and holds(found[key], value) for key, value in recorded.items())
-    if isinstance(recorded, list):
-        return len(found) == len(recorded) and all(map(holds, found, recorded))
-    return found == recorded
+def test_the_crew_keeps_its_version():
+    """Or else an upgrade alone would make a new version of a crew that nobody has changed."""
+    turns = json.loads((HERE / "v1" / "as-read.json").read_text())["turns"]
+    assert load_crew(HERE / "crew", scripted=True).version == turns["edited"]["crew_version"]
 
 
 @pytest.mark.parametrize(

@@ -27,3 +27,12 @@ async def restore(redis, dumped):
     for key, (kind, value) in dumped.items():
         for write in _WRITE[kind](redis, key, value):
             await write
+
+
+def holds(found, recorded):
+    """Whether all that was recorded is there. A later release may add fields."""
+    if isinstance(recorded, dict):
+        return all(key in found and holds(found[key], value) for key, value in recorded.items())
+    if isinstance(recorded, list):
+        return len(found) == len(recorded) and all(map(holds, found, recorded))
+    return found == recorded
