@@ -18,7 +18,7 @@ from ruamel.yaml import YAML
 from steadycrew import Client
 from steadycrew.crew.code.models import _KEY_VARIABLES
 from steadycrew.errors import UsageError
-from steadycrew.worker.binaries import find_binaries
+from steadycrew.worker.local.binaries import find_binaries
 from tests.support.lab import ROOT, clean_environment, eventually, run_command
 from tests.support.provider import say
 
