@@ -1,7 +1,7 @@
 """Every private name of LangChain and LangGraph that steadycrew uses.
 
 These names move between minor releases. So no other file may use one, `pyproject.toml` allows only the tested
-minors, and a worker tries them all before it serves (`activities/langgraph/self_check.py`).
+minors, and a worker tries them out before it serves (`activities/langgraph/self_check.py`).
 
 The hooks that LangChain documents for subclasses, such as `_run` and `_generate`, don't count as private.
 """
@@ -18,6 +18,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId
+from langgraph.checkpoint.base import CheckpointMetadata
 
 Method = Callable[..., Any]
 Settings = Mapping[str, Any]  # The `configurable` part of a RunnableConfig.
@@ -126,11 +127,20 @@ def tool_node_call_id(metadata: Settings) -> str | None:
 # Channels that a task writes to when it interrupts, is resumed, raises, or goes to an error handler.
 INTERRUPT, RESUME, ERROR = "__interrupt__", "__resume__", "__error__"
 TO_ERROR_HANDLER = "__error_source_node__"
+_DELTA_COUNTERS = "counters_since_delta_snapshot"
+
+
+def names_are_current() -> bool:
+    """Whether LangGraph still uses the names that are spelt out here. A stale one would raise no error."""
+    constants = importlib.import_module("langgraph._internal._constants")
+    theirs = (constants.INTERRUPT, constants.RESUME, constants.ERROR, constants.ERROR_SOURCE_NODE)
+    ours = (INTERRUPT, RESUME, ERROR, TO_ERROR_HANDLER)
+    return theirs == ours and _DELTA_COUNTERS in CheckpointMetadata.__annotations__
 
 
 def delta_channels(checkpoint_metadata: Settings) -> set[str]:
     """The channels whose values are rebuilt from the writes of earlier checkpoints."""
-    return set(checkpoint_metadata.get("counters_since_delta_snapshot", ()))
+    return set(checkpoint_metadata.get(_DELTA_COUNTERS, ()))
 
 
 def node_attempt(settings: Settings) -> int:

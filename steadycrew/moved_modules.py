@@ -14,7 +14,6 @@ from types import ModuleType
 
 MOVED = {
     "steadycrew.activities.routing": "steadycrew.activities.pipelines.routing",
-    "steadycrew.activities.tool_runs": "steadycrew.activities.calls.tool_run",
     "steadycrew.client.cli": "steadycrew.cli",
     "steadycrew.core.data": "steadycrew.core.wire.data",
     "steadycrew.crew.agents": "steadycrew.authoring.agents",

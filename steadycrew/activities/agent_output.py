@@ -8,15 +8,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from steadycrew.activities.agent_state import user_code
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.react import unfenced
+from steadycrew.activities.user_code import user_code
 from steadycrew.authoring.slots import Slots
-from steadycrew.core.base import jsonable, strict_json
+from steadycrew.core.base import jsonable, strict_json, unfenced
 from steadycrew.core.errors import RoutingError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import END_OF_TURN
-from steadycrew.core.wire.protocol import Step
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.tools import check_against, validation_text
 
 
@@ -35,7 +34,7 @@ def structured(context: StepContext[Step], text: str, data: Any = None) -> Any:
         return data
     with user_code(context, f'The output_type of "{node.name}"'):
         try:
-            # As JSON, since a strict class takes a date as text in no other way.
+            # From JSON, because only then does a strict pydantic class accept text for a date.
             checked = context.crew.code.resolve(node.output_class).model_validate_json(json.dumps(data))
         except ValidationError as error:
             fault = validation_text(error)
@@ -45,14 +44,16 @@ def structured(context: StepContext[Step], text: str, data: Any = None) -> Any:
 
 
 def next_hop(context: StepContext[Step], named: str | None) -> str | None:
-    """The agent that goes on, or None if the reply returns to whoever asked for it."""
-    plan, node = context.plan, context.node
-    target = named or (plan.default_return if node.role == "custom" and context.assignment.chat else None)
-    if target == END_OF_TURN:
+    """The agent that goes on, given the one that was `named`. None sends the reply back to the caller."""
+    plan, node, assignment = context.plan, context.node, context.assignment
+    default = plan.default_return if node.role == "custom" and assignment.sees_conversation else None
+    target = named or default
+    if target is None or target == END_OF_TURN:
         return target
-    leads = target in plan.nodes and plan.nodes[target].role == "supervisor"
-    waits = target == context.assignment.caller or (leads and target in context.assignment.chain)
-    if target is None or waits or (target == "supervisor" and target not in plan.nodes):
+    is_supervisor = target in plan.nodes and plan.nodes[target].role == "supervisor"
+    is_waiting = target == assignment.caller or (is_supervisor and target in assignment.chain)
+    # "supervisor" stands for the caller in a crew that has no agent of that name.
+    if is_waiting or (target == "supervisor" and target not in plan.nodes):
         return None
     if not named:
         return None if target == node.name or target not in plan.nodes else target

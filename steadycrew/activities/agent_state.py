@@ -1,41 +1,26 @@
-"""The state that custom agents, middleware and `map_input` are given, and the errors of such code."""
+"""The state that custom agents, middleware and `map_input` are given."""
 
 from __future__ import annotations
 
-import contextlib
-import traceback
-from collections.abc import Iterator
 from typing import Any, cast
 
-import structlog
-from langchain_core.runnables import RunnableConfig
-
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.conversation import (
-    AgentInput,
-    content_of,
-    read_history,
-    read_records,
-    size,
-    window_of,
-)
-from steadycrew.activities.postponing import Detour
+from steadycrew.activities.llm.agent_input import AgentInput, content_of
+from steadycrew.activities.llm.conversation import read_history, size, window_of
 from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.authoring.agents import OrchestratorState
 from steadycrew.authoring.slots import Slots
-from steadycrew.core.base import cut
-from steadycrew.core.errors import AgentError, SteadycrewError
-from steadycrew.core.secrets import redact
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.protocol import INPUT, Step
-
-log = structlog.get_logger("steadycrew")
+from steadycrew.core.wire.plan import Node
+from steadycrew.core.wire.step_ids import INPUT, StepId
+from steadycrew.core.wire.steps import Step
 
 
 def _this_turn(context: StepContext[Step], agent_input: AgentInput) -> list[Message]:
-    """For a model or a graph, the request as it will be sent, so that middleware can change all of it.
+    """The messages of this turn, which follow the session's history.
 
-    For plain code, what was said in its order: the user's message, then other agents' replies.
+    For a model or a graph they are the request as it will be sent, so that middleware can change all of it.
+    Plain code gets what was said, in order: the user's message, then other agents' replies.
     """
     node = context.node
     if node.kind == "loop" or (node.role == "graph" and not node.map_input):
@@ -50,9 +35,10 @@ def _this_turn(context: StepContext[Step], agent_input: AgentInput) -> list[Mess
 async def read_steps(context: StepContext[Step]) -> dict[str, Any]:
     """What templates and agents know of the turn: each pipeline step's latest result, and the request."""
     assignment = context.assignment
-    cleared = f"1-{context.plan.entry}/0"
-    request = cleared if context.plan.guards_input and context.step.id != cleared else INPUT
-    records = await read_records(context, [request, *assignment.steps.values()])
+    # With input guardrails, the request is the one that they passed, which the turn's first step recorded.
+    checked = StepId.first_visit(context.plan.entry).entry_step
+    request = checked if context.plan.guards_input and context.step.id != checked else INPUT
+    records = await context.journal.read([request, *assignment.steps.values()])
     message = records[request].message
     return {
         "steps": {name: records[ref].value for name, ref in assignment.steps.items()},
@@ -70,23 +56,18 @@ async def state_and_history(
     context: StepContext[Step], agent_input: AgentInput, slots: Slots
 ) -> tuple[OrchestratorState, int]:
     """The state, and how many of its messages are from earlier turns."""
-    ticket, override = context.ticket, agent_input.override
+    ticket, override = context.ticket, agent_input.changes.messages
     before, after = agent_input.around_history or ([], _this_turn(context, agent_input))
     room = window_of(context) - size(context, [*before, *after])
     summary, history = await read_history(context, room if override is None else 0)
     messages = [*before, *history, *after] if override is None else override
     state = {
         **await read_steps(context),
-        "knowledge_context": (
-            {"react_core": context.node.prompt}
-            if context.node.role == "custom" and context.node.prompt
-            else {}
-        )
-        | {name: slot.text for name, slot in context.node.knowledge.items()},
+        "knowledge_context": _knowledge(context.node),
         "summary": summary,
         "task": agent_input.source.text,
         "input": agent_input.source.value,
-        **(agent_input.entered.extra.get("state", {}) if agent_input.entered else {}),
+        **agent_input.changes.state,
         "messages": [to_langchain(message) for message in messages],
         "context_slots": SlotValues(slots),
         "current_agent": context.agent,
@@ -96,6 +77,11 @@ async def state_and_history(
         "request_id": ticket.turn_id,
     }
     return cast(OrchestratorState, state), len(history)
+
+
+def _knowledge(node: Node) -> dict[str, str]:
+    prompt = {"react_core": node.prompt} if node.role == "custom" and node.prompt else {}
+    return prompt | {name: module.text for name, module in node.knowledge.items()}
 
 
 class SlotValues(dict[str, Any]):
@@ -114,25 +100,3 @@ class SlotValues(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self.items()),)
-
-
-def runnable_config(context: StepContext[Step], **metadata: Any) -> RunnableConfig:
-    fields = {key: value for key, value in context.correlation().items() if not key.startswith("langgraph")}
-    return RunnableConfig(callbacks=context.runtime.callbacks, metadata=fields | metadata, configurable={})
-
-
-def blamed(context: StepContext[Step], who: str, error: BaseException) -> AgentError:
-    trace = redact("".join(traceback.format_exception(error)))
-    log.warning("user code raised", who=who, trace=cut(trace, 20_000))
-    return AgentError(f"{who} raised {context.crew.code.blame(error)}. Mend the code, then retry the turn.")
-
-
-@contextlib.contextmanager
-def user_code(context: StepContext[Step], who: str) -> Iterator[None]:
-    """Our own errors pass as they are, so that user code can end a turn with the type that it chooses."""
-    try:
-        yield
-    except (SteadycrewError, Detour):
-        raise
-    except (Exception, SystemExit) as error:
-        raise blamed(context, who, error) from None

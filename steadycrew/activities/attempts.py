@@ -16,33 +16,36 @@ from temporalio import activity
 from steadycrew.activities.calls.budget import settle
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.recording.nested import governing_nested_calls
-from steadycrew.activities.postponing import Again, Asking, Elsewhere, Waiting
+from steadycrew.activities.postponing import RetryElsewhere, RetryLater, WaitForDecision, WaitForTimer
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.worker_fit import belongs_elsewhere
 from steadycrew.core import limits
 from steadycrew.core.base import cut, digest
 from steadycrew.core.display import preview
 from steadycrew.core.errors import SteadycrewError, TurnCancelledError, WorkerLostError
-from steadycrew.core.wire.protocol import CallStep, Result, Step
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire.journal import Record
+from steadycrew.core.wire.results import Postponed, StepResult
+from steadycrew.core.wire.steps import CallStep, Step
 from steadycrew.store.connection import last_after_outage
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.leases import LEASE_SECONDS, Lease, Taken
 
-Work = Callable[[StepContext[Any]], Awaitable[Record | Result]]
+# A step's own work. It saves and returns its record. A step that keeps no record returns its result.
+Work = Callable[[StepContext[Any]], Awaitable[Record | StepResult]]
 
 _RENEW_SECONDS = 1.0
+# A step has a "loss" each time that its lease runs out, which means that its worker died or froze.
 MOST_LOSSES = 5
-# A worker's death costs all of its steps a loss, and only one of them is to blame. So the more losses a step
-# has, the fewer like it may run beside it, and on its last try none does.
+# When a worker dies, all of its steps get a loss, though at most one of them killed it. To find that one
+# without failing the others, the more losses a step has, the fewer like it may run on one worker at once.
 _AT_ONCE_BY_LOSSES = {2: 32, 3: 6, 4: 1}
 # For each loss that it has had, a step may keep its lease this much longer while the event loop is blocked.
 _BLOCKED_SECONDS = 30.0
 
 
 class Attempt:
-    """`has_effects` means outside Redis. `receipts` stand for the writes that Redis must still have."""
+    """Runs a step's work under the step's lease, unless the step has a record already."""
 
     def __init__(
         self, runtime: Runtime, step: Step, work: Work, receipts: Sequence[str], *, has_effects: bool
@@ -56,22 +59,21 @@ class Attempt:
         self._has_effects = has_effects
         self._loop_ran_at = time.monotonic()
 
-    async def run(self) -> Result:
+    async def run(self) -> StepResult | Postponed:
         try:
             result = await self._run()
         except (Exception, asyncio.CancelledError):
             if self.lease.failure is None:
                 raise
-        # Whatever else went wrong followed from this, and the step's code may have caught it.
+        # A lost lease comes first. Any other error followed from it, and users' code may have caught it.
         if self.lease.failure:
             raise self.lease.failure
         return result.model_copy(update={"receipt": self.lease.receipt})
 
-    async def _run(self) -> Result:
+    async def _run(self) -> StepResult | Postponed:
         runtime, step = self._runtime, self._step
-        await runtime.store.turn(step.turn).events.publish(
-            [Emission(one.key, one.event) for one in step.notes]
-        )
+        carried = [Emission(one.key, one.event) for one in step.carried_events]
+        await runtime.store.turn(step.turn).events.publish(carried)
         taken = await self._take_lease()
         head = Head.parse(taken.head)
         if head.ended and not taken.record:
@@ -79,7 +81,7 @@ class Attempt:
         try:
             plan = await runtime.store.crews.plan(head.ticket.crew, head.plan or "")
             context = StepContext(runtime, step, head, plan, runtime.crew(head.ticket.crew), self.lease)
-            if taken.record:
+            if taken.record:  # An earlier attempt did the work, and may have died before it paid for it.
                 await settle(context, step.id, taken.record)
                 return _result_of(taken.record)
             with self._renewing(taken.losses):
@@ -90,11 +92,16 @@ class Attempt:
             raise
         if isinstance(outcome, Record):
             return _result_of(outcome)
-        await self.lease.release(runtime.store.connection, forget_losses=not outcome.elsewhere)
+        has_run = not (isinstance(outcome, Postponed) and outcome.elsewhere)
+        await self.lease.release(runtime.store.connection, forget_losses=has_run)
         return outcome
 
     async def _take_lease(self) -> Taken:
-        """Leases run out during an outage of Redis. An earlier attempt that still lives renews first."""
+        """Wait until no other attempt holds the step.
+
+        During an outage of Redis every lease runs out, even that of an attempt which is alive and in the
+        middle of a call. So when Redis is back, a later attempt holds off and lets that one renew first.
+        """
         info = activity.info()
         may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
         with last_after_outage() if may_follow_another else contextlib.nullcontext():
@@ -103,40 +110,40 @@ class Attempt:
         return taken
 
     async def _let_go(self, *, forget_losses: bool) -> None:
-        # The lease runs out by itself, so an outage of Redis needn't hold a cancel up.
+        # If Redis is down, give up: the lease runs out by itself, and a cancel shouldn't wait for this.
         with contextlib.suppress(TimeoutError, SteadycrewError):
             async with asyncio.timeout(LEASE_SECONDS):
                 await self.lease.abandon(self._runtime.store.connection, forget_losses=forget_losses)
 
-    async def _outcome(self, context: StepContext[Step], losses: int) -> Record | Result:
+    async def _outcome(self, context: StepContext[Step], losses: int) -> Record | StepResult | Postponed:
         try:
             return await self._work_if_fit(context, losses)
-        except Asking as asking:
-            return Result(asks=asking.asks)
-        except Waiting as waiting:
-            return Result(wait=waiting.seconds)
-        except Elsewhere:
+        except WaitForDecision as wait:
+            return Postponed(approvals=wait.approvals)
+        except WaitForTimer as wait:
+            return Postponed(seconds=wait.seconds)
+        except RetryElsewhere:
             if activity.info().is_local:  # Its retry would come back to this same worker.
-                return Result(elsewhere=True)
+                return Postponed(elsewhere=True)
             raise
 
-    async def _work_if_fit(self, context: StepContext[Step], losses: int) -> Record | Result:
+    async def _work_if_fit(self, context: StepContext[Step], losses: int) -> Record | StepResult:
         pinned, own = context.plan, context.crew.plan
         if self._has_effects and await belongs_elsewhere(context.store, context.step, pinned, own):
-            raise Elsewhere(f"it needs a worker with version {pinned.version} of the crew")
+            raise RetryElsewhere(f"it needs a worker with version {pinned.version} of the crew")
         if losses >= MOST_LOSSES:
             raise await _lost_too_often(context, losses)
-        suspects = self._runtime.suspects
-        if losses in _AT_ONCE_BY_LOSSES and suspects[losses] >= _AT_ONCE_BY_LOSSES[losses]:
-            raise Again(f"it has lost {losses} workers, and waits to run apart", random.uniform(0.5, 2))
+        running = self._runtime.steps_by_losses
+        if losses in _AT_ONCE_BY_LOSSES and running[losses] >= _AT_ONCE_BY_LOSSES[losses]:
+            raise RetryLater(f"it has lost {losses} workers, and waits to run apart", random.uniform(0.5, 2))
         _bind_log_fields(context)
         self.is_working = True
-        suspects[losses] += 1
+        running[losses] += 1
         try:
             with governing_nested_calls(context):
                 return await self._work(context)
         finally:
-            suspects[losses] -= 1
+            running[losses] -= 1
 
     @contextlib.contextmanager
     def _renewing(self, losses: int) -> Iterator[None]:
@@ -145,7 +152,7 @@ class Attempt:
         self._loop_ran_at = time.monotonic()
         renewing, over = asyncio.create_task(self._renew_or_stop(working)), threading.Event()
         if losses:
-            self._runtime.run_aside(self._renew_while_blocked(losses * _BLOCKED_SECONDS, over))
+            self._runtime.loops.start_on_side_loop(self._renew_while_blocked(losses * _BLOCKED_SECONDS, over))
         try:
             yield
         finally:
@@ -153,6 +160,7 @@ class Attempt:
             over.set()
 
     async def _renew_or_stop(self, working: asyncio.Task[Any]) -> None:
+        """Renew the lease every second. Cancel the work once the lease is lost or the turn has ended."""
         with contextlib.suppress(SteadycrewError):
             while self.lease.failure is None:
                 await asyncio.sleep(_RENEW_SECONDS)
@@ -162,7 +170,10 @@ class Attempt:
         working.cancel()
 
     async def _renew_while_blocked(self, seconds: float, over: threading.Event) -> None:
-        """Code that blocks the loop for longer than a lease lasts would lose its step on every worker."""
+        """Renew the lease from the side loop while the worker's own loop is blocked.
+
+        Code that blocks the loop for longer than a lease lasts would otherwise lose its step on every worker.
+        """
         with contextlib.suppress(SteadycrewError):
             while not over.is_set():
                 if 1.5 * _RENEW_SECONDS < time.monotonic() - self._loop_ran_at < seconds:
@@ -173,7 +184,9 @@ class Attempt:
 async def _lost_too_often(context: StepContext[Step], losses: int) -> WorkerLostError:
     step, subject = context.step, f'Step "{context.step.id}"'
     if isinstance(step, CallStep):
-        subject = f"The call of {(await context.journal.get(step.reply)).result.calls[step.index].name}"
+        subject = (
+            f"The call of {(await context.journal.model_reply(step.reply)).result.calls[step.index].name}"
+        )
     return WorkerLostError(
         f"{subject} lost its worker {losses} times, and is not tried again. Its code probably crashes the"
         " process, uses up its memory or blocks its event loop. The workers' logs and exit codes say which."
@@ -182,9 +195,9 @@ async def _lost_too_often(context: StepContext[Step], losses: int) -> WorkerLost
     )
 
 
-def _result_of(record: Record) -> Result:
-    shown = record.result.text or ("" if record.extra.get("muted") else preview(record.text))
-    # A map's items come back together, and many of them would be more than Temporal takes at once.
+def _result_of(record: Record) -> StepResult:
+    shown = record.result.text or ("" if record.details.withheld else preview(record.text))
+    # Many items of a map can end together, and their whole texts wouldn't fit in one request to Temporal.
     text = cut(shown, limits.PREVIEW_CHARS) if record.in_map else shown
     return record.result.model_copy(update={"text": text})
 

@@ -14,15 +14,17 @@ from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, digest
 from steadycrew.core.wire.data import AuditEvent, Event, Message
+from steadycrew.core.wire.journal import Origin, Record
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.plan import Node, Plan, agent_of
-from steadycrew.core.wire.protocol import Assignment, CallStep, Step
-from steadycrew.core.wire.records import Marks, Record, Ticket
+from steadycrew.core.wire.records import Marks, Ticket
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, ModelStep, Step
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head, TurnData
-from steadycrew.store.turn.journal import Entry
+from steadycrew.store.turn.journal import Entry, R
 from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.step_journal import StepJournal
 from steadycrew.turns.commit import live_slots
@@ -32,15 +34,17 @@ S = TypeVar("S", bound=Step, covariant=True)
 
 @dataclass(frozen=True)
 class StepContext(Generic[S]):
-    """Without `can_wait`, the code that makes a call can't be run again later, so nobody can be asked."""
-
     runtime: Runtime
     step: S
     head: Head
+    # The version of the crew that the turn is pinned to.
     plan: Plan
+    # This worker's own version of the crew, which has the Python objects.
     crew: Crew
     lease: Lease
-    can_wait: bool = True
+    # True for a call that users' code makes outside any graph: in an `llm` agent's tool, in middleware or on
+    # an edge. A graph's node can stop and run again later, but such code must not, so it can't ask anyone.
+    is_nested: bool = False
 
     @property
     def store(self) -> Store:
@@ -71,20 +75,25 @@ class StepContext(Generic[S]):
         return agent_of(self.assignment.node)
 
     @property
+    def position(self) -> int:
+        """How many earlier turns of the session this one can see."""
+        return self.head.pin.position if self.head.pin else 0
+
+    @property
     def chain(self) -> list[str]:
         return [*self.assignment.chain, self.agent]
 
-    def tokens(self, text: str) -> int:
+    def count_tokens(self, text: str) -> int:
         return self.crew.plugins.counter.count(text)
 
     async def slots(self) -> Slots:
         kept = live_slots(await self.journal.slots(), self.plan, self.crew.plugins.eviction)
         return Slots(kept, self.agent, self.plan.slots, self.crew.plugins.counter)
 
-    def idempotency_key(self, call: str) -> str:
+    def idempotency_key(self, call: StepId) -> str:
         return digest(self.ticket.turn_id, self.ticket.created_at, call, length=32)
 
-    def tool_context(self, call: str, slots: Slots, approver: str | None = None) -> ToolContext:
+    def tool_context(self, call: StepId, slots: Slots, approver: str | None = None) -> ToolContext:
         ticket = self.ticket
         return ToolContext(
             crew=ticket.crew,
@@ -104,10 +113,13 @@ class StepContext(Generic[S]):
 
     def correlation(self) -> Json:
         """The fields that tie logs, messages and callbacks to this step."""
-        step = self.step
-        number = (
-            int(step.reply.rpartition("/")[2]) if isinstance(step, CallStep) else getattr(step, "number", 0)
-        )
+        match self.step:
+            case CallStep():
+                number = self.step.reply.number
+            case ModelStep() | GraphStep():
+                number = self.step.number
+            case _:
+                number = 0
         return {
             "request_id": self.ticket.turn_id,
             "session_id": self.ticket.session_id,
@@ -121,41 +133,44 @@ class StepContext(Generic[S]):
         return Message(role="assistant", content=text, agent=self.agent, response_metadata=metadata)
 
     @property
-    def drafts(self) -> bool:
-        """Whether the agent's words have yet to pass middleware or a guardrail."""
-        return self.assignment.muted or self.assignment.entered is not None
+    def reply_is_draft(self) -> bool:
+        """Whether the agent's reply has yet to pass middleware or a guardrail."""
+        return self.assignment.withheld or self.assignment.entry_record is not None
 
-    def new_record(self, kind: str, **fields: Any) -> Record:
-        defaults = {
-            "kind": kind,
-            "agent": self.agent or None,
-            "in_map": self.assignment.in_map,
-            "at": time.time(),
-        }
-        return Record.model_validate(defaults | fields)
+    def origin(self) -> Origin:
+        """For making a record: `ValueRecord(**context.origin(), ...)`."""
+        return Origin(agent=self.agent or None, in_map=self.assignment.in_map, at=time.time())
 
-    async def save(self, entry: Entry, slots: Slots | None = None, call: str | None = None) -> Record:
-        if slots is not None:
-            entry.slots, entry.used = slots._take_changes()
-        return await self.journal.record(call or self.step.id, entry)
+    async def save(self, entry: Entry[R], slots: Slots | None = None, *, under: StepId | None = None) -> R:
+        """Record the step, or the call `under`, with its changes to `slots`. The first record wins."""
+        return await self.journal.record(under or self.step.id, with_slot_changes(entry, slots))
 
-    async def look_up(self, call: str) -> tuple[Record | None, Marks]:
+    async def look_up(self, call: StepId) -> tuple[Record | None, Marks]:
+        """The call's record and its marks. Failures from before a retry of the step no longer count."""
         record, marks = await self.journal.look_up(call)
         if marks.epoch != self.step.epoch:
             marks = marks.model_copy(update={"epoch": self.step.epoch, "failures": 0, "refused_by": []})
         return record, marks
 
-    def emission(self, event_type: str, call: str, key: str = "", **fields: Any) -> Emission:
+    def emission(self, event_type: str, call: StepId, key: str = "", **fields: Any) -> Emission:
+        """An event, to be published once. `key` tells apart the call's events of one type."""
         return Emission(event_type + key, Event(type=event_type, agent=self.agent, step=call, **fields))
 
-    def audit_event(self, decision: str, call: str, **fields: Any) -> AuditEvent:
+    def audit_event(self, decision: str, call: StepId, **fields: Any) -> AuditEvent:
         target = fields.get("tool") or fields.get("model")
         defaults = {"agent": self.agent, "chain": [*self.chain, *([target] if target else [])]}
         owner = self.ticket.model_dump(include={"crew", "turn_id", "session_id", "user_id", "tenant_id"})
         event = {"time": datetime.now(UTC), "decision": decision, "step": call, **owner, **defaults, **fields}
         return AuditEvent.model_validate(event)
 
-    async def audit(self, decision: str, call: str, key: str = "", **fields: Any) -> None:
+    async def audit(self, decision: str, call: StepId, key: str = "", **fields: Any) -> None:
+        """Add to the audit log, once for each decision, call and `key`."""
         event = self.audit_event(decision, call, **fields)
         await self.journal.confirm_lease()
         await self.store.audit(self.ticket.crew).add(f"{decision}:{call}{key}", event)
+
+
+def with_slot_changes(entry: Entry[R], slots: Slots | None) -> Entry[R]:
+    if slots is not None:
+        entry.slots, entry.slots_used_at = slots._take_changes()
+    return entry

@@ -42,7 +42,7 @@ class _TaskFactory:
 
 
 class _Contained(Coroutine[Any, Any, Any]):
-    """A class, since a wrapping `async def` that is cancelled before it starts never closes what it wraps."""
+    """Wraps a coroutine. An `async def` wouldn't do: if cancelled before it starts, it never closes it."""
 
     def __init__(self, work: Coroutine[Any, Any, Any]) -> None:
         self._work = work

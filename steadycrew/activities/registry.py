@@ -1,4 +1,4 @@
-"""Every activity, under the name that histories know it by."""
+"""Every activity, with the function that does its work."""
 
 from __future__ import annotations
 
@@ -8,68 +8,90 @@ from typing import Any
 from temporalio import activity
 
 from steadycrew.activities.attempts import Work
-from steadycrew.activities.calls import approvals as asking
+from steadycrew.activities.calls.decisions import record_decision
+from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.step import step_graph
-from steadycrew.activities.llm import model_step as loop
-from steadycrew.activities.middleware import steps as hooks
-from steadycrew.activities.pipelines import data_steps as values
-from steadycrew.activities.pipelines import routing
-from steadycrew.activities.runner import heartbeats, run_step, typed_failures, unless_cut_off
+from steadycrew.activities.llm.call_steps import call_tool, load_knowledge
+from steadycrew.activities.llm.model_step import call_model
+from steadycrew.activities.middleware.steps import enter_agent, leave_agent
+from steadycrew.activities.pipelines.collecting import collect_values, keep_error, split_value
+from steadycrew.activities.pipelines.prompts import compose_prompt
+from steadycrew.activities.pipelines.routing import route_value
+from steadycrew.activities.runner import (
+    cancel_announcer,
+    heartbeats,
+    run_step,
+    typed_failures,
+    unless_cut_off,
+)
 from steadycrew.activities.runtime import Runtime
-from steadycrew.activities.sessions import summaries
-from steadycrew.activities.sessions import turn_steps as bookkeeping
+from steadycrew.activities.sessions import turn_steps
+from steadycrew.activities.sessions.summaries import summarize_session
 from steadycrew.core.base import Json
-from steadycrew.core.wire import protocol
+from steadycrew.core.wire import activities as defined
+from steadycrew.core.wire.activities import Activity
+from steadycrew.core.wire.protocol import CommitRequest, OpenRequest
+from steadycrew.core.wire.results import StepResult
+from steadycrew.core.wire.steps import Step
 
-# Each step's work, the type of its input, and whether it runs a model or the crew's code.
-_STEPS: dict[str, tuple[Work, type[protocol.Step], bool]] = {
-    "call_model": (loop.call_model, protocol.ModelStep, True),
-    "call_tool": (loop.call_tool, protocol.CallStep, True),
-    "step_graph": (step_graph, protocol.GraphStep, True),
-    "summarize_session": (summaries.summarize_session, protocol.Step, True),
-    "enter_agent": (hooks.enter_agent, protocol.Step, True),
-    "leave_agent": (hooks.leave_agent, protocol.LeaveStep, True),
-    "load_knowledge": (loop.load_knowledge, protocol.CallStep, False),
-    "record_decision": (asking.record_decision, protocol.DecisionStep, False),
-    "route_value": (routing.route_value, protocol.PipelineStep, True),
-    "compose_prompt": (values.compose_prompt, protocol.PipelineStep, False),
-    "split_value": (values.split_value, protocol.PipelineStep, False),
-    "collect_values": (values.collect_values, protocol.PipelineStep, True),
-    "publish_events": (values.publish_events, protocol.Step, False),
-    "keep_error": (values.keep_error, protocol.PipelineStep, False),
+
+async def _publish_events(context: StepContext[Step]) -> StepResult:
+    """Has no work of its own: every step publishes the events that it carries, and checks its receipts."""
+    return StepResult()
+
+
+# These call a model or users' code.
+_STEPS_WITH_EFFECTS: dict[Activity[Any], Work] = {
+    defined.CALL_MODEL: call_model,
+    defined.CALL_TOOL: call_tool,
+    defined.STEP_GRAPH: step_graph,
+    defined.SUMMARIZE_SESSION: summarize_session,
+    defined.ENTER_AGENT: enter_agent,
+    defined.LEAVE_AGENT: leave_agent,
+    defined.ROUTE_VALUE: route_value,
+    defined.COLLECT_VALUES: collect_values,
+}
+# These change nothing outside Redis, so any version of the crew can run them.
+_STEPS_WITHOUT_EFFECTS: dict[Activity[Any], Work] = {
+    defined.LOAD_KNOWLEDGE: load_knowledge,
+    defined.RECORD_DECISION: record_decision,
+    defined.COMPOSE_PROMPT: compose_prompt,
+    defined.SPLIT_VALUE: split_value,
+    defined.KEEP_ERROR: keep_error,
+    defined.PUBLISH_EVENTS: _publish_events,
 }
 
 
 def activities(runtime: Runtime) -> list[Callable[..., Awaitable[Any]]]:
-    def step_activity(
-        name: str, work: Work, kind: type[protocol.Step], has_effects: bool
-    ) -> Callable[..., Awaitable[Any]]:
-        @activity.defn(name=name)
+    def step_activity(kind: Activity[Any], work: Work, has_effects: bool) -> Callable[..., Awaitable[Any]]:
+        @activity.defn(name=kind.name)
         async def run(step: Any) -> Any:
-            return await run_step(runtime, kind.model_validate(step), work, has_effects=has_effects)
+            return await run_step(runtime, kind.step.model_validate(step), work, has_effects=has_effects)
 
         return run
 
     @activity.defn
-    async def open_turn(opening: Any) -> Any:
+    async def open_turn(request: Any) -> Any:
         with typed_failures():
-            work = bookkeeping.open_turn(runtime, protocol.OpenRequest.model_validate(opening))
+            work = turn_steps.open_turn(runtime, OpenRequest.model_validate(request))
             return (await unless_cut_off(runtime, work)).wire()
 
     @activity.defn
-    async def commit_turn(closing: Any) -> Any:
+    async def commit_turn(request: Any) -> Any:
         with typed_failures():
-            work = bookkeeping.commit_turn(runtime, protocol.CommitRequest.model_validate(closing))
+            work = turn_steps.commit_turn(runtime, CommitRequest.model_validate(request))
             return (await unless_cut_off(runtime, work)).wire()
 
     @activity.defn
     async def export_session(request: Json) -> None:
         with typed_failures(), heartbeats():
-            await unless_cut_off(runtime, bookkeeping.export_session(runtime, request["turn"]))
+            await unless_cut_off(runtime, turn_steps.export_session(runtime, request["turn"]))
 
     return [
         open_turn,
         commit_turn,
         export_session,
-        *(step_activity(name, *entry) for name, entry in _STEPS.items()),
+        cancel_announcer(runtime),
+        *(step_activity(kind, work, True) for kind, work in _STEPS_WITH_EFFECTS.items()),
+        *(step_activity(kind, work, False) for kind, work in _STEPS_WITHOUT_EFFECTS.items()),
     ]

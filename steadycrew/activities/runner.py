@@ -16,18 +16,20 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
 from steadycrew.activities.attempts import Attempt, Work
-from steadycrew.activities.postponing import Again
+from steadycrew.activities.postponing import RetryLater
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core import limits
 from steadycrew.core.base import Json, cut, jsonable
 from steadycrew.core.errors import InternalError, SteadycrewError, TurnCancelledError
 from steadycrew.core.secrets import describe, redact
 from steadycrew.core.wire.data import ErrorInfo
-from steadycrew.core.wire.protocol import Result, Step
+from steadycrew.core.wire.results import Postponed, StepResult
+from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.leases import LeaseLost
 
 log = structlog.get_logger("steadycrew")
 T = TypeVar("T")
+_Task = asyncio.Task[StepResult | Postponed]
 
 _BEAT_SECONDS = 1.0
 # Longer than a local activity waits in place to be retried, so the next attempt can go to another worker.
@@ -38,10 +40,13 @@ _CUT_OFF = "its worker can't reach Redis"
 
 @contextlib.contextmanager
 def typed_failures(receipt: Callable[[], str] = str) -> Iterator[None]:
-    """No cause is chained on: Temporal would copy its text, secrets and all, into the history."""
+    """Turn any exception into a Temporal failure: one to retry, or a final one that holds an `ErrorInfo`.
+
+    No cause is chained on, since Temporal would copy its text, secrets and all, into the history.
+    """
     try:
         yield
-    except Again as again:
+    except RetryLater as again:
         raise _retry(again.reason, again.seconds) from None
     except LeaseLost:
         raise _retry("another attempt took the step over", 0.2) from None
@@ -82,7 +87,11 @@ def error_info(error: Exception) -> ErrorInfo:
 
 @contextlib.contextmanager
 def heartbeats(receipt: Callable[[], str] = str) -> Iterator[None]:
-    """Temporal hands the last beat's receipt to the next attempt, should this one fail or its worker die."""
+    """Send heartbeats, each with the attempt's receipt so far.
+
+    If this attempt fails or its worker dies, Temporal hands the last heartbeat to the next attempt. That one
+    can then tell whether Redis has lost what this one wrote, such as the mark that a call was started.
+    """
     if activity.info().is_local:
         yield
         return
@@ -98,7 +107,7 @@ def heartbeats(receipt: Callable[[], str] = str) -> Iterator[None]:
     beating = asyncio.create_task(keep_beating())
     try:
         yield
-    except Again:
+    except RetryLater:
         if receipt():
             beat()
         raise
@@ -107,20 +116,26 @@ def heartbeats(receipt: Callable[[], str] = str) -> Iterator[None]:
 
 
 async def run_step(runtime: Runtime, step: Step, work: Work, *, has_effects: bool) -> Json:
+    """`has_effects` means that the step calls a model or users' code, and so acts outside Redis."""
     if not activity.info().is_local:
         return (await _run_step(runtime, step, work, has_effects)).wire()
     try:
-        result = await _run_step(runtime, step, work, has_effects)
+        result = (await _run_step(runtime, step, work, has_effects)).wire()
     except ApplicationError as failure:
         await runtime.pacer.admit(step.turn, len(json.dumps([failure.message, failure.details])))
         raise
-    if runtime.pacer.delay(step.turn, len(json.dumps(result.wire()))) > 0:
-        result = result.model_copy(update={"text": cut(result.text, limits.PREVIEW_CHARS)})
-    await runtime.pacer.admit(step.turn, len(json.dumps(result.wire())))
-    return result.wire()
+    size = len(json.dumps(result))
+    if "text" in result and runtime.pacer.delay(step.turn, size) > 0:
+        result["text"] = cut(
+            result["text"], limits.PREVIEW_CHARS
+        )  # It is only for show, so don't wait for it.
+        size = len(json.dumps(result))
+    await runtime.pacer.admit(step.turn, size)
+    return result
 
 
-async def _run_step(runtime: Runtime, step: Step, work: Work, has_effects: bool) -> Result:
+async def _run_step(runtime: Runtime, step: Step, work: Work, has_effects: bool) -> StepResult | Postponed:
+    # The attempt runs in a task of its own, so that it can outlive this activity.
     earlier = [str(receipt) for receipt in activity.info().heartbeat_details]
     fresh = Attempt(runtime, step, work, [*step.receipts, *earlier], has_effects=has_effects)
     attempt, task = _start_or_adopt(runtime, step, fresh)
@@ -136,47 +151,48 @@ async def _run_step(runtime: Runtime, step: Step, work: Work, has_effects: bool)
                 await asyncio.wait([task])
             else:
                 # If Temporal has only lost touch with us, the next attempt will find the work recorded.
-                runtime.detach(asyncio.create_task(_stop_if_terminated(runtime, step.turn, task)))
-            runtime.detach(task)
+                runtime.background.start(_stop_if_terminated(runtime, step.turn, task))
+            runtime.background.keep(task)
             raise
         if task.cancelled():
             raise TurnCancelledError("The turn has ended.") if attempt is fresh else LeaseLost()
         return task.result()
 
 
-def _start_or_adopt(runtime: Runtime, step: Step, fresh: Attempt) -> tuple[Attempt, asyncio.Task[Result]]:
-    """Temporal retries the steps of a worker that is too busy to send heartbeats, often on that same worker.
+def _start_or_adopt(runtime: Runtime, step: Step, fresh: Attempt) -> tuple[Attempt, _Task]:
+    """Start the `fresh` attempt, unless this worker still has an earlier one of the same activity.
 
-    The earlier attempt is then still at work, or has failed unheard. A second run would only add load.
+    When a worker is too busy to send heartbeats, Temporal retries its steps, often on that same worker. The
+    earlier attempt is then still running, or has failed without Temporal hearing of it. Its outcome is used.
     """
     info, attempts = activity.info(), runtime.attempts
     key = (info.workflow_run_id, info.activity_id, step.id)
     if key not in attempts or _is_stopping(*attempts[key]):
         attempts[key] = fresh, asyncio.create_task(fresh.run())
         attempts[key][1].add_done_callback(partial(_forget_attempt, runtime, key))
-    found: tuple[Attempt, asyncio.Task[Result]] = attempts[key]
+    found: tuple[Attempt, _Task] = attempts[key]
     return found
 
 
-def _is_stopping(attempt: Attempt, task: asyncio.Task[Result]) -> bool:
+def _is_stopping(attempt: Attempt, task: _Task) -> bool:
     return not task.done() and bool(task.cancelling() or attempt.lease.failure)
 
 
-def _forget_attempt(runtime: Runtime, key: Hashable, task: asyncio.Task[Result]) -> None:
+def _forget_attempt(runtime: Runtime, key: Hashable, task: _Task) -> None:
     def forget() -> None:
         if key in runtime.attempts and runtime.attempts[key][1] is task:
             del runtime.attempts[key]
 
     error = None if task.cancelled() else task.exception()
     if isinstance(error, SteadycrewError) and not isinstance(error, LeaseLost):
-        # A failure has no record for a later attempt to find.
+        # A failure leaves no record, so it is kept a while for a later attempt to adopt.
         asyncio.get_running_loop().call_later(_FAILURE_KEPT_SECONDS, forget)
     else:
         forget()
 
 
 async def unless_cut_off(runtime: Runtime, work: Coroutine[Any, Any, T]) -> T:
-    """For work that holds no lease, and that another worker can simply do again."""
+    """Run work that holds no lease. If this worker loses Redis or stops, another does it again."""
     task = asyncio.create_task(work)
     try:
         await _wait_or_hand_over(runtime, task, lambda: False)
@@ -186,7 +202,7 @@ async def unless_cut_off(runtime: Runtime, work: Coroutine[Any, Any, T]) -> T:
 
 
 async def _wait_or_hand_over(runtime: Runtime, task: asyncio.Task[Any], begun: Callable[[], bool]) -> None:
-    """Return when the task is done. Raises `Again` if this worker gives it up first."""
+    """Return when the task is done. Raises `RetryLater` if this worker gives it up first."""
     # Temporal cancels no local activity when its worker stops, so the worker would keep the turn.
     drained = [runtime.drained] if activity.info().is_local else []
     cut_off = runtime.cut_off
@@ -197,15 +213,16 @@ async def _wait_or_hand_over(runtime: Runtime, task: asyncio.Task[Any], begun: C
         # Redis may be away for every worker. Work that has begun goes on, to be recorded when it is back.
         if not begun():
             task.cancel()
-        runtime.detach(task)
-        raise Again(_CUT_OFF, _HAND_OVER_SECONDS)
+        runtime.background.keep(task)
+        raise RetryLater(_CUT_OFF, _HAND_OVER_SECONDS)
     task.cancel()
     await asyncio.wait([task])
     if task.cancelled():
-        raise Again("its worker stopped", _HAND_OVER_SECONDS)
+        raise RetryLater("its worker stopped", _HAND_OVER_SECONDS)
 
 
 def _must_stop(runtime: Runtime, step: Step, has_effects: bool) -> bool:
+    """Whether a cancel of the activity is meant. Temporal also cancels one that it has lost touch with."""
     if has_effects and activity.info().is_local:
         return runtime.cancel_was_announced(step.turn, step.id)
     details = activity.cancellation_details()
@@ -213,9 +230,10 @@ def _must_stop(runtime: Runtime, step: Step, has_effects: bool) -> bool:
 
 
 def cancel_announcer(runtime: Runtime) -> Callable[[Json], Awaitable[None]]:
-    """A local activity is also cancelled when an outage evicts its workflow, and can't tell which it was.
+    """The activity with which a workflow says that it is about to cancel a local activity on purpose.
 
-    So a workflow that means it says so first, with this activity, which runs on the same worker.
+    A local activity is also cancelled when an outage evicts its workflow, and it can't tell the two apart.
+    This one is local too, so it runs on the same worker.
     """
 
     @activity.defn
@@ -225,6 +243,6 @@ def cancel_announcer(runtime: Runtime) -> Callable[[Json], Awaitable[None]]:
     return announce_cancel
 
 
-async def _stop_if_terminated(runtime: Runtime, turn_id: str, task: asyncio.Task[Result]) -> None:
+async def _stop_if_terminated(runtime: Runtime, turn_id: str, task: _Task) -> None:
     if await runtime.workflows.why_not_running(turn_id) is not None:
         task.cancel()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.protocol import GraphStep, PipelineStep, Step
+from steadycrew.core.wire.steps import GraphStep, PipelineStep, Step
 from steadycrew.store import Store
 
 # How long an outdated worker leaves a step to a later version's workers, which may be restarting.

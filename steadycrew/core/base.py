@@ -6,6 +6,7 @@ import base64
 import hashlib
 import json
 import math
+import re
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -96,6 +97,14 @@ def sentence(text: str) -> str:
 def digest(*parts: Any, length: int = 16) -> str:
     encoded = json.dumps(parts, sort_keys=True, default=repr).encode()
     return hashlib.sha256(encoded).hexdigest()[:length]
+
+
+def unfenced(text: str) -> str:
+    """`text` without a Markdown code fence around it."""
+    text = text.strip()
+    if text.startswith("```") and text.endswith("```") and len(text) >= 6:
+        return re.sub(r"^(json)?", "", text[3:-3], flags=re.IGNORECASE).strip()
+    return text
 
 
 def strict_json(text: str) -> Any:

@@ -9,8 +9,9 @@ from steadycrew.core import limits
 from steadycrew.core.base import digest, text_of
 from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.journal import InputDetails, InputRecord
 from steadycrew.core.wire.protocol import Request
-from steadycrew.core.wire.records import Record, Ticket, default_session
+from steadycrew.core.wire.records import Ticket, default_session
 
 
 def check_id(kind: str, value: object) -> None:
@@ -62,10 +63,9 @@ def ticket_for(turn_id: str, crew: str, request: Request) -> Ticket:
     )
 
 
-def input_record(request: Request) -> Record:
-    return Record(
-        kind="input",
+def input_record(request: Request) -> InputRecord:
+    return InputRecord(
         message=Message(role="user", content=request.message),
         data=request.input,
-        extra={"transcript": request.transcript} if request.transcript else {},
+        details=InputDetails(transcript=request.transcript),
     )

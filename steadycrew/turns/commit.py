@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
@@ -11,16 +10,15 @@ from steadycrew.core.errors import StateLostError
 from steadycrew.core.eviction import EvictionStrategy, fit
 from steadycrew.core.settings.sections import Limits
 from steadycrew.core.wire.data import ErrorInfo, Event, Slot
+from steadycrew.core.wire.facts import FINAL_SLOTS
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest
 from steadycrew.core.wire.records import Exchange, SlotWrite
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
-from steadycrew.store.turn.journal import rolled_back
+from steadycrew.store.turn.journal import Contents, Journal, rolled_back
 from steadycrew.turns.transcript import closing_note, transcript
-
-FINAL_SLOTS = "slots"
 
 
 def live_slots(
@@ -63,7 +61,8 @@ async def commit(
         following = await _commit_session(store, head, closing, strategy)
         if export:
             await export()
-        # A Redis that restarted meanwhile may have lost the session's write and kept the turn's.
+        # The session and the turn are written separately. If Redis restarted in between, it may have lost
+        # the first write and kept the second. Both are safe to repeat, so the commit then runs once more.
         if await _end_turn(store, head, closing) and (
             is_repeat or store.connection.interruptions == interruptions
         ):
@@ -77,60 +76,66 @@ async def _commit_session(
     """Save the turn's messages and slots, and leave the session. Returns the turn that is next in it."""
     turn, session, plan = store.turn(closing.turn), store.session(head.ticket), await plan_of(store, head)
     leave = partial(session.commit, closing.turn, epoch=head.epoch)
-    if head.pin is None or plan is None:
+    if head.pin is None or plan is None:  # It never got to run, or its plan is lost.
         return await leave()
-    journal, marks = await turn.journal.everything()
-    emissions = [Emission(note.key, note.event) for note in closing.notes]
-    output = journal.get(closing.output or "")
-    completed = closing.status == "completed"
-    if completed and output and output.text and not output.streamed:
-        emissions.append(
-            Emission(
-                "output",
-                Event(type="text", agent=output.agent, step="output", text=output.text, visible=True),
-            )
-        )
-    await turn.events.publish(emissions)
 
+    contents = await turn.journal.everything()
+    await turn.events.publish(_last_events(closing, contents))
     kept = await _commit_user_slots(store, head, plan, strategy)
-    settings = plan.session
-    if not settings.enabled:
+    if not plan.session.enabled:
         return await leave(head.pin.position, ttl=plan.limits.retention_seconds)
-    final = closing.output if completed else None
-    entries = transcript(
-        journal,
-        marks,
-        output=final,
+
+    exchange, full_texts = await _as_exchange(turn.journal, contents, closing, plan)
+    # With no user to outlast the session, long-term slots stay with it.
+    tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
+    slots = [slot for slot in kept if slot.tier in tiers]
+    return await leave(head.pin.position, exchange, slots, full_texts, plan.session.ttl_seconds)
+
+
+def _last_events(closing: CommitRequest, contents: Contents) -> list[Emission]:
+    """The workflow's own last events, and the turn's answer if that wasn't streamed."""
+    emissions = [Emission(carried.key, carried.event) for carried in closing.carried_events]
+    output = contents.records.get(closing.output) if closing.output else None
+    if closing.status == "completed" and output and output.text and not output.streamed:
+        event = Event(type="text", agent=output.agent, step="output", text=output.text, visible=True)
+        emissions.append(Emission("output", event))
+    return emissions
+
+
+async def _as_exchange(
+    journal: Journal, contents: Contents, closing: CommitRequest, plan: Plan
+) -> tuple[Exchange, dict[str, str]]:
+    """The turn as its session keeps it, and the whole text of each message that is cut there, by its key."""
+    completed = closing.status == "completed"
+    lines = transcript(
+        contents.records,
+        contents.marks,
+        output=closing.output if completed else None,
         ended=True,
         error=closing.error,
         guards_input=plan.guards_input,
         map_replies=False,
     )
-    messages = [message for _, message in entries]
+    messages = [message for _, message in lines]
     if not completed:
         messages.append(closing_note(messages, closing.status, closing.error))
-    cut = {index: step for index, (step, _) in enumerate(entries) if step and journal[step].cut}
-    whole = {
-        f"{closing.turn}/{step}": text for step, text in (await turn.journal.whole([*cut.values()])).items()
-    }
-    names = {index: f"{closing.turn}/{step}" for index, step in cut.items()}
-    exchange = Exchange(turn_id=closing.turn, status=closing.status, messages=messages, cut=names)
-    # With no user to outlast the session, long-term slots stay with it.
-    tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
-    slots = [slot for slot in kept if slot.tier in tiers]
-    return await leave(head.pin.position, exchange, slots, whole, settings.ttl_seconds)
+    cut = {index: step for index, (step, _) in enumerate(lines) if step and contents.records[step].cut}
+    texts = await journal.full_texts(list(cut.values()))
+    keys = {index: f"{closing.turn}/{step}" for index, step in cut.items()}
+    exchange = Exchange(turn_id=closing.turn, status=closing.status, messages=messages, cut=keys)
+    return exchange, {f"{closing.turn}/{step}": text for step, text in texts.items()}
 
 
 async def _commit_user_slots(
     store: Store, head: Head, plan: Plan, strategy: EvictionStrategy | None
 ) -> list[Slot]:
-    """Returns all the slots that the turn ends with."""
+    """Save the long-term slots with their user. Returns all the slots that the turn ends with."""
     ticket, turn = head.ticket, store.turn(head.ticket.turn_id)
     writes = await turn.journal.slots()
     if not writes:
         return []
     kept = live_slots(writes, plan, strategy)
-    await turn.keep_fact(FINAL_SLOTS, json.dumps(slot_values(kept)))
+    await turn.keep_fact(FINAL_SLOTS, slot_values(kept))
     if ticket.user_id:
         lasting = {slot.name: slot for slot in kept if slot.tier == "long_term"}
         inherited = {

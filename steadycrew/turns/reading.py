@@ -2,63 +2,72 @@
 
 from __future__ import annotations
 
-import json
 from datetime import UTC, datetime
 
 from steadycrew.core.base import Json
-from steadycrew.core.wire.data import Turn
+from steadycrew.core.wire.data import Approval, Turn
+from steadycrew.core.wire.journal import Record
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
-from steadycrew.turns.commit import FINAL_SLOTS, live_slots, plan_of, slot_values
+from steadycrew.store.turn.journal import Contents
+from steadycrew.turns.commit import live_slots, plan_of, slot_values
 from steadycrew.turns.transcript import trace, transcript
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 
 async def read_turn(store: Store, head: Head, *, full: bool) -> Turn:
-    ticket, turn = head.ticket, store.turn(head.ticket.turn_id)
-    approvals = [] if head.ended else [pending.approval for pending in await turn.approvals.undecided()]
-    if approvals:
-        newest = await newest_plan(store, ticket.crew)
-        approvals = [with_current_approvers(approval, newest) for approval in approvals]
-    output = (await turn.journal.find([head.output])).get(head.output) if head.output else None
-    fields: Json = {
+    """Without `full`, the turn's messages, steps and slots are left out, and its journal isn't read."""
+    journal, approvals = store.turn(head.ticket.turn_id).journal, await _open_approvals(store, head)
+    if not full:
+        output = (await journal.find([head.output])).get(head.output) if head.output else None
+        return _summary(head, approvals, output)
+    contents = await journal.everything()
+    summary = _summary(head, approvals, contents.records.get(head.output) if head.output else None)
+    return summary.model_copy(update=await _details(store, head, contents))
+
+
+async def _open_approvals(store: Store, head: Head) -> list[Approval]:
+    undecided = [] if head.ended else await store.turn(head.ticket.turn_id).approvals.undecided()
+    newest = await newest_plan(store, head.ticket.crew) if undecided else None
+    return [with_current_approvers(pending.approval, newest) for pending in undecided]
+
+
+def _summary(head: Head, approvals: list[Approval], output: Record | None) -> Turn:
+    ticket = head.ticket
+    return Turn(
         **ticket.model_dump(include={"turn_id", "crew", "session_id", "user_id", "tenant_id"}),
-        "crew_version": head.plan,
-        "status": "waiting" if approvals else head.status,
-        "output": output.text if output else "",
-        "data": output.data if output else None,
-        "usage": head.spend.usage(),
-        "approvals": approvals,
-        "error": head.error,
-        "started_at": datetime.fromtimestamp(ticket.created_at, UTC),
-        "ended_at": head.ended_at and datetime.fromtimestamp(head.ended_at, UTC),
-        "latency_ms": head.ended_at and (head.ended_at - ticket.created_at) * 1000,
-    }
-    return Turn.model_validate(fields | (await _details(store, head) if full else {}))
+        crew_version=head.plan,
+        status="waiting" if approvals else head.status,
+        output=output.text if output else "",
+        data=output.data if output else None,
+        usage=head.spend.usage(),
+        approvals=approvals,
+        error=head.error,
+        started_at=datetime.fromtimestamp(ticket.created_at, UTC),
+        ended_at=datetime.fromtimestamp(head.ended_at, UTC) if head.ended_at else None,
+        latency_ms=(head.ended_at - ticket.created_at) * 1000 if head.ended_at else None,
+    )
 
 
-async def _details(store: Store, head: Head) -> Json:
-    turn, plan = store.turn(head.ticket.turn_id), await plan_of(store, head)
-    journal, marks = await turn.journal.everything()
-    for step, text in (
-        await turn.journal.whole([step for step, record in journal.items() if record.cut])
-    ).items():
-        if message := journal[step].message:
-            journal[step] = journal[step].model_copy(
-                update={"message": message.model_copy(update={"content": text})}
-            )
-    final = head.output if head.status == "completed" else None
-    entries = transcript(
-        journal,
-        marks,
-        output=final,
+async def _details(store: Store, head: Head, contents: Contents) -> Json:
+    journal, plan = store.turn(head.ticket.turn_id).journal, await plan_of(store, head)
+    records = dict(contents.records)
+    full_texts = await journal.full_texts([step for step, record in records.items() if record.cut])
+    for step, text in full_texts.items():
+        if message := records[step].message:
+            uncut = message.model_copy(update={"content": text})
+            records[step] = records[step].model_copy(update={"message": uncut})
+    lines = transcript(
+        records,
+        contents.marks,
+        output=head.output if head.status == "completed" else None,
         ended=head.ended,
         error=head.error,
         guards_input=bool(plan and plan.guards_input),
     )
     if head.ended or plan is None:
-        slots = json.loads((await turn.journal.recall(FINAL_SLOTS))[0] or "{}")
+        slots = contents.final_slots
     else:
-        slots = slot_values(live_slots(await turn.journal.slots(), plan))
-    messages = [message.model_copy(update={"native": None}) for _, message in entries]
-    return {"messages": messages, "steps": trace(journal), "slots": slots}
+        slots = slot_values(live_slots(await journal.slots(), plan))
+    messages = [message.model_copy(update={"native": None}) for _, message in lines]
+    return {"messages": messages, "steps": trace(records), "slots": slots}

@@ -7,12 +7,22 @@ from collections.abc import Mapping
 from steadycrew.core.display import call_text, one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import ErrorInfo, Message, ToolCall, TraceStep
-from steadycrew.core.wire.protocol import INPUT, step_order
-from steadycrew.core.wire.records import Marks, Record
+from steadycrew.core.wire.journal import (
+    CheckedInputRecord,
+    GraphRecord,
+    InputRecord,
+    KnowledgeRecord,
+    ModelRecord,
+    Record,
+    ReplyRecord,
+    ToolRecord,
+)
+from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.step_ids import INPUT, NO_STEP, StepId
 
-Journal = Mapping[str, Record]
-# A message, with the id of the record that it comes from.
-Entry = tuple[str, Message]
+Records = Mapping[StepId, Record]
+# A message, with the id of the record whose text it holds, or else `NO_STEP`.
+Line = tuple[StepId, Message]
 
 WITHHELD = "(This message was withheld by a guardrail.)"
 _NOT_RUN = "This call was not made: the turn ended first."
@@ -22,97 +32,124 @@ MAY_HAVE_RUN = "Redis has lost part of the turn's record, so this call may or ma
 _CALLS_IN_NOTE = 30
 
 
-def in_order(journal: Journal) -> list[tuple[str, Record]]:
-    return sorted(journal.items(), key=lambda item: (step_order(item[1].order or item[0]), item[1].at))
-
-
-def call_step(reply: str, index: int) -> str:
-    return f"{reply}.{index}"
+def in_order(journal: Records) -> list[tuple[StepId, Record]]:
+    return sorted(journal.items(), key=lambda item: ((item[1].within_step or item[0]).sort_key, item[1].at))
 
 
 def as_made(call: ToolCall, result: Record | None) -> ToolCall:
     """The call with the arguments that it ran with, which an approver may have edited."""
-    return call.model_copy(update={"args": result.args}) if result and result.args is not None else call
+    if isinstance(result, ToolRecord) and result.args is not None:
+        return call.model_copy(update={"args": result.args})
+    return call
 
 
 def transcript(
-    journal: Journal,
-    marks: Mapping[str, Marks],
+    journal: Records,
+    marks: Mapping[StepId, Marks],
     *,
-    output: str | None,
+    output: StepId | None,
     ended: bool,
     error: ErrorInfo | None = None,
     guards_input: bool = False,
     map_replies: bool = True,
-) -> list[Entry]:
+) -> list[Line]:
     """The user's message, each tool call with its result, the agents' replies, and last the output."""
-    entries = _user_messages(journal, guards_input)
+    lines = _user_messages(journal, guards_input)
+    if_unstarted = MAY_HAVE_RUN if _is_loss(error) else _NOT_RUN
     for step, record in in_order(journal):
-        message = record.message
-        if message is None or step == output:
+        if record.message is None or step == output:
             continue
-        if record.kind == "model" and not record.order and record.result.calls:
-            entries += _calls(
-                step, record, journal, marks, ended, MAY_HAVE_RUN if _is_loss(error) else _NOT_RUN
-            )
-        elif record.kind == "tool" and record.order and not record.draft:
-            call = ToolCall(id=message.tool_call_id or step, name=message.tool or "", args=record.args or {})
-            entries += [("", Message(role="assistant", agent=record.agent, tool_calls=[call]))]
-            entries += [(step, message.model_copy(update={"tool_call_id": call.id}))]
-        elif record.result.end == "reply" and not record.draft and (map_replies or not record.in_map):
-            entries.append((step, message))
-    for step, mark in marks.items() if ended else ():
-        if mark.begun and step not in journal:
-            entries += [
-                ("", mark.begun),
-                ("", _no_result(mark.begun.tool_calls[0], mark.begun.agent, UNKNOWN_OUTCOME)),
-            ]
-    if output and output in journal:
-        record = journal[output]
-        said = record.message if record.message and record.message.role == "assistant" else None
-        reply = said or Message(role="assistant", agent=record.agent)
-        if record.text:
-            entries.append((output, reply.model_copy(update={"content": record.text, "final": True})))
-    return entries
+        if isinstance(record, ModelRecord) and record.result.calls:
+            lines += _calls_of_reply(step, record, journal, marks, if_unstarted if ended else None)
+        elif isinstance(record, ToolRecord) and record.within_step and not record.draft:
+            lines += _call_in_graph(step, record, record.message)
+        elif _is_agents_reply(record) and (map_replies or not record.in_map):
+            lines.append((step, record.message))
+    if ended:
+        lines += _cut_off_calls_in_graphs(journal, marks)
+    if output and output in journal and journal[output].text:
+        lines.append((output, _final_message(journal[output])))
+    return lines
 
 
 def _is_loss(error: ErrorInfo | None) -> bool:
     return error is not None and error.type == StateLostError.__name__
 
 
-def _user_messages(journal: Journal, guards_input: bool) -> list[Entry]:
-    cleared = [step for step, record in journal.items() if record.kind == "input" and step != INPUT]
-    if guards_input and not cleared:
-        return [("", Message(role="user", content=WITHHELD))]
-    record = journal.get(cleared[0] if cleared else INPUT)
-    if record is None:
+def _is_agents_reply(record: Record) -> bool:
+    if not isinstance(record, ModelRecord | GraphRecord | ReplyRecord):
+        return False
+    return record.result.end == "reply" and not record.draft
+
+
+def _user_messages(journal: Records, guards_input: bool) -> list[Line]:
+    record: Record | None = next(
+        (one for one in journal.values() if isinstance(one, CheckedInputRecord)), None
+    )
+    if guards_input and record is None:
+        return [(NO_STEP, Message(role="user", content=WITHHELD))]
+    record = record or journal.get(INPUT)
+    if not isinstance(record, InputRecord):
         return []
-    earlier = [("", Message.model_validate(message)) for message in record.extra.get("transcript", [])]
+    earlier = [(NO_STEP, Message.model_validate(message)) for message in record.details.transcript]
     content = (record.message and record.message.content) or record.text or "(no message)"
-    return [*earlier, ("", Message(role="user", content=content))]
+    return [*earlier, (NO_STEP, Message(role="user", content=content))]
 
 
-def _calls(
-    step: str, record: Record, journal: Journal, marks: Mapping[str, Marks], ended: bool, unstarted: str
-) -> list[Entry]:
-    """`unstarted` is what to say, once the turn has ended, of a call with no mark of a start."""
+def _calls_of_reply(
+    step: StepId,
+    record: ModelRecord,
+    journal: Records,
+    marks: Mapping[StepId, Marks],
+    if_unstarted: str | None,
+) -> list[Line]:
+    """`if_unstarted` is the result to give a call that was never started. It is None while the turn runs."""
     assert record.message is not None
     calls, results = [], []
     for index, (call, planned) in enumerate(zip(record.message.tool_calls, record.result.calls, strict=True)):
         if planned.kind != "tool":
             continue
-        made = call_step(step, index)
+        made = step.call(index)
         result = journal.get(made)
         calls.append(as_made(call, result))
         if result and result.message:
             results.append((made, result.message))
-        elif ended:
-            text = UNKNOWN_OUTCOME if made in marks and marks[made].attempts else unstarted
-            results.append(("", _no_result(call, record.agent, text)))
+        elif if_unstarted:
+            text = UNKNOWN_OUTCOME if made in marks and marks[made].attempts else if_unstarted
+            results.append((NO_STEP, _no_result(call, record.agent, text)))
     if not calls:
         return []
+    # Text that no guardrail has checked, and a ReAct agent's raw tags, are no part of the conversation.
     hidden = {"content": "", "native": None} if record.draft or record.thought else {}
-    return [("", record.message.model_copy(update={"tool_calls": calls, **hidden})), *results]
+    return [(NO_STEP, record.message.model_copy(update={"tool_calls": calls, **hidden})), *results]
+
+
+def _call_of(step: StepId, record: ToolRecord, result: Message) -> ToolCall:
+    return ToolCall(id=result.tool_call_id or step, name=result.tool or "", args=record.args or {})
+
+
+def _call_in_graph(step: StepId, record: ToolRecord, result: Message) -> list[Line]:
+    """No recorded reply lists such a call, so the message that asks for it is made here."""
+    call = _call_of(step, record, result)
+    return [
+        (NO_STEP, Message(role="assistant", agent=record.agent, tool_calls=[call])),
+        (step, result.model_copy(update={"tool_call_id": call.id})),
+    ]
+
+
+def _cut_off_calls_in_graphs(journal: Records, marks: Mapping[StepId, Marks]) -> list[Line]:
+    asked = [mark.begun for step, mark in marks.items() if mark.begun and step not in journal]
+    return [
+        (NO_STEP, message)
+        for call in asked
+        for message in (call, _no_result(call.tool_calls[0], call.agent, UNKNOWN_OUTCOME))
+    ]
+
+
+def _final_message(record: Record) -> Message:
+    said = record.message if record.message and record.message.role == "assistant" else None
+    reply = said or Message(role="assistant", agent=record.agent)
+    return reply.model_copy(update={"content": record.text, "final": True})
 
 
 def _no_result(call: ToolCall, agent: str | None, why: str) -> Message:
@@ -129,25 +166,25 @@ def closing_note(messages: list[Message], status: str, error: ErrorInfo | None) 
     ]
     ending = "was cancelled" if status == "cancelled" else f"failed ({error.type if error else 'error'})"
     listed = "\n".join([" Its calls:", *lines[-_CALLS_IN_NOTE:]]) if lines else ""
-    doubt = f" {LOSS_NOTE}" * _is_loss(error)
+    doubt = f" {LOSS_NOTE}" if _is_loss(error) else ""
     text = f"(This turn {ending} before it finished.{doubt}{listed})"
     return Message(role="assistant", content=text, final=True)
 
 
-def trace(journal: Journal) -> list[TraceStep]:
+def trace(journal: Records) -> list[TraceStep]:
     steps: list[TraceStep] = []
     for step, record in in_order(journal):
-        if record.kind not in ("model", "tool", "graph", "knowledge"):
+        if not isinstance(record, ModelRecord | ToolRecord | GraphRecord | KnowledgeRecord):
             continue
         message = record.message or Message(role="assistant")
-        calls = message.tool_calls
-        if record.kind == "tool":
-            calls = [
-                ToolCall(id=message.tool_call_id or step, name=message.tool or "", args=record.args or {})
-            ]
-        if record.kind == "model" and record.draft:  # A structured reply may come as a call's arguments.
+        calls, said = message.tool_calls, ""
+        if isinstance(record, ToolRecord):
+            calls = [_call_of(step, record, message)]
+        elif isinstance(record, ModelRecord) and record.draft:
+            # A draft's text is hidden, and so are its arguments, since a structured reply comes in those.
             calls = [call.model_copy(update={"args": {}}) for call in calls]
-        said = "" if record.kind != "model" or record.draft else record.thought or message.text
+        elif isinstance(record, ModelRecord):
+            said = record.thought or message.text
         steps.append(
             TraceStep(
                 index=len(steps),

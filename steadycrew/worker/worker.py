@@ -22,7 +22,6 @@ from steadycrew.activities.exits import contain_exits
 from steadycrew.activities.langgraph import interception
 from steadycrew.activities.mcp.tools import connect_servers
 from steadycrew.activities.registry import activities
-from steadycrew.activities.runner import cancel_announcer
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore
 from steadycrew.core.errors import CrewError, ServerError, UsageError
@@ -154,7 +153,7 @@ class Worker:
             client,
             task_queue=task_queue(crew.name),
             workflows=[TurnWorkflow],
-            activities=[*activities(runtime), cancel_announcer(runtime)],
+            activities=activities(runtime),
             # All, because the garbage collector can run any library's finalizer in a workflow's thread. One
             # that imports (redis-py's does) would load its library anew there, and time the task out.
             workflow_runner=SandboxedWorkflowRunner(

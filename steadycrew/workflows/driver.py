@@ -11,12 +11,16 @@ from typing import Any
 from temporalio import workflow
 
 from steadycrew.core.display import fenced
-from steadycrew.core.wire.protocol import DECIDE, Ask, Decision, LookAgain, Result
+from steadycrew.core.wire import activities
+from steadycrew.core.wire.protocol import DECIDE, Decision, LookAgain
+from steadycrew.core.wire.results import AwaitedApproval
+from steadycrew.core.wire.step_ids import StepId
 from steadycrew.workflows import scheduling
 from steadycrew.workflows.interpreter.interpreter import Interpreter
 
-_ASKS_SHOWN = 10
-_SHORT_STEPS = ("call_model", "call_tool")
+_APPROVALS_SHOWN = 10
+# With `execution.local_steps`, these run as local activities too.
+_LOCAL_STEPS = (activities.CALL_MODEL.name, activities.CALL_TOOL.name)
 
 
 class Mailbox:
@@ -24,7 +28,7 @@ class Mailbox:
 
     def __init__(self) -> None:
         self.decisions: list[Decision] = []
-        self.looks: list[LookAgain] = []
+        self.rechecks: list[LookAgain] = []
         self.cancelled = False
         self.woken = False
 
@@ -33,24 +37,30 @@ class Driver:
     def __init__(self, run: Interpreter, mail: Mailbox) -> None:
         self._run = run
         self._mail = mail
-        self._handles: dict[str, workflow.ActivityHandle[Any]] = {}
-        self._short: set[str] = set()
-        self._returned: list[str] = []
+        self._handles: dict[StepId, workflow.ActivityHandle[Any]] = {}
+        # The model and tool calls that are running as local activities.
+        self._local_steps: set[StepId] = set()
+        self._returned: list[StepId] = []
         self._timer: asyncio.Task[None] | None = None
         self._timer_due: float | None = None
+        # Until a step has ended in this run, continuing as new would only go round in a circle.
         self._progressed = False
         self._cancel_seen = False
         self._unpatched = 0
         run.decisions.keeps_unmatched = self._keeps_unmatched
 
     def _keeps_unmatched(self) -> bool:
-        """Temporal remembers a "no" for the whole run, so the question gets a new name after each."""
+        """False while older code's history is replayed, and true from where that history ends.
+
+        Once `patched` has said no to an id, it says no for the rest of the run. A turn that older code began
+        would then drop decisions for good, so each no is followed by a new id.
+        """
         keeps = workflow.patched(f"unmatched-decisions-{self._unpatched}")
         self._unpatched += not keeps
         return keeps
 
     async def drive(self) -> None:
-        """Return when the turn has finished, or has drained because its history is long."""
+        """Return when the turn has finished, or when its history is long and no activity is running."""
         while True:
             self._take_news()
             draining = self._progressed and not self._run.state.ending and self._history_is_long()
@@ -60,7 +70,7 @@ class Driver:
                 workflow.set_current_details("")
                 return
             self._set_timer(self._run.next_wake())
-            workflow.set_current_details(_waiting_for(self._run.asks()))
+            workflow.set_current_details(_waiting_for(self._run.approvals()))
             await workflow.wait_condition(self._has_news)
 
     def _history_is_long(self) -> bool:
@@ -71,9 +81,10 @@ class Driver:
     def _has_news(self) -> bool:
         rang = self._timer is not None and self._timer.done()
         mail = self._mail
-        return bool(
-            self._returned or mail.decisions or mail.looks or rang or mail.cancelled > self._cancel_seen
-        )
+        return bool(self._returned or mail.decisions or mail.rechecks or rang or self._has_new_cancel())
+
+    def _has_new_cancel(self) -> bool:
+        return self._mail.cancelled and not self._cancel_seen
 
     def _take_news(self) -> None:
         run = self._run
@@ -81,53 +92,57 @@ class Driver:
         if self._timer and self._timer_due and self._timer.done():
             run.now = max(run.now, self._timer_due)
             self._timer = self._timer_due = None
-        if self._mail.cancelled > self._cancel_seen:
+        if self._has_new_cancel():
             self._cancel_seen = True
             run.stop("cancelled", scheduling.CANCELLED, hard=True)
         while self._mail.decisions:
             run.decisions.receive(self._mail.decisions.pop(0))
-        while self._mail.looks:
-            if approval_id := self._mail.looks.pop(0).approval_id:
+        while self._mail.rechecks:
+            if approval_id := self._mail.rechecks.pop(0).approval_id:
                 run.decisions.look_again(approval_id)
             else:
-                run.state.doubts_redis = True
+                run.state.must_check_receipts = True
         while self._returned:
             step = self._returned.pop(0)
             handle = self._handles.pop(step)
-            self._short.discard(step)
+            self._local_steps.discard(step)
             self._progressed = True
             if handle.cancelled():
                 run.reject(step, scheduling.CANCELLED)
             elif failure := handle.exception():
                 run.reject(step, scheduling.error_of(failure), scheduling.receipt_of(failure))
             else:
-                run.resolve(step, Result.model_validate(handle.result()))
+                activity = activities.BY_NAME[run.running[step].activity]
+                run.resolve(step, activity.parse_result(handle.result()))
 
     def _start_and_cancel(self, draining: bool) -> None:
         for call, argument in self._run.take_ready(draining=draining):
-            short = self._run.outline.local_steps and call.activity in _SHORT_STEPS and not call.elsewhere
-            local = short or (call.local and not call.elsewhere)
+            is_local_step = (
+                self._run.outline.local_steps and call.activity in _LOCAL_STEPS and not call.elsewhere
+            )
+            local = is_local_step or (call.local and not call.elsewhere)
             handle = scheduling.start(call.activity, argument, call.summary, local=local)
-            if short:
-                self._short.add(call.id)
+            if is_local_step:
+                self._local_steps.add(call.id)
             handle.add_done_callback(partial(_report, self._returned.append, call.id))
             self._handles[call.id] = handle
         for step in dict.fromkeys(self._run.to_cancel):
             self._cancel(step)
         self._run.to_cancel = []
 
-    def _cancel(self, step: str) -> None:
+    def _cancel(self, step: StepId) -> None:
         handle = self._handles[step]
-        if step in self._short:
+        if step in self._local_steps:
+            # A local activity can't tell this cancel from an eviction of the workflow, so it is told first.
             request = {"turn": workflow.info().workflow_id, "step": step}
             announced = scheduling.start("announce_cancel", request, "stop a step", local=True)
             announced.add_done_callback(lambda _: handle.cancel())
         else:
-            # A task that is cancelled before its first turn on the loop never tells Temporal.
+            # A handle that is cancelled before it has first run never tells Temporal, so let it run.
             asyncio.get_running_loop().call_soon(handle.cancel)
 
     def _set_timer(self, due: float | None) -> None:
-        """Keep one timer. One that rings early costs less history than one that is set again and again."""
+        """Keep one timer, and leave it be if it is due sooner: each new one lengthens the history."""
         if self._timer and self._timer_due and due and self._timer_due <= due:
             return
         if self._timer:
@@ -137,22 +152,25 @@ class Driver:
         if due:
             seconds = max(due - workflow.time(), 0.001)
             awaited = (
-                f"the signal {DECIDE}: see User Metadata" if self._run.asks() else "a delay or a deadline"
+                f"the signal {DECIDE}: see User Metadata"
+                if self._run.approvals()
+                else "a delay or a deadline"
             )
             self._timer = asyncio.create_task(workflow.sleep(seconds, summary=f"waiting for {awaited}"))
 
 
-def _report(append: Callable[[str], None], step: str, _: object) -> None:
+def _report(append: Callable[[StepId], None], step: StepId, _: object) -> None:
     append(step)
 
 
-def _waiting_for(asks: list[Ask]) -> str:
+def _waiting_for(approvals: list[AwaitedApproval]) -> str:
     parts = [
-        f"**Waiting for a decision** until {datetime.fromtimestamp(ask.expires_at, UTC):%Y-%m-%d %H:%M} UTC\n"
-        f"{fenced(ask.about)}\n"
-        f"Send the signal `{DECIDE}` with this input, or with `reject`:\n{fenced(ask.how)}"
-        for ask in asks[:_ASKS_SHOWN]
+        "**Waiting for a decision**"
+        f" until {datetime.fromtimestamp(awaited.expires_at, UTC):%Y-%m-%d %H:%M} UTC\n"
+        f"{fenced(awaited.about)}\n"
+        f"Send the signal `{DECIDE}` with this input, or with `reject`:\n{fenced(awaited.example_signal)}"
+        for awaited in approvals[:_APPROVALS_SHOWN]
     ]
-    if len(asks) > _ASKS_SHOWN:
-        parts.append(f"…and {len(asks) - _ASKS_SHOWN} more. `steadycrew approvals` lists them all.")
+    if len(approvals) > _APPROVALS_SHOWN:
+        parts.append(f"…and {len(approvals) - _APPROVALS_SHOWN} more. `steadycrew approvals` lists them all.")
     return "\n\n".join(parts)

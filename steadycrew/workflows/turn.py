@@ -30,7 +30,7 @@ with workflow.unsafe.imports_passed_through():
     from steadycrew.workflows.interpreter.interpreter import Interpreter
     from steadycrew.workflows.interpreter.state import State
 
-_LONGEST_NAP = 30.0
+_LONGEST_POLL_SECONDS = 30.0
 
 
 @workflow.defn(name=protocol.WORKFLOW)
@@ -40,7 +40,7 @@ class TurnWorkflow:
 
     @workflow.run
     async def run(self, request: Any = None, carried: Any = None) -> Any:
-        # A cancel only raises a flag, so that no step of the turn is ever cut off halfway.
+        # A cancel only sets a flag, so that no step of the turn is ever cut off halfway.
         turn = asyncio.create_task(self._turn(_parse_request(request), carried))
         while not turn.done():
             try:
@@ -50,6 +50,7 @@ class TurnWorkflow:
         return turn.result()
 
     async def _turn(self, request: Request, carried: Json | None) -> Json:
+        """`carried` is what an earlier run of this workflow handed on through continue-as-new."""
         epoch = carried.get("epoch") if carried else request.epoch
         try:
             run = _carried_on(carried) if carried else await self._open(request)
@@ -61,14 +62,14 @@ class TurnWorkflow:
         if not run.finished:
             carried = {"outline": run.outline.wire(), "state": run.state.packed(), "epoch": epoch}
             workflow.continue_as_new(args=[{}, carried])
-        return await self._commit(run.closing(), epoch)
+        return await self._commit(run.commit_request(), epoch)
 
     async def _open(self, request: Request) -> Interpreter | None:
         """Wait for the session. Returns None if the turn is cancelled first."""
         info = workflow.info()
         crew = protocol.crew_of(info.task_queue)
         opening = OpenRequest(turn=info.workflow_id, crew=crew, request=request, run_id=info.run_id)
-        nap = 1.0
+        poll_seconds = 1.0
         while True:
             self._mail.woken = False
             answer = await scheduling.start("open_turn", opening.wire(), "open the turn", local=True)
@@ -80,32 +81,34 @@ class TurnWorkflow:
                 return Interpreter.begin(opened.outline, info.workflow_id, workflow.time(), **settings)
             workflow.set_current_details("**Queued** behind an earlier turn of the same session.")
             with contextlib.suppress(TimeoutError):
-                await workflow.wait_condition(lambda: self._mail.woken or self._mail.cancelled, timeout=nap)
+                await workflow.wait_condition(
+                    lambda: self._mail.woken or self._mail.cancelled, timeout=poll_seconds
+                )
             if self._mail.cancelled:
                 return None
             if info.is_continue_as_new_suggested():
                 workflow.continue_as_new(request.wire())
-            nap = min(2 * nap, _LONGEST_NAP)
+            poll_seconds = min(2 * poll_seconds, _LONGEST_POLL_SECONDS)
 
-    async def _commit(self, closing: CommitRequest, epoch: int | None) -> Json:
-        closing = closing.model_copy(update={"epoch": epoch})
+    async def _commit(self, commit: CommitRequest, epoch: int | None) -> Json:
+        commit = commit.model_copy(update={"epoch": epoch})
         try:
-            answer = await scheduling.start("commit_turn", closing.wire(), "commit the turn", local=True)
-            closed = CommitResult.model_validate(answer)
-            if closed.unexported:
+            answer = await scheduling.start("commit_turn", commit.wire(), "commit the turn", local=True)
+            committed = CommitResult.model_validate(answer)
+            if committed.unexported:
                 await scheduling.start(
-                    "export_session", {"turn": closing.turn}, "save to your store", local=False
+                    "export_session", {"turn": commit.turn}, "save to your store", local=False
                 )
         except FailureError as failure:
-            error = closing.error or scheduling.error_of(failure)
+            error = commit.error or scheduling.error_of(failure)
             raise scheduling.failure_of(error, protocol.UNCOMMITTED) from None
-        if closed.turn and closed.turn.error and closed.turn.error.details.get("rolled_back"):
-            raise scheduling.failure_of(closed.turn.error)
-        if closing.status == "cancelled":
+        if committed.turn and committed.turn.error and committed.turn.error.details.get("rolled_back"):
+            raise scheduling.failure_of(committed.turn.error)
+        if commit.status == "cancelled":
             raise asyncio.CancelledError
-        if closing.error:
-            raise scheduling.failure_of(closing.error)
-        return closed.turn.wire() if closed.turn else {}
+        if commit.error:
+            raise scheduling.failure_of(commit.error)
+        return committed.turn.wire() if committed.turn else {}
 
     # Untyped and variadic: a typed handler would wedge the workflow on a signal of the wrong shape.
     @workflow.signal(name=protocol.DECIDE)
@@ -120,7 +123,7 @@ class TurnWorkflow:
         self._mail.woken = True
         for argument in args[:1]:
             with contextlib.suppress(ValidationError):
-                self._mail.looks.append(LookAgain.model_validate(argument))
+                self._mail.rechecks.append(LookAgain.model_validate(argument))
 
 
 def _carried_on(carried: Json) -> Interpreter:

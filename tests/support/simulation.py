@@ -4,21 +4,23 @@ import json
 import random
 import zlib
 
-from steadycrew.activities.pipelines.data_steps import collected_refs
+from steadycrew.activities.pipelines.collecting import collected_refs
+from steadycrew.core.wire.activities import BY_NAME
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.plan import NodeOutline, Outline
-from steadycrew.core.wire.protocol import INPUT, PipelineStep, PlannedCall, Result, Routed
+from steadycrew.core.wire.results import PlannedCall, Routed
+from steadycrew.core.wire.step_ids import INPUT, StepId
+from steadycrew.core.wire.steps import PipelineStep
 from steadycrew.crew.compile.pipelines import FlowCompiler
 from steadycrew.crew.file.problems import Problems
 from steadycrew.crew.file.schema import CrewFile
-from steadycrew.turns.transcript import call_step
 from steadycrew.workflows.interpreter.interpreter import Interpreter
 from steadycrew.workflows.interpreter.state import State
 
 AGENTS = {
     "plain": NodeOutline(kind="graph"),
     "model": NodeOutline(kind="loop"),
-    "hooked": NodeOutline(kind="loop", hooked=True),
+    "hooked": NodeOutline(kind="loop", has_entry_and_exit_steps=True),
 }
 TEAMS = {"pair": {"mode": "parallel", "members": ["plain", "model"]}}
 OUTAGE = ErrorInfo(type="ModelUnavailableError", message="The provider is down.")
@@ -63,7 +65,7 @@ class Simulation:
                 if measure_every and len(self.started) % measure_every == 0:
                     self.largest_state = max(self.largest_state, len(run.state.dumps()))
             if run.finished:
-                closing = run.closing()
+                closing = run.commit_request()
                 if closing.error != OUTAGE:
                     self.state = run.state
                     return closing.error.type if closing.error else self.journal[closing.output]
@@ -88,7 +90,7 @@ class Simulation:
 
     def _answer(self, run, call, argument):
         if call.frame is None:
-            run.resolve(call.id, Result())
+            run.resolve(call.id, BY_NAME[call.activity].result())
         elif self.random.random() < self.failure_rate:
             run.reject(call.id, OUTAGE)
         else:
@@ -100,21 +102,22 @@ class Simulation:
             run.resolve(call.id, result)
 
     def _work(self, activity, step):
+        result = BY_NAME[activity].result
         assignment, refs = step.get("scene", {}), step.get("refs")
         if activity == "collect_values":
             values = [self.journal[ref] for ref in collected_refs(PipelineStep.model_validate(step))]
             self.journal[step["id"]] = (max((far for far, _ in values), default=0) + 1, _mix(values))
-            return Result()
+            return result()
         far, history = value = self.journal[refs[0] if refs else assignment.get("source", INPUT)]
         if activity == "route_value":
-            return Result(routes=[*self._routes(step, value)])
+            return result(routes=[*self._routes(step, value)])
         if activity == "split_value":
             width = self.width or history % 4
             self.journal |= {f"{step['prefix']}{i}/item": (far + 1, _mix(value, i)) for i in range(width)}
-            return Result(width=width)
+            return result(width=width)
         if activity == "leave_agent":
             self.journal[step["id"]] = self.journal[step["reply"]]
-            return Result()
+            return result()
         history = _mix(
             value, assignment.get("node"), [self.journal[ref] for ref in step.get("links", {}).values()]
         )
@@ -122,9 +125,9 @@ class Simulation:
         if activity == "call_model" and step["number"] == 1:
             kinds = ["tool", "transfer", "declined", "knowledge"]
             calls = [PlannedCall(kind=kind, name="plain") for n, kind in enumerate(kinds) if history >> n & 1]
-            self.journal |= {f"{call_step(step['id'], n)}=task": value for n in range(len(calls))}
-            return Result(calls=calls, end=None if calls else "reply")
-        return Result(end="reply", ref=step["id"] if activity == "step_graph" else None)
+            self.journal |= {StepId(step["id"]).call(n).task: value for n in range(len(calls))}
+            return result(calls=calls, end=None if calls else "reply")
+        return result(end="reply", ref=step["id"] if activity == "step_graph" else None)
 
     def _routes(self, step, value):
         for index, edge in self.outline.pipelines[step["flow"]].edges_from(step["stage"]):

@@ -1,4 +1,4 @@
-"""The call pipeline's money: paying for a tool, and reserving and settling for a model."""
+"""Budgets. A tool's price is paid up front. A model's cost is reserved first, and settled afterwards."""
 
 from __future__ import annotations
 
@@ -9,36 +9,31 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from steadycrew.activities.calls.approvals import ask, refusal_text
+from steadycrew.activities.calls.approvals import Question, ask, id_of_approval, refusal_text
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.postponing import Waiting
-from steadycrew.core.base import Json
+from steadycrew.activities.postponing import WaitForTimer
+from steadycrew.activities.providers.options import output_limit
 from steadycrew.core.errors import BudgetExceededError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import AuditEvent
+from steadycrew.core.wire.journal import ModelRecord, Record
 from steadycrew.core.wire.money import dollars, format_usd
-from steadycrew.core.wire.protocol import Step, approval_id
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.models import cost_of
 from steadycrew.store.crew.ledger import Charge, Refusal
 
 # What is reserved for the reply of a model that has no `max_tokens`.
 _ASSUMED_OUTPUT = 4096
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+# A longer wait for money that others have reserved goes to the workflow, so that it holds no worker.
 _WAIT_IN_PLACE = 5.0
 # Long enough for another worker to take a step over and settle it, if this one dies after the reply.
 _HOLD_SECONDS = 16.0
 
 
-def _charge(context: StepContext[Step], call: str, what: str, amount: int) -> Charge:
+def _charge(context: StepContext[Step], call: StepId, what: str, amount: int) -> Charge:
     return Charge(context.ticket, context.plan.policy.budget, call, context.agent, what, amount)
-
-
-def output_limit(model: ModelSettings) -> int | None:
-    return next(
-        (int(model.params[name]) for name in _OUTPUT_LIMITS if str(model.params.get(name)).isdecimal()), None
-    )
 
 
 def _explain(refusal: Refusal, amount: int) -> str:
@@ -47,30 +42,30 @@ def _explain(refusal: Refusal, amount: int) -> str:
     return f"The {refusal.scope}'s {window}budget of {limit} has {spent} spent, and this call needs {cost}"
 
 
-async def _once_holds_clear(attempt: Callable[[], Awaitable[Refusal | None]]) -> Refusal | None:
-    """Money that is only reserved may come back, so that is no reason to refuse a call."""
+async def _outwait_reservations(attempt: Callable[[], Awaitable[Refusal | None]]) -> Refusal | None:
+    """Try again while the budget is short only by other calls' reservations, which may come back."""
     began = time.monotonic()
     while (refusal := await attempt()) and refusal.for_now:
         if time.monotonic() - began > _WAIT_IN_PLACE:
-            raise Waiting(random.uniform(2, 5))
+            raise WaitForTimer(random.uniform(2, 5))
         await asyncio.sleep(random.uniform(0.05, 0.2))
     return refusal
 
 
 async def pay_for_tool(
-    context: StepContext[Step], call: str, tool: str, amount: int, event: AuditEvent
+    context: StepContext[Step], call: StepId, tool: str, amount: int, event: AuditEvent
 ) -> str | None:
     """Charge and audit the call, once. Returns why not, if a budget refuses."""
     charge, ledger = _charge(context, call, f"tool:{tool}", amount), context.store.ledger(context.ticket.crew)
-    refusal = await _once_holds_clear(lambda: ledger.pay(charge, event))
+    refusal = await _outwait_reservations(lambda: ledger.pay(charge, event))
     return f"{_explain(refusal, amount)}." if refusal else None
 
 
 @asynccontextmanager
 async def reserved(
-    context: StepContext[Step], call: str, model: ModelSettings, input_tokens: int
+    context: StepContext[Step], call: StepId, model: ModelSettings, input_tokens: int
 ) -> AsyncIterator[None]:
-    """Hold the most that the call should cost. After a reply the hold stands until `settle`."""
+    """Reserve the most that the call should cost. If a reply comes, the reservation stands until `settle`."""
     budget = context.plan.policy.budget
     amount = cost_of(model, input_tokens, output_limit(model) or _ASSUMED_OUTPUT) if budget.limited else 0
     if amount is None:
@@ -83,7 +78,7 @@ async def reserved(
         return
     charge = _charge(context, call, f"model:{model.name}", amount)
     reserve = partial(context.store.ledger(context.ticket.crew).reserve, charge, _HOLD_SECONDS)
-    if refusal := await _once_holds_clear(reserve):
+    if refusal := await _outwait_reservations(reserve):
         await _ask_or_refuse(context, call, model.name, _explain(refusal, amount))
         await reserve(force=True)
     try:
@@ -94,9 +89,9 @@ async def reserved(
         raise
 
 
-async def _ask_or_refuse(context: StepContext[Step], call: str, model: str, cause: str) -> None:
+async def _ask_or_refuse(context: StepContext[Step], call: StepId, model: str, cause: str) -> None:
     budget, epoch = context.plan.policy.budget, context.step.epoch
-    if budget.on_exceeded == "fail" or not context.can_wait:
+    if budget.on_exceeded == "fail" or context.is_nested:
         await context.audit("deny", call, key=f"/{epoch}", model=model, by="budget", reason=f"{cause}.")
         raise BudgetExceededError(
             f"{cause} in reserve for {model}. Retry the turn when the budget has reset, or raise"
@@ -104,31 +99,29 @@ async def _ask_or_refuse(context: StepContext[Step], call: str, model: str, caus
         )
     if await _approved_before_retry(context, call):
         return
-    fields: Json = {"payload": {"model": model}, "approvers": budget.approvers}
-    _, decision = await ask(
-        context, (call, epoch), "budget", f"{cause}.", allowed=["approve", "reject"], **fields
+    question = Question(
+        "budget", f"{cause}.", ["approve", "reject"], payload={"model": model}, approvers=budget.approvers
     )
+    _, decision = await ask(context, call, (epoch,), question)
     if decision.decision != "approve":
         raise BudgetExceededError(f"{cause}. Going over it needed approval. {refusal_text(decision)}")
 
 
-async def _approved_before_retry(context: StepContext[Step], call: str) -> bool:
-    """A refusal failed the turn, so a retry asks again. An approval still stands."""
-    ticket = context.ticket
+async def _approved_before_retry(context: StepContext[Step], call: StepId) -> bool:
+    """Each retry of the turn asks anew, so that a rejection isn't final. An earlier approval still counts."""
     for epoch in range(context.step.epoch):
-        question = approval_id(ticket.turn_id, ticket.created_at, "budget", call, epoch)
-        _, decision = await context.turn.approvals.find(question)
+        _, decision = await context.turn.approvals.find(id_of_approval(context, "budget", call, (epoch,)))
         if decision and decision.decision == "approve":
             return True
     return False
 
 
-async def release(context: StepContext[Step], call: str) -> None:
+async def release(context: StepContext[Step], call: StepId) -> None:
     await context.store.ledger(context.ticket.crew).release(_charge(context, call, "", 0))
 
 
-async def settle(context: StepContext[Step], call: str, record: Record) -> None:
-    """Safe to repeat, and repeated whenever the record is found again."""
-    if record.kind == "model" and (record.spend.cost or context.plan.policy.budget.limited):
-        charge = _charge(context, call, f"model:{record.extra['model']}", record.spend.cost)
+async def settle(context: StepContext[Step], call: StepId, record: Record) -> None:
+    """Charge what a recorded model call really cost. Repeating this charges nothing more."""
+    if isinstance(record, ModelRecord) and (record.spend.cost or context.plan.policy.budget.limited):
+        charge = _charge(context, call, f"model:{record.details.model}", record.spend.cost)
         await context.store.ledger(context.ticket.crew).settle(charge)

@@ -8,7 +8,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.core.base import Json
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.protocol import Step
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.gates.expressions import evaluate
 
@@ -22,8 +22,9 @@ def _can_run_code(crew: Crew, source: str) -> bool:
     )
 
 
-def is_governed(context: StepContext[Step], name: str, source: str, newest: Plan | None) -> bool:
+def is_governed(context: StepContext[Step], name: str, source: str) -> bool:
     """Whether the policy bans the tool, prices it, or may ask about it."""
+    newest = context.runtime.newest.get(context.plan.name)
     rules = [plan.policy.rule(context.agent, name) for plan in (context.plan, newest) if plan]
     return any(
         rule.allow is False
@@ -33,7 +34,9 @@ def is_governed(context: StepContext[Step], name: str, source: str, newest: Plan
     )
 
 
-def gate(context: StepContext[Step], plan: Plan, name: str, args: Json, source: str = "") -> str | None:
+def approval_reason(
+    context: StepContext[Step], plan: Plan, name: str, args: Json, source: str = ""
+) -> str | None:
     """Why the call needs approval under the policy of `plan`, or None if it needs none."""
     condition = plan.policy.rule(context.agent, name).approval
     if condition is None and _can_run_code(context.crew, source):

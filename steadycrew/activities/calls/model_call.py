@@ -1,50 +1,148 @@
-"""A model call: its fallbacks, the count of its failures, and its record."""
+"""The one way in which a model is called: by an `llm` agent, by a graph, by nested code or for a summary.
+
+`make_model_call` holds the stages. A caller says what to send and what a reply means, in a `ModelCall`.
+"""
 
 from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from steadycrew.activities.calls.budget import release, settle
-from steadycrew.activities.calls.model_request import Prompt, Reply, estimate_tokens, metered, send_request
+from steadycrew.activities.calls.model_request import (
+    Prompt,
+    Reply,
+    Send,
+    estimate_tokens,
+    request_within_limits,
+    send_to_crew_model,
+)
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.postponing import Again, Detour, pause
+from steadycrew.activities.postponing import Postponement, RetryLater, backoff_seconds
 from steadycrew.activities.providers.errors import Failure, classify
 from steadycrew.activities.telemetry import count
-from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json
-from steadycrew.core.errors import AgentError, BudgetExceededError, StateLostError
+from steadycrew.core.errors import (
+    AgentError,
+    BudgetExceededError,
+    ModelOutputError,
+    StateLostError,
+    SteadycrewError,
+)
 from steadycrew.core.settings.sections import ModelSettings
-from steadycrew.core.wire.protocol import Step
-from steadycrew.core.wire.records import Marks, Record
+from steadycrew.core.wire.journal import ModelDetails, ModelRecord
+from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
 
+# These aren't the provider's failures, so no fallback is tried after them.
+_NOT_FROM_PROVIDER = (
+    Postponement,
+    BudgetExceededError,
+    StateLostError,
+    LeaseLost,
+    AgentError,
+    asyncio.CancelledError,
+)
 
-async def ask_model(
-    context: StepContext[Step],
-    call: str,
-    first: ModelSettings,
-    prepare: Callable[[ModelSettings, Marks], Awaitable[Prompt]],
-    stream: TextStream,
-    agent: str | None = None,
-) -> Reply:
-    """One attempt: the model, then each fallback. Raises `Again` if a later attempt may do better."""
+
+@dataclass(frozen=True)
+class OwnModel:
+    """A model object that users' code made itself.
+
+    It has no fallbacks of ours, and its errors reach that code as they are, for its own fallbacks to see.
+    """
+
+    send: Send
+    on_error: Callable[[Exception], None]
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    id: StepId
+    model: ModelSettings
+    # Whose part of the script answers, if the model is the scripted one.
+    agent: str
+    # Builds the request. It is called for each try, and the marks say how earlier tries had to be adjusted.
+    prompt: Callable[[ModelSettings, Marks], Awaitable[Prompt]]
+    # Turns the reply into what is to be recorded, or raises `UnusableReply`.
+    read_reply: Callable[[Reply], Awaitable[Entry[ModelRecord]]]
+    # Whether its text is published as events, and whether those are marked as the turn's answer.
+    streams: bool = False
+    visible: bool = False
+    own_model: OwnModel | None = None
+
+
+class UnusableReply(Exception):
+    """The call fails with `error`. With a `retry_reason`, it does so only once its attempts are used up."""
+
+    def __init__(self, error: ModelOutputError, retry_reason: str | None = None) -> None:
+        self.error = error
+        self.retry_reason = retry_reason
+
+
+async def make_model_call(context: StepContext[Step], call: ModelCall) -> ModelRecord:
+    """Returns the call's record. Raises `RetryLater` if this attempt failed and a later one may not."""
+    # 1. A call that has a record is never made again.
+    record, marks = await context.look_up(call.id)
+    if record:
+        await settle(context, call.id, record)
+        return record.of_type(ModelRecord)
+
+    # 2. Take back any text that a dead attempt had streamed.
+    stream = TextStream(context, call.id, marks, enabled=call.streams, visible=call.visible)
     await stream.begin()
-    models = first.with_fallbacks()
+
+    # 3. Send the request, within the budget and the rate limits.
+    if call.own_model:
+        reply = await _ask_own_model(context, call, call.own_model, stream)
+    else:
+        reply = await _ask_with_fallbacks(context, call, stream)
+
+    # 4. Let the caller say what the reply means.
+    try:
+        entry = await call.read_reply(reply)
+    except UnusableReply as unusable:
+        raise await _pay_for_unusable(context, call, reply, stream, unusable) from None
+
+    # 5. Record it together with the last of its text, and pay for it.
+    entry.events = stream.withdrawal() if entry.record.correction else stream.finish()
+    return await _record_and_settle(context, call.id, entry)
+
+
+def model_record(
+    context: StepContext[Step], reply: Reply, details: Json | None = None, **fields: Any
+) -> ModelRecord:
+    """A record of `reply`, with its cost. `details` and `fields` are the caller's own part of it."""
+    return ModelRecord(
+        **context.origin(),
+        spend=reply.spend,
+        latency_ms=reply.latency_ms,
+        details=ModelDetails(model=reply.model.name, withheld=context.assignment.withheld, **(details or {})),
+        **fields,
+    )
+
+
+async def _ask_with_fallbacks(context: StepContext[Step], call: ModelCall, stream: TextStream) -> Reply:
+    """One attempt: the model, then each of its fallbacks, leaving out those that have refused for good."""
+    models = call.model.with_fallbacks()
+    untried = [index for index in range(len(models)) if index not in stream.marks.refused_by]
     failures: list[Failure] = []
-    queue = [index for index in range(len(models)) if index not in stream.marks.refused_by]
-    while queue:
-        model = models[queue[0]]
-        prompt = await prepare(model, stream.marks)
+    while untried:
+        model = models[untried[0]]
+        prompt = await call.prompt(model, stream.marks)
         try:
-            client = context.crew.model(context.plan, model, agent or context.agent)
-            return await metered(
-                context, call, model, prompt, partial(send_request, context, client, prompt), stream
+            send = partial(
+                send_to_crew_model, context, context.crew.model(context.plan, model, call.agent), prompt
             )
-        except (Detour, BudgetExceededError, StateLostError, LeaseLost, AgentError, asyncio.CancelledError):
+            return await request_within_limits(context, call.id, model, prompt, send, stream)
+        except _NOT_FROM_PROVIDER:
             stream.finish()
             raise
         except Exception as error:
@@ -54,72 +152,80 @@ async def ask_model(
             await stream.discard(None, 0.0, **adjustment)
             continue
         failures.append(failure)
-        index = queue.pop(0)
-        if not failure.passing:
+        index = untried.pop(0)
+        if not failure.transient:
             stream.marks = stream.marks.model_copy(update={"refused_by": [*stream.marks.refused_by, index]})
-        if queue:
-            await stream.discard(f"{failure.cause}; trying {models[queue[0]].name}", 0.0)
+        if untried:
+            await stream.discard(f"{failure.cause}; trying {models[untried[0]].name}", 0.0)
     raise await count_failure(context, stream, failures)
 
 
+async def _ask_own_model(
+    context: StepContext[Step], call: ModelCall, own: OwnModel, stream: TextStream
+) -> Reply:
+    prompt = await call.prompt(call.model, stream.marks)
+    try:
+        return await request_within_limits(context, call.id, call.model, prompt, own.send, stream)
+    except Exception as error:
+        if not isinstance(error, Postponement | SteadycrewError):
+            own.on_error(error)
+            await stream.discard(None, 0.0)
+        raise
+
+
 def _adjustment(context: StepContext[Step], failure: Failure, prompt: Prompt, window: int | None) -> Json:
-    """A change to the request that may get it accepted."""
-    if failure.overflow and prompt.droppable:
+    """A change to the call's marks that gives another request, which the same model may accept."""
+    if failure.overflow and prompt.can_shrink:
         sent = estimate_tokens(context, Prompt(prompt.messages))
-        # The system prompt doesn't shrink, so halving the request alone might never get the window down.
+        # The system prompt doesn't shrink, so half of the request may be no less than the last window.
         return {"window": max(1, min(sent, window or sent) // 2)}
-    if "response_format" in prompt.options and not failure.passing and failure.status in (None, 400, 422):
-        return {"plain_tags": True}
+    if "response_format" in prompt.options and not failure.transient and failure.status in (None, 400, 422):
+        return {"without_response_format": True}
     return {}
 
 
 async def count_failure(context: StepContext[Step], stream: TextStream, failures: list[Failure]) -> Exception:
-    """Count a failed attempt, and return what to raise."""
-    passing = [failure for failure in failures if failure.passing]
-    total = stream.marks.failures + 1
-    if not passing or total >= context.plan.retry.max_attempts:
+    """Count a failed attempt. Returns what to raise: `RetryLater`, or the error that ends the turn."""
+    transient = [failure for failure in failures if failure.transient]
+    attempts = stream.marks.failures + 1
+    if not transient or attempts >= context.plan.retry.max_attempts:
         await stream.discard(None, 0.0, refused_by=[])
-        error = (passing or failures)[0].final(total)
-        if others := [
-            f"{failure.model}: {failure.cause}"
-            for failure in failures
-            if failure is not (passing or failures)[0]
-        ]:
-            error = type(error)(f"{error.message} Also tried {'; '.join(others)}.", **error.details)
-        return error
-    asked = [failure.retry_after for failure in passing]
-    seconds = pause(
-        context.plan.retry, total, None if None in asked else min(filter(None, asked), default=0.0)
-    )
-    await stream.discard(passing[0].cause, seconds, failures=total)
-    return Again(f"{passing[0].model}: {passing[0].cause}", seconds)
+        return _final_error((transient or failures)[0], failures, attempts)
+    # If every provider has said how long to wait, the soonest of them counts.
+    waits = [failure.retry_after for failure in transient]
+    asked_for = None if None in waits else min(filter(None, waits), default=0.0)
+    seconds = backoff_seconds(context.plan.retry, attempts, asked_for)
+    await stream.discard(transient[0].cause, seconds, failures=attempts)
+    return RetryLater(f"{transient[0].model}: {transient[0].cause}", seconds)
 
 
-def model_record(context: StepContext[Step], reply: Reply, **fields: object) -> Record:
-    extra = {"model": reply.model.name, **({"muted": True} if context.assignment.muted else {})}
-    given = fields.pop("extra", None)
-    extra |= given if isinstance(given, dict) else {}
-    return context.new_record("model", spend=reply.spend, latency_ms=reply.latency_ms, extra=extra, **fields)
+def _final_error(main: Failure, failures: list[Failure], attempts: int) -> SteadycrewError:
+    error = main.as_error(attempts)
+    others = "; ".join(f"{failure.model}: {failure.cause}" for failure in failures if failure is not main)
+    return type(error)(f"{error.message} Also tried {others}.", **error.details) if others else error
 
 
-async def save_reply(
-    context: StepContext[Step], call: str, entry: Entry, slots: Slots | None = None
-) -> Record:
-    """Record, then settle. A cancel can't come between the two, or the call would go unpaid."""
+async def _pay_for_unusable(
+    context: StepContext[Step], call: ModelCall, reply: Reply, stream: TextStream, unusable: UnusableReply
+) -> Exception:
+    """Returns what to raise. The reply is recorded under an id of its own, so that a retry asks anew."""
+    await stream.discard(None, 0.0)
+    record = model_record(context, reply, within_step=context.step.id, draft=True)
+    await _record_and_settle(context, call.id.unusable_reply(stream.marks.attempts), Entry(record))
+    await release(context, call.id)
+    if unusable.retry_reason is None:
+        return unusable.error
+    failure = Failure(reply.model.name, unusable.error, unusable.retry_reason, transient=True, retry_after=0)
+    return await count_failure(context, stream, [failure])
 
-    async def save() -> Record:
-        record = await context.save(entry, slots, call)
+
+async def _record_and_settle(
+    context: StepContext[Step], call: StepId, entry: Entry[ModelRecord]
+) -> ModelRecord:
+    async def both() -> ModelRecord:
+        record = await context.save(entry, under=call)
         await settle(context, call, record)
         return record
 
-    saving = asyncio.ensure_future(save())
-    context.runtime.detach(saving)
-    return await asyncio.shield(saving)
-
-
-async def save_unusable(context: StepContext[Step], call: str, reply: Reply, stream: TextStream) -> None:
-    """Pay for a reply that ends the turn. It is kept apart from its step, so that `retry` asks anew."""
-    await stream.discard(None, 0.0)
-    record = model_record(context, reply, order=context.step.id, draft=True)
-    await save_reply(context, f"{call}!{stream.marks.attempts}", Entry(record))
-    await release(context, call)
+    # Shielded, because a cancel between the two would leave the call unpaid.
+    return await asyncio.shield(context.runtime.background.start(both()))

@@ -1,4 +1,4 @@
-"""One request to a model: inside the rate limits, the budget and the time limit, with its reply checked."""
+"""One request to a model, inside the crew's budget, rate limits and time limit."""
 
 from __future__ import annotations
 
@@ -7,102 +7,82 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
-from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.runnables import RunnableConfig
 
-from steadycrew.activities.calls.budget import output_limit, reserved
+from steadycrew.activities.calls.budget import reserved
 from steadycrew.activities.calls.rate_limits import permitted
-from steadycrew.activities.calls.text_stream import Tap, TextStream
+from steadycrew.activities.calls.text_stream import TextStream, text_listener
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.providers import finish_reasons
+from steadycrew.activities.providers.options import output_limit
+from steadycrew.activities.providers.streams import ChunkReader, can_stream
 from steadycrew.activities.telemetry import count_model_call, span
-from steadycrew.core.base import Json, as_text, digest, jsonable, strict_json
+from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import ToolCall
 from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.protocol import GraphStep, Step
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import GraphStep, Step
 from steadycrew.crew.code.graphs import bound, in_request
 from steadycrew.crew.code.models import cost_of
 
-_CUT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "context_window")
-_REFUSED = ("refusal", "content_filter", "safety")
 _ATTACHMENT_TOKENS = 1000
-_ALWAYS_SAY_HOW_THEY_FINISHED = ("langchain_openai", "langchain_anthropic")
+
+# Makes the request, gives each chunk to the reader, and returns the whole reply.
+Send = Callable[[ChunkReader], Awaitable[AIMessage]]
 
 
 @dataclass(frozen=True)
 class Prompt:
-    """`droppable` means that a smaller window would make it shorter."""
-
     messages: list[BaseMessage]
+    # Tools, `response_format` and the like.
     options: Json = field(default_factory=dict)
-    droppable: bool = False
+    # It holds history that a smaller window would leave out.
+    can_shrink: bool = False
 
 
 @dataclass(frozen=True)
 class Reply:
-    """`faults` says, by index, why a call's arguments can't be used."""
-
     message: AIMessage
     model: ModelSettings
     calls: list[ToolCall]
+    # By a call's index, why its arguments can't be used.
     faults: dict[int, str]
     spend: Spend
     latency_ms: float
+    # The text that the user was streamed, if any.
+    shown_text: str
 
     @property
     def text(self) -> str:
         return str(jsonable(str(self.message.text)))
 
-    def _finished_by(self, reasons: tuple[str, ...]) -> bool:
-        metadata = self.message.response_metadata
-        return any(
-            str(metadata.get(key)).lower() in reasons
-            for key in ("normalized_finish_reason", "finish_reason", "stop_reason")
-        )
+    @property
+    def usable_calls(self) -> list[ToolCall]:
+        return [call for index, call in enumerate(self.calls) if index not in self.faults]
 
     @property
-    def cut(self) -> bool:
-        return self._finished_by(_CUT)
+    def was_cut_off(self) -> bool:
+        return finish_reasons.was_cut_off(self.message)
 
     @property
-    def refused(self) -> bool:
-        return self._finished_by(_REFUSED) or bool(self.message.additional_kwargs.get("refusal"))
+    def was_refused(self) -> bool:
+        return finish_reasons.was_refused(self.message)
 
 
-def model_key(model: ModelSettings) -> str:
-    """Tells apart the models that may see each other's signed reasoning."""
-    return digest(model.name, model.base_url, length=8)
-
-
-def estimate_tokens(context: StepContext[Step], prompt: Prompt) -> int:
-    total = context.tokens(
-        as_text(prompt.options.get("tools") or "") if _plain(prompt.options.get("tools")) else ""
-    )
-    for message in prompt.messages:
-        blocks = [] if isinstance(message.content, str) else message.content
-        attached = sum(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
-        calls = "".join(str(call["args"]) for call in getattr(message, "tool_calls", ()))
-        total += 4 + context.tokens(str(message.text) + calls) + _ATTACHMENT_TOKENS * attached
-    return total
-
-
-def _plain(tools: object) -> bool:
-    return isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)
-
-
-async def metered(
+async def request_within_limits(
     context: StepContext[Step],
-    call: str,
+    call: StepId,
     model: ModelSettings,
     prompt: Prompt,
-    send: Callable[[Tap], Awaitable[AIMessage]],
+    send: Send,
     stream: TextStream,
 ) -> Reply:
-    """One request, inside the crew's rate limits, budget and time limit."""
-    policy, tap, seconds = context.plan.policy, Tap(stream), context.plan.timeout.llm_call_seconds
+    """Reserve the cost, wait for a permit, send the request, and count what it used."""
+    policy, reader = context.plan.policy, _reader_for(stream)
     estimate = estimate_tokens(context, prompt) if policy.budget.limited or policy.rate_limits else 0
     # Tokenizers differ, so the reservation allows for a third more input than was estimated.
     async with (
@@ -110,75 +90,62 @@ async def metered(
         permitted(context, call, model.name, estimate + (output_limit(model) or 0)) as permit,
     ):
         await context.journal.confirm_lease()
-        began, token = time.monotonic(), in_request.set(True)
-        try:
-            with span(
-                f"chat {model.name}", {"gen_ai.request.model": model.name, "gen_ai.agent.name": context.agent}
-            ):
-                async with asyncio.timeout(seconds) as limit:
-                    message = await send(tap)
-        except TimeoutError:
-            if limit.expired():
-                raise TimeoutError(f"no complete reply in {seconds:g} s (timeout.llm_call_seconds)") from None
-            raise
-        finally:
-            in_request.reset(token)
-        calls, faults = _calls_in(message, tap)
-        tokens_in, tokens_out, cached = tap.usage(message)
-        estimated = not (tokens_in and tokens_out)
-        tokens_in = tokens_in or estimate or estimate_tokens(context, prompt)
-        tokens_out = tokens_out or max(
-            1, context.tokens(str(message.text) + "".join(one.dumps() for one in calls))
-        )
+        began = time.monotonic()
+        message = await _send_in_time(context, model, send, reader)
+        calls, faults = reader.tool_calls(message)
+        reported = reader.finish(message)
+        tokens_in = reported.input or estimate or estimate_tokens(context, prompt)
+        tokens_out = reported.output or _estimate_output(context, message, calls)
         permit.tokens = tokens_in + tokens_out
-    cost = cost_of(model, tokens_in, tokens_out, cached) or 0
-    spend = Spend(input=tokens_in, output=tokens_out, models=1, cost=cost, estimated=int(estimated))
-    count_model_call(context.ticket.crew, context.agent, model.name, spend)
-    return Reply(message, model, calls, faults, spend, (time.monotonic() - began) * 1000)
-
-
-def _calls_in(message: AIMessage, tap: Tap) -> tuple[list[ToolCall], dict[int, str]]:
-    """From the raw arguments where there are any, since LangChain repairs JSON that was cut off."""
-    parsed = [{**call, "args": as_text(call["args"])} for call in message.tool_calls]
-    calls, faults = [], {}
-    for index, raw in enumerate(tap.raw_calls or [*parsed, *message.invalid_tool_calls]):
-        try:
-            args = strict_json(str(raw["args"] or "").strip() or "{}")
-            if not isinstance(args, dict):
-                raise ValueError("they are not an object")
-        except ValueError as error:
-            args, faults[index] = {}, f"its arguments are not valid JSON ({error})"
-        calls.append(
-            ToolCall(id=jsonable(raw["id"] or f"call_{index}"), name=jsonable(raw["name"] or ""), args=args)
-        )
-    return calls, faults
-
-
-def check_finished(model: BaseChatModel, message: AIMessage) -> None:
-    metadata = message.response_metadata
-    said = any(
-        metadata.get(key)
-        for key in ("finish_reason", "normalized_finish_reason", "finish_state", "stop_reason", "status")
+    spend = Spend(
+        input=tokens_in,
+        output=tokens_out,
+        models=1,
+        cost=cost_of(model, tokens_in, tokens_out, reported.cached) or 0,
+        estimated=0 if reported.input and reported.output else 1,
     )
-    if not said and any(
-        kind.__module__.startswith(_ALWAYS_SAY_HOW_THEY_FINISHED) for kind in type(model).__mro__
-    ):
-        raise IncompleteStreamError("the reply ended with no finish reason")
+    count_model_call(context.ticket.crew, context.agent, model.name, spend)
+    latency_ms = (time.monotonic() - began) * 1000
+    return Reply(message, model, calls, faults, spend, latency_ms, stream.text if stream.visible else "")
 
 
-def can_stream(model: BaseChatModel) -> bool:
-    """LangChain's fake models lose their tool calls when they stream."""
-    return not any("fake" in kind.__module__ for kind in type(model).__mro__)
+def _reader_for(stream: TextStream) -> ChunkReader:
+    listener = text_listener.get()
+
+    def on_text(text: str) -> None:
+        stream.add(text)
+        if listener:
+            listener(text)
+
+    return ChunkReader(on_text)
 
 
-async def send_request(
-    context: StepContext[Step], model: BaseChatModel, prompt: Prompt, tap: Tap
+async def _send_in_time(
+    context: StepContext[Step], model: ModelSettings, send: Send, reader: ChunkReader
+) -> AIMessage:
+    seconds, token = context.plan.timeout.llm_call_seconds, in_request.set(True)
+    try:
+        with span(
+            f"chat {model.name}", {"gen_ai.request.model": model.name, "gen_ai.agent.name": context.agent}
+        ):
+            async with asyncio.timeout(seconds) as limit:
+                return await send(reader)
+    except TimeoutError:
+        if limit.expired():
+            raise TimeoutError(f"no complete reply in {seconds:g} s (timeout.llm_call_seconds)") from None
+        raise
+    finally:
+        in_request.reset(token)
+
+
+async def send_to_crew_model(
+    context: StepContext[Step], model: BaseChatModel, prompt: Prompt, reader: ChunkReader
 ) -> AIMessage:
     runnable = bound(model, prompt.options)
-    # In a graph, the handlers hear of this call from the run of the model that stands for the crew's.
+    # A graph calls `CrewModel`, which has told the callbacks already. They shouldn't hear of the call twice.
     callbacks = [] if isinstance(context.step, GraphStep) else context.runtime.callbacks
     config = RunnableConfig(callbacks=callbacks, metadata=context.correlation(), run_name=context.agent)
-    if context.runtime.on_side_loop:  # The provider's async client belongs to the worker's own loop.
+    if context.runtime.loops.on_side_loop:  # The provider's async client belongs to the worker's own loop.
         message = await asyncio.to_thread(runnable.invoke, prompt.messages, config)
     elif not can_stream(model):
         message = await runnable.ainvoke(prompt.messages, config)
@@ -187,10 +154,26 @@ async def send_request(
         async for chunk in runnable.astream(prompt.messages, config):
             chunks.append(chunk)
             if isinstance(chunk, AIMessageChunk):
-                tap.add(chunk)
+                reader.add(chunk)
         streamed = [chunk for chunk in chunks if isinstance(chunk, AIMessageChunk)]
         merged = message_chunk_to_message(add_ai_message_chunks(*streamed)) if streamed else chunks[-1]
         assert isinstance(merged, AIMessage)
         message = merged
-    check_finished(model, message)
+    finish_reasons.check_finished(model, message)
     return message
+
+
+def estimate_tokens(context: StepContext[Step], prompt: Prompt) -> int:
+    tools = prompt.options.get("tools")
+    are_json = isinstance(tools, list) and all(isinstance(tool, dict) for tool in tools)
+    total = context.count_tokens(as_text(tools) if tools and are_json else "")
+    for message in prompt.messages:
+        blocks = [] if isinstance(message.content, str) else message.content
+        attached = sum(isinstance(block, dict) and block.get("type") != "text" for block in blocks)
+        calls = "".join(str(call["args"]) for call in getattr(message, "tool_calls", ()))
+        total += 4 + context.count_tokens(str(message.text) + calls) + _ATTACHMENT_TOKENS * attached
+    return total
+
+
+def _estimate_output(context: StepContext[Step], message: AIMessage, calls: list[ToolCall]) -> int:
+    return max(1, context.count_tokens(str(message.text) + "".join(call.dumps() for call in calls)))

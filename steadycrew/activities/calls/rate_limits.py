@@ -16,20 +16,22 @@ import structlog
 
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.postponing import Waiting
+from steadycrew.activities.postponing import WaitForTimer
 from steadycrew.authoring.context import providing
 from steadycrew.authoring.plugins import RateLimiter
 from steadycrew.core.base import digest
 from steadycrew.core.errors import AgentError
 from steadycrew.core.secrets import describe
 from steadycrew.core.settings.policy import RateLimit
-from steadycrew.core.wire.protocol import Step
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.store.crew.permits import Buckets
 
 log = structlog.get_logger("steadycrew")
 
 _LEASE_SECONDS = 8.0
+# A longer wait goes to the workflow, so that it holds no worker.
 _WAIT_IN_PLACE = 10.0
 _MEASURES = ("max_concurrent", "requests_per_minute", "tokens_per_minute")
 
@@ -60,7 +62,9 @@ def _stricter(one: RateLimit, other: RateLimit) -> RateLimit:
 
 
 @asynccontextmanager
-async def permitted(context: StepContext[Step], call: str, model: str, tokens: int) -> AsyncIterator[Permit]:
+async def permitted(
+    context: StepContext[Step], call: StepId, model: str, tokens: int
+) -> AsyncIterator[Permit]:
     permit = Permit()
     async with AsyncExitStack() as stack:
         if buckets := _buckets(context, model):
@@ -78,7 +82,7 @@ async def _shared_permit(
     permits, name, began = context.store.permits, secrets.token_hex(8), time.monotonic()
     while wait := await permits.acquire(buckets, name, tokens, _LEASE_SECONDS):
         if time.monotonic() - began + wait > _WAIT_IN_PLACE:
-            raise Waiting(wait + random.uniform(0, 1))
+            raise WaitForTimer(wait + random.uniform(0, 1))
         await asyncio.sleep(wait + random.uniform(0, 0.05))
 
     try:

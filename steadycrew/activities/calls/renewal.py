@@ -1,4 +1,4 @@
-"""Keeping a lease alive, so that what a dead worker held comes back by itself."""
+"""Renewing a reservation or a permit while it is in use. If its worker dies, it then runs out by itself."""
 
 from __future__ import annotations
 

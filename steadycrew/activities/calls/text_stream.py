@@ -1,4 +1,4 @@
-"""A model's reply as it arrives: its text goes to the turn's events, and its chunks are kept for checking."""
+"""Publishing a reply's text as it arrives, and taking it back if its attempt fails."""
 
 from __future__ import annotations
 
@@ -7,30 +7,29 @@ import contextlib
 from collections.abc import Callable
 from contextvars import ContextVar
 
-from langchain_core.messages import AIMessage, BaseMessage
-
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import valid_text
 from steadycrew.core.errors import SteadycrewError
-from steadycrew.core.wire.protocol import Step
 from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.events import Emission
 
 _FLUSH_SECONDS = 0.03
 
-# Set by code in a graph that reads a model's stream itself.
-listener: ContextVar[Callable[[str], None] | None] = ContextVar("steadycrew_listener", default=None)
+# Gets each piece of text, while users' code is iterating over `model.stream()`.
+text_listener: ContextVar[Callable[[str], None] | None] = ContextVar("steadycrew_listener", default=None)
 
 
 class TextStream:
     """Publishes text in small batches, in the background, so that a slow Redis doesn't slow the model.
 
     The call is marked as started before its first text goes out. So if the worker dies, the next attempt
-    knows to send `reset`.
+    knows to send `reset`. That is why the stream keeps the call's marks, and counts its attempts.
     """
 
     def __init__(
-        self, context: StepContext[Step], call: str, marks: Marks, *, enabled: bool, visible: bool
+        self, context: StepContext[Step], call: StepId, marks: Marks, *, enabled: bool, visible: bool
     ) -> None:
         self.marks = marks
         self.visible = visible and enabled
@@ -39,12 +38,14 @@ class TextStream:
         self._call = call
         self._enabled = enabled
         self._attempt = marks.attempts + 1
+        # How much of the text has been made into events, and those of them that Redis has yet to confirm.
         self._sent = 0
         self._unconfirmed: list[Emission] = []
         self._flushing: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
 
     async def begin(self) -> None:
+        """Take back any text that an attempt published before its worker died."""
         if self.marks.started:
             await self.discard("its worker was lost", 0.0)
 
@@ -59,7 +60,7 @@ class TextStream:
             self._flushing = asyncio.create_task(self._flush_quietly())
 
     async def _flush_quietly(self) -> None:
-        with contextlib.suppress(SteadycrewError):  # The lease keeps the refusal, and stops the step.
+        with contextlib.suppress(SteadycrewError):  # The lease remembers the error, and stops the step.
             await self._flush()
 
     async def _flush(self) -> None:
@@ -86,7 +87,7 @@ class TextStream:
             self._flushing.cancel()
         return self._unsent()
 
-    async def settle(self) -> None:
+    async def flush_rest(self) -> None:
         """Publish what is left, for text that has no record of its own to go out with."""
         self.finish()
         await self._flush()
@@ -102,7 +103,7 @@ class TextStream:
         )
 
     async def discard(self, reason: str | None, delay: float, **changes: object) -> None:
-        """End a failed attempt. With a `reason`, another one follows."""
+        """End a failed attempt, and make `changes` to the marks. A `reason` announces another attempt."""
         if self.marks.started:
             self._attempt = self.marks.attempts
         events = self.withdrawal()
@@ -114,43 +115,3 @@ class TextStream:
         await self._context.journal.mark(self._call, self.marks)
         self._attempt += 1
         self.text, self._sent, self._unconfirmed = "", 0, []
-
-
-class Tap:
-    """Keeps what merging chunks would blur: each call's raw arguments, and each chunk's own usage."""
-
-    def __init__(self, stream: TextStream) -> None:
-        self._stream = stream
-        self._listener = listener.get()
-        self._usages: list[tuple[int, int, int]] = []
-        self.chunks = 0
-        self.raw_calls: list[dict[str, str]] = []
-        self._by_index: dict[int, dict[str, str]] = {}
-
-    def add(self, chunk: BaseMessage) -> None:
-        self.chunks += 1
-        if text := str(chunk.text):
-            self._stream.add(text)
-            if self._listener:
-                self._listener(text)
-        if usage := getattr(chunk, "usage_metadata", None):
-            cached = usage.get("input_token_details", {}).get("cache_read") or 0
-            self._usages.append((usage["input_tokens"], usage["output_tokens"], cached))
-        for part in getattr(chunk, "tool_call_chunks", ()):
-            call = self._by_index.get(part["index"]) if part["index"] is not None else None
-            # Some servers give every call the index 0, and tell them apart by id.
-            if call is None or (part["id"] and part["name"] and call["id"] not in ("", part["id"])):
-                call = self._by_index[part["index"] or 0] = {"id": "", "name": "", "args": ""}
-                self.raw_calls.append(call)
-            call["id"], call["name"] = call["id"] or part["id"] or "", call["name"] or part["name"] or ""
-            call["args"] += part["args"] or ""
-
-    def usage(self, whole: AIMessage) -> tuple[int, int, int]:
-        """Input, output and cached tokens. Chunks that each repeat the input carry running totals."""
-        if not self.chunks:
-            self.add(whole)
-            self.chunks = 0
-        if not self._usages:
-            return 0, 0, 0
-        inputs, outputs, cached = zip(*self._usages, strict=True)
-        return max(inputs), (max if sum(map(bool, inputs)) > 1 else sum)(outputs), max(cached)

@@ -7,11 +7,12 @@ import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 
+from steadycrew.activities.calls.tool_request import Outcome, OutcomeUnknown, ToolRequest
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.exits import comes_from_signal
 from steadycrew.activities.postponing import Abandoned
@@ -21,72 +22,32 @@ from steadycrew.authoring.context import providing, tool_context
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json
 from steadycrew.core.errors import RetryableToolError, UsageError
-from steadycrew.core.wire.protocol import Step
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.journal import ToolRecord
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.graphs import in_request
 from steadycrew.store.turn.leases import LeaseLost
 
 
-class OutcomeUnknown(Exception):
-    """The call was cut off, and may or may not have had its effect."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """`extra` is what a graph needs to get the very same result back."""
-
-    text: str
-    is_error: bool = False
-    extra: Json = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class ToolRequest:
-    """`invoke` makes the call. A `threaded` one can't be stopped. `on_error` words an exception.
-
-    An `inner` call is made by code, whose own `values` may be other objects than their JSON in `args`.
-    A tool that `has_changed` takes other arguments than the model was told of.
-    """
-
-    id: str
-    tool: BaseTool
-    args: Json
-    call_id: str | None
-    invoke: Callable[[Json], Awaitable[Outcome]]
-    threaded: bool
-    on_error: Callable[[Exception], Outcome]
-    source: str = ""
-    inner: bool = False
-    values: Json | None = None
-    has_changed: bool = False
-
-    def values_for(self, args: Json) -> Json:
-        return self.values if self.values is not None and args == self.args else args
-
-
 @dataclass
 class Admitted:
-    """A call that has passed the policy, so that the methods of its tool let it through.
-
-    It `has_begun` once the tool's `_run` or `_arun` has, and `was_passed_on` if that called a tool of the
-    same name. It `was_cut_short` if a call inside it was stopped because its attempt had lost the step.
-    `last_free_call` is the latest call inside it, unless the policy has a rule on that one.
-    """
+    """A call that has passed the policy. `langgraph/interception` lets it into its tool's methods."""
 
     tool: BaseTool
     args: Json
+    # The tool's `_run` or `_arun` has been entered.
     has_begun: bool = False
+    # The tool is a wrapper, and has passed the call on to another tool of the same name.
     was_passed_on: bool = False
     is_over: bool = False
+    # A call that the tool made was stopped, because this attempt had lost its step.
     was_cut_short: bool = False
-    last_free_call: str | None = None
+    # The latest call that the tool made, unless the policy has a rule on that one.
+    last_ungoverned_call: StepId | None = None
 
 
 admitted: ContextVar[Admitted | None] = ContextVar("steadycrew_admitted", default=None)
-
-
-def spent_fact(call: str) -> str:
-    return f"spent:{call}"
 
 
 @dataclass
@@ -96,11 +57,14 @@ class ToolRun:
     args: Json
     slots: Slots
     approver: str | None
-    record: Callable[[Outcome], Awaitable[Record]]
+    record: Callable[[Outcome], Awaitable[ToolRecord]]
     _returned: bool = False
 
-    async def within(self, seconds: float | None) -> Record:
-        """A thread can't be stopped, so it is left to finish, and its result is recorded all the same."""
+    async def within(self, seconds: float | None) -> ToolRecord:
+        """Run the tool and record its outcome. Raises `OutcomeUnknown` if it takes longer than `seconds`.
+
+        A thread can't be stopped, so it is left to finish, and its result is recorded whenever it comes.
+        """
         call = asyncio.create_task(self._invoke_and_record())
         deadline = time.monotonic() + seconds if seconds else None
         try:
@@ -116,19 +80,19 @@ class ToolRun:
             raise OutcomeUnknown("it was cancelled from within, and its outcome is unknown")
         return await asyncio.shield(call)
 
-    async def _stop(self, call: asyncio.Task[Record], patience: float | None) -> None:
+    async def _stop(self, call: asyncio.Task[ToolRecord], wait_seconds: float | None) -> None:
         if not (self.request.threaded or self._returned):
             call.cancel()
-            patience = 1.0
-        self.context.runtime.detach(call)
-        await asyncio.wait([call], timeout=patience)
+            wait_seconds = 1.0
+        self.context.runtime.background.keep(call)
+        await asyncio.wait([call], timeout=wait_seconds)
         if not (call.done() or self._returned):
             self.context.runtime.threads.count_as_hung(self.request.tool.name, call)
 
-    async def _invoke_and_record(self) -> Record:
+    async def _invoke_and_record(self) -> ToolRecord:
         request, name, approver = self.request, self.request.tool.name, self.approver
         with contextlib.suppress(UsageError):  # Inside an approved call, that call's approver still stands.
-            approver = approver or (None if self.context.can_wait else tool_context().approver)
+            approver = approver or (tool_context().approver if self.context.is_nested else None)
         admission = Admitted(request.tool, request.values_for(self.args))
         admitted.set(admission)
         in_request.set(False)
@@ -139,9 +103,9 @@ class ToolRun:
             ):
                 outcome = await request.invoke(self.args)
         except RetryableToolError:
-            # The tool may be polling, so the answer that it couldn't use is not given to it again.
-            if admission.last_free_call:
-                await self.context.journal.remember(spent_fact(admission.last_free_call), "1")
+            # The tool may be polling another. Its next run needs a new answer, and not the recorded one.
+            if admission.last_ungoverned_call:
+                await self.context.journal.set_flag(facts.stale_result(admission.last_ungoverned_call))
             raise
         except NoThread as error:
             if request.threaded and not admission.has_begun:

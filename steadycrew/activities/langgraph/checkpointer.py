@@ -21,10 +21,10 @@ from langgraph.checkpoint.base import (
 )
 
 from steadycrew.activities.langgraph.serde import SERDE, dumps, loads
+from steadycrew.compat import ERROR, INTERRUPT, delta_channels
 from steadycrew.core.secrets import describe
 from steadycrew.store.ordered import OrderedHash
 
-INTERRUPT, RESUME, ERROR = "__interrupt__", "__resume__", "__error__"
 Writes = Sequence[tuple[str, Any]]
 
 
@@ -41,10 +41,13 @@ def _config(thread: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
 
 
 class RedisCheckpointer(BaseCheckpointSaver[str]):
-    """Fields: `c/thread/namespace/id/` for a checkpoint, `w/thread/namespace/id/task/index/` for a write.
+    """Keeps checkpoints in one Redis hash, under these fields:
 
-    `blocking` runs a coroutine for synchronous callers. `before_saving` sees each task's writes first, and
-    is called with no task before each checkpoint. `visited` is given each namespace's latest checkpoint id.
+        c/<thread>/<namespace>/<id>/                  a checkpoint
+        w/<thread>/<namespace>/<id>/<task>/<index>/   one write of a task
+
+    `blocking` runs a coroutine for LangGraph's synchronous calls. `before_saving` is called before each save,
+    and may refuse it. `visited` is filled with the latest checkpoint id of each namespace.
     """
 
     def __init__(
@@ -98,7 +101,8 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
             entry = json.dumps([task_path, task_id, index, channel, dumps(kept, self.serde)])
             (special if index < 0 else regular)[prefix + _path(index)] = entry
         if any(channel == ERROR for channel, _ in writes):
-            # Its interrupt may have had its answer. Sent again, that answer would go to the next interrupt.
+            # Drop the task's old interrupt, which may have been answered before the error. If it stayed, the
+            # answer would be sent again on a retry, and would go to the task's next interrupt.
             await self._storage().delete([prefix + _path(WRITES_IDX_MAP[INTERRUPT])])
         await self._storage().put(special, unless_set=regular)
 
@@ -154,37 +158,41 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         for thread in thread_ids:
             await (
-                self._prune(thread, runs=True) if strategy == "keep_latest" else self.adelete_thread(thread)
+                self._prune(thread, keep_subgraph_runs=True)
+                if strategy == "keep_latest"
+                else self.adelete_thread(thread)
             )
 
     async def tidy(self, thread: str) -> None:
         """Between steps: keep the latest state, and nothing of the subgraph runs that led to it."""
-        await self._prune(thread, runs=False)
+        await self._prune(thread, keep_subgraph_runs=False)
 
     async def _fields(self, thread: str) -> Sequence[str]:
         storage = self._storage()
         return [*await storage.fields(_path("c", thread)), *await storage.fields(_path("w", thread))]
 
-    async def _prune(self, thread: str, *, runs: bool) -> None:
+    async def _prune(self, thread: str, *, keep_subgraph_runs: bool) -> None:
         """Only fields that were there at the start can go, so a checkpoint written meanwhile is safe."""
         fields = await self._fields(thread)
         latest = {field.split("/")[2]: field for field in fields if field.startswith("c")}
         kept: set[str] = set()
         for namespace, field in latest.items():
-            if runs or ":" not in unquote(namespace):
+            if keep_subgraph_runs or ":" not in unquote(namespace):
                 kept |= await self._needed(field, fields)
         await self._storage().delete([field for field in fields if field not in kept])
 
     async def _needed(self, latest: str, fields: Sequence[str]) -> set[str]:
-        """A checkpoint with its writes, and of its ancestors what its delta channels are rebuilt from."""
+        """The fields to keep: the checkpoint, its writes, and what delta channels need of older ones."""
         needed = {latest, *(field for field in fields if field.startswith(f"w{latest[1:]}"))}
         saved = await self._read(latest)
-        unseeded = set(saved.metadata.get("counters_since_delta_snapshot", ())) if saved else set()
+        without_value = delta_channels(saved.metadata) if saved else set()
         while (
-            saved and saved.parent_config and (unseeded := unseeded - set(saved.checkpoint["channel_values"]))
+            saved
+            and saved.parent_config
+            and (without_value := without_value - set(saved.checkpoint["channel_values"]))
         ):
             if saved := await self.aget_tuple(saved.parent_config):
-                needed |= await self._slimmed(saved, unseeded)
+                needed |= await self._slimmed(saved, without_value)
         return needed
 
     async def _slimmed(self, saved: CheckpointTuple, channels: set[str]) -> set[str]:

@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from steadycrew.activities.calls.approvals import ask, refusal_text
+from steadycrew.activities.calls.approvals import Occasion, Question, ask, refusal_text
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.langgraph.recording.step_calls import PAUSE, GraphCalls
-from steadycrew.activities.langgraph.recording.tool_config import keep_answer
-from steadycrew.activities.postponing import Asking
+from steadycrew.activities.langgraph.recording.step_calls import PAUSE, StepCalls
+from steadycrew.activities.postponing import WaitForDecision
 from steadycrew.core.base import Json, as_text, jsonable
-from steadycrew.core.wire.protocol import Ask, Decision, GraphStep
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.facts import Breakpoint
+from steadycrew.core.wire.protocol import Decision
+from steadycrew.core.wire.results import AwaitedApproval
+from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.tools import check_against
 
+# `HumanInTheLoopMiddleware`'s names for decisions, and ours.
 _ANSWERS = {"approve": "approve", "edit": "edit", "reject": "reject", "respond": "value"}
-# A checkpoint, a word for where, and nodes.
-_Breakpoint = tuple[str, str, list[str]]
 
 
 class Stopped(Exception):
@@ -28,33 +30,36 @@ class Stopped(Exception):
 
 
 class Pauses:
-    """After `resumption`, `asks` holds the approvals that are still open."""
-
     def __init__(self, context: StepContext[GraphStep], graph: Pregel[Any]) -> None:
-        self.asks: list[Ask] = []
+        # After `resumption`: the approvals that are still open, and whether they leave nothing to run.
+        self.approvals: list[AwaitedApproval] = []
         self.blocked = False
         self._context = context
         self._graph = graph
-        self._hidden_fact = f"breakpoints:{context.step.frame}"
+        self._hidden_fact = facts.hidden_breakpoints(context.step.frame)
 
-    async def note_hidden(self, snapshot: StateSnapshot, calls: GraphCalls) -> bool:
-        """A breakpoint of a graph that LangGraph can't see into shows only as a node that stopped short."""
+    async def note_hidden(self, snapshot: StateSnapshot, calls: StepCalls) -> bool:
+        """Find and remember breakpoints that the snapshot doesn't show, and return whether there are any.
+
+        LangGraph can't see into a subgraph that a node builds or picks at run time. A breakpoint in one shows
+        only as a node that has neither finished nor interrupted, though its subgraph has saved a checkpoint.
+        """
         hidden = []
-        for namespace, name in _silent_tasks(snapshot, calls.reported):
+        for namespace, name in _unreported_tasks(snapshot, calls.reported_tasks):
             inner = [
                 at for place, at in calls.namespaces.saved.items() if f"{place}|".startswith(f"{namespace}|")
             ]
             if inner:
-                hidden.append((max(inner), "inside", [name]))
+                hidden.append(Breakpoint(max(inner), "inside", [name]))
         if hidden:
-            await self._context.journal.remember(self._hidden_fact, json.dumps(hidden))
+            await self._context.journal.remember(self._hidden_fact, hidden)
         return bool(hidden)
 
     async def resumption(self, snapshot: StateSnapshot) -> Command[Any] | None:
-        """The input that goes on from `snapshot`. If `blocked`, nothing can go on yet."""
-        (hidden,) = await self._context.journal.recall(self._hidden_fact)
+        """Ask about each pause in `snapshot`, and return the input that resumes the decided ones."""
+        hidden = await self._context.journal.recall(self._hidden_fact)
         found = [pause async for pause in self._breakpoints(self._graph, snapshot)]
-        for checkpoint, when, nodes in [*found, *json.loads(hidden or "[]")]:
+        for checkpoint, when, nodes in [*found, *(hidden or [])]:
             payload = {"breakpoint": when, "nodes": nodes}
             decision = await self._decision(
                 (checkpoint, when),
@@ -64,24 +69,24 @@ class Pauses:
             )
             if decision and decision.decision != "approve":
                 raise Stopped(f"The work was stopped {when} {', '.join(nodes)}. {refusal_text(decision)}")
-        at_breakpoint, answers = bool(self.asks), {}
+        at_breakpoint, answers = bool(self.approvals), {}
         pending = list(_interrupts(snapshot))
         for interrupt in pending:
             if interrupt.value != PAUSE and (answer := await self._answer(interrupt)):
                 answers[interrupt.id] = answer[0]
         unfinished = [task for task in snapshot.tasks if task.result is None and not task.interrupts]
         can_move = answers or unfinished or any(interrupt.value == PAUSE for interrupt in pending)
-        self.blocked = at_breakpoint or (bool(self.asks) and not can_move)
+        self.blocked = at_breakpoint or (bool(self.approvals) and not can_move)
         return Command(resume=answers) if answers else None
 
-    async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[_Breakpoint]:
+    async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[Breakpoint]:
         checkpoint = snapshot.config["configurable"].get("checkpoint_id", "")
         if nodes := _matching(graph.interrupt_before_nodes, snapshot):
-            yield checkpoint, "before", nodes
+            yield Breakpoint(checkpoint, "before", nodes)
         if graph.interrupt_after_nodes and snapshot.parent_config:
             parent = await self._graph.aget_state(snapshot.parent_config)
             if nodes := _matching(graph.interrupt_after_nodes, parent):
-                yield checkpoint, "after", nodes
+                yield Breakpoint(checkpoint, "after", nodes)
         for task in snapshot.tasks:
             if isinstance(task.state, StateSnapshot):
                 for _, inner in graph.get_subgraphs(namespace=task.name):
@@ -90,24 +95,18 @@ class Pauses:
                             yield pause
 
     async def _decision(
-        self, place: tuple[Any, ...], reason: str, allowed: list[str], **fields: Any
+        self, occasion: Occasion, reason: str, allowed: list[str], **fields: Any
     ) -> Decision | None:
         try:
-            return (
-                await ask(
-                    self._context,
-                    (self._context.step.frame, *place),
-                    "interrupt",
-                    reason,
-                    allowed=allowed,
-                    **fields,
-                )
-            )[1]
-        except Asking as asking:
-            self.asks += asking.asks
+            question = Question("interrupt", reason, allowed, **fields)
+            _, decision = await ask(self._context, self._context.step.frame, occasion, question)
+        except WaitForDecision as wait:
+            self.approvals += wait.approvals
             return None
+        return decision
 
     async def _answer(self, interrupt: Interrupt) -> tuple[Any] | None:
+        """What to resume the interrupt with, or None if it is undecided. In a tuple, as it may be false."""
         value = interrupt.value
         if isinstance(value, dict) and "action_requests" in value and "review_configs" in value:
             reviews = {review["action_name"]: review for review in value["review_configs"]}
@@ -135,14 +134,14 @@ class Pauses:
             check_against(schema or {}, answer)
         except ValueError:
             raise Stopped(f"The work was stopped at a question. {refusal_text(decision)}") from None
-        await keep_answer(self._context.journal, interrupt.id, answer)
+        await self._context.journal.remember(facts.interrupt_answer(interrupt.id), answer)
         return (answer,)
 
-    async def _review(self, place: tuple[Any, ...], action: Json, review: Json) -> Json | None:
+    async def _review(self, occasion: Occasion, action: Json, review: Json) -> Json | None:
         """One tool call that LangChain's `HumanInTheLoopMiddleware` holds."""
         context, name = self._context, action["name"]
         decision = await self._decision(
-            place,
+            occasion,
             "The graph holds this call for review.",
             [_ANSWERS[kind] for kind in review.get("allowed_decisions", _ANSWERS) if kind in _ANSWERS],
             schema=review.get("args_schema"),
@@ -165,24 +164,24 @@ class Pauses:
 
 
 def _matching(wanted: Any, snapshot: StateSnapshot) -> list[str]:
-    names = dict.fromkeys(task.name for task in snapshot.tasks if task.name != "__start__")
+    names = dict.fromkeys(task.name for task in snapshot.tasks if task.name != START)
     return [name for name in names if wanted == "*" or name in (wanted or ())]
 
 
-def _silent_tasks(snapshot: StateSnapshot, reported: set[str]) -> Iterator[tuple[str, str]]:
+def _unreported_tasks(snapshot: StateSnapshot, reported: set[str]) -> Iterator[tuple[str, str]]:
     """The namespace and name of each innermost task that has reported neither a result nor an interrupt."""
     outer = snapshot.config["configurable"].get("checkpoint_ns")
     for task in snapshot.tasks:
         if task.id in reported:
             continue
         if isinstance(task.state, StateSnapshot):
-            yield from _silent_tasks(task.state, reported)
+            yield from _unreported_tasks(task.state, reported)
         else:
             yield "|".join(filter(None, [outer, f"{task.name}:{task.id}"])), task.name
 
 
 def _interrupts(snapshot: StateSnapshot) -> Iterator[Interrupt]:
-    """From the innermost graph that is known: after a crash, an outer one may list one that is answered."""
+    """The open interrupts, read from the innermost graph. After a crash an outer one may be out of date."""
     for task in snapshot.tasks:
         if task.result is not None:
             continue

@@ -1,4 +1,7 @@
-"""`step_graph`: one superstep of a graph, or all of it where stepping would change what it means."""
+"""`step_graph`: one superstep of a graph, which is one round of the nodes that are ready to run.
+
+A graph that would behave differently if it were stopped after each superstep is run to its end in one step.
+"""
 
 from __future__ import annotations
 
@@ -10,50 +13,58 @@ from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from steadycrew.activities.agent_output import apply_slots, next_hop, structured
-from steadycrew.activities.agent_state import blamed, runnable_config, user_code
 from steadycrew.activities.calls.model_call import count_failure
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.langgraph.agents import POSITION, RUN, CustomAgent, GraphAgent
 from steadycrew.activities.langgraph.checkpointer import RedisCheckpointer
-from steadycrew.activities.langgraph.interception.models import intercepting
+from steadycrew.activities.langgraph.custom_agent import CustomAgent
+from steadycrew.activities.langgraph.graph_agent import POSITION, RUN, GraphAgent
+from steadycrew.activities.langgraph.interception.recorder import intercepting
 from steadycrew.activities.langgraph.pauses import Pauses, Stopped
-from steadycrew.activities.langgraph.recording.call_names import OURS
-from steadycrew.activities.langgraph.recording.models import provider_failure, streamed_fact
-from steadycrew.activities.langgraph.recording.step_calls import GraphCalls
-from steadycrew.activities.langgraph.recording.tally import Tally, step_limit
+from steadycrew.activities.langgraph.recording.models import provider_failure
+from steadycrew.activities.langgraph.recording.step_calls import StepCalls
+from steadycrew.activities.langgraph.recording.step_recorder import StepRecorder
+from steadycrew.activities.langgraph.recording.tally import StepTally, step_limit
+from steadycrew.activities.langgraph.recording.tasks import OURS
 from steadycrew.activities.langgraph.store import RedisItems
-from steadycrew.activities.postponing import Abandoned, Again, Asking, Detour, Waiting
+from steadycrew.activities.postponing import (
+    Abandoned,
+    Postponement,
+    RetryLater,
+    WaitForDecision,
+    WaitForTimer,
+)
 from steadycrew.activities.providers.errors import Failure
 from steadycrew.activities.threads import NoThread
+from steadycrew.activities.user_code import blamed, runnable_config, user_code
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.context import providing
 from steadycrew.core.base import as_text
 from steadycrew.core.errors import AgentError, RetryableToolError, SteadycrewError
 from steadycrew.core.secrets import describe
-from steadycrew.core.wire.protocol import GraphStep, Result
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.journal import GraphRecord, ReplyDetails
+from steadycrew.core.wire.results import GraphResult
+from steadycrew.core.wire.steps import GraphStep
 from steadycrew.store.ordered import OrderedHash
 from steadycrew.store.turn.journal import Entry, lost
 
 _TIDY_EVERY = 10
 
 
-async def step_graph(context: StepContext[GraphStep]) -> Record:
+async def step_graph(context: StepContext[GraphStep]) -> GraphRecord:
     slots = await context.slots()
     agent = (CustomAgent if context.node.role == "custom" else GraphAgent)(context, slots)
     if agent.in_session:
         await context.store.session(context.ticket).claim_checkpoints(context.agent, context.lease)
-    tally = await Tally.load(context)
-    calls = GraphCalls(
-        context, context.step.frame, slots, tally, streams=agent.streams, visible=agent.visible
-    )
+    tally = await StepTally.load(context)
+    calls = StepCalls(context, context.step.frame, slots, tally, streams=agent.streams, visible=agent.visible)
     with providing(context.tool_context(context.step.id, slots)):
         return await _GraphStep(context, agent, calls, tally).run()
 
 
 def _can_be_stepped(graph: Pregel[Any], max_steps: int) -> bool:
-    """Each invocation starts untracked channels, managed values and the recursion limit afresh."""
+    """Not if it uses what each `ainvoke` resets: untracked channels, managed values or a recursion limit."""
     builder = getattr(graph, "builder", None)
     untracked = any(isinstance(channel, UntrackedValue) for channel in graph.channels.values())
     own_limit = (graph.config or {}).get("recursion_limit", max_steps)
@@ -62,13 +73,13 @@ def _can_be_stepped(graph: Pregel[Any], max_steps: int) -> bool:
 
 class _GraphStep:
     def __init__(
-        self, context: StepContext[GraphStep], agent: GraphAgent, calls: GraphCalls, tally: Tally
+        self, context: StepContext[GraphStep], agent: GraphAgent, calls: StepCalls, tally: StepTally
     ) -> None:
         self._context = context
         self._agent = agent
         self._calls = calls
         self._tally = tally
-        step, ticket, blocking = context.step, context.ticket, context.runtime.run_blocking
+        step, ticket, blocking = context.step, context.ticket, context.runtime.loops.run_blocking
         self._thread = f"{ticket.session_id}/{context.agent}" if agent.in_session else step.frame
         self._run = f"{step.turn}/{ticket.created_at}/{step.frame}"
         self._saver = RedisCheckpointer(
@@ -81,9 +92,7 @@ class _GraphStep:
         items = graph.store or RedisItems(lambda: context.store.session(ticket).items, blocking)
         self._graph = graph.copy({"checkpointer": self._saver, "store": items})
         self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps)
-        self._config = runnable_config(
-            context, **{RUN: self._run, POSITION: context.head.pin.position if context.head.pin else 0}
-        )
+        self._config = runnable_config(context, **{RUN: self._run, POSITION: context.position})
         identity = ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
         self._config["configurable"] = {"thread_id": self._thread, OURS: True, **identity}
 
@@ -96,8 +105,9 @@ class _GraphStep:
     async def _snapshot(self) -> StateSnapshot:
         return await self._graph.aget_state(self._config, subgraphs=True)
 
-    async def run(self) -> Record:
+    async def run(self) -> GraphRecord:
         context, tally, before = self._context, self._tally, await self._snapshot()
+        # The state may be left from an earlier turn of the session.
         started = (before.metadata or {}).get(RUN) == self._run
         if not started and context.step.number > 1:
             raise lost(context.step.turn, f'the state of the graph of "{context.agent}"')
@@ -105,7 +115,7 @@ class _GraphStep:
             after = await self._advance(before) if started else await self._begin(before)
         except Stopped as stopped:
             return await self._finish(AgentResponse(context.agent, str(stopped)), "", checked=False)
-        except Detour:
+        except Postponement:
             await tally.save()
             raise
         ran = _names(before) if started else context.node.first_nodes
@@ -113,46 +123,51 @@ class _GraphStep:
             with user_code(context, f'The output of "{context.agent}"'):
                 response = await self._agent.response(self._graph, after.values)
             return await self._finish(response, ran)
-        # Only between supersteps: a node that is under way needs the checkpoints of its subgraphs.
+        # Old checkpoints can go only between supersteps. A node that is under way needs those of its
+        # subgraphs, and a breakpoint after a node is found from the checkpoint before.
         between = self._stepped and _number(after) > _number(before) and not self._graph.interrupt_after_nodes
         if between and context.step.number % _TIDY_EVERY == 0:
             await self._saver.tidy(self._thread)
-        result = Result(text=f"ran {ran}", next_nodes=_names(after), steps=tally.steps, spend=tally.spend)
+        result = GraphResult(
+            text=f"ran {ran}", next_nodes=_names(after), steps=tally.steps, spend=tally.spend
+        )
         return await context.save(
-            Entry(context.new_record("graph", node=ran, result=result)), self._agent.slots
+            Entry(GraphRecord(**context.origin(), node=ran, result=result)), self._agent.slots
         )
 
     async def _begin(self, before: StateSnapshot) -> StateSnapshot:
-        if before.tasks:  # The last turn ended halfway. What its nodes had written is about to be dropped.
+        if before.tasks:
+            # The last turn ended halfway, and LangGraph is about to drop what its nodes had written. Reading
+            # the checkpoint by its id leaves those writes out here too.
             before = await self._graph.aget_state(before.config)
         with user_code(self._context, f'The map_input of "{self._context.agent}"'):
             given = await self._agent.input(self._graph, before)
         # Taking the input in makes two checkpoints.
-        return await self._settle(await self._invoke(given, _number(before) + 2))
+        return await self._raise_if_stopped(await self._invoke(given, _number(before) + 2))
 
     async def _advance(self, before: StateSnapshot) -> StateSnapshot:
-        if not before.tasks:  # It had ended when its worker died.
+        if not before.tasks:  # The graph had ended, and its worker died before it recorded that.
             return before
         pauses = Pauses(self._context, self._graph)
         given = await pauses.resumption(before)
         if pauses.blocked:
-            raise Asking(pauses.asks)
-        return await self._settle(await self._invoke(given, _number(before)))
+            raise WaitForDecision(pauses.approvals)
+        return await self._raise_if_stopped(await self._invoke(given, _number(before)))
 
-    async def _settle(self, after: StateSnapshot) -> StateSnapshot:
+    async def _raise_if_stopped(self, after: StateSnapshot) -> StateSnapshot:
         """Raise whatever keeps the step from being done: an error, a retry, a wait or open approvals."""
         stops, pauses = self._calls.stops, Pauses(self._context, self._graph)
-        for kinds in (SteadycrewError, Again, Waiting):
+        for kinds in (SteadycrewError, RetryLater, WaitForTimer):
             if stop := next((stop for stop in stops if isinstance(stop, kinds)), None):
-                await self._calls.raised.ended_step(stop, from_provider=False)
+                await self._calls.exceptions.step_ended_by(stop, from_provider=False)
                 raise stop
-        asks = [ask for stop in stops if isinstance(stop, Asking) for ask in stop.asks]
+        approvals = [ask for stop in stops if isinstance(stop, WaitForDecision) for ask in stop.approvals]
         hidden = not stops and await pauses.note_hidden(after, self._calls)
-        if not (asks or hidden or _is_midway(after) or (after.tasks and not self._stepped)):
+        if not (approvals or hidden or _is_midway(after) or (after.tasks and not self._stepped)):
             return after
         await pauses.resumption(after)
-        if asks or pauses.asks:
-            raise Asking([*asks, *pauses.asks])
+        if approvals or pauses.approvals:
+            raise WaitForDecision([*approvals, *pauses.approvals])
         return after
 
     async def _invoke(self, given: Any, start: int) -> StateSnapshot:
@@ -160,10 +175,10 @@ class _GraphStep:
         left = context.step.steps_left - self._tally.supersteps
         if left <= 0:
             raise step_limit(context)
-        # LangGraph needs one more to see that the graph has ended.
+        # LangGraph needs one superstep more, to see that the graph has ended.
         limit = min(left + 1, (self._graph.config or {}).get("recursion_limit", left + 1))
         try:
-            with intercepting(calls):
+            with intercepting(StepRecorder(calls)):
                 await self._graph.ainvoke(
                     given,
                     {**self._config, "recursion_limit": limit},
@@ -175,24 +190,24 @@ class _GraphStep:
         except (Exception, SystemExit, Abandoned) as error:
             await calls.drain()
             if not calls.stops:
-                raise await self._explained(error) from None
+                raise await self._as_step_error(error) from None
         finally:
             await calls.close()
         after = await self._snapshot()
         self._tally.supersteps += max(0, _number(after) - start)
         return after
 
-    async def _explained(self, error: BaseException) -> Exception:
+    async def _as_step_error(self, error: BaseException) -> Exception:
         context = self._context
         if isinstance(error, GraphRecursionError):
             return step_limit(context)
         failure = provider_failure(self._calls, error)
-        await self._calls.raised.ended_step(error, from_provider=failure is not None)
+        await self._calls.exceptions.step_ended_by(error, from_provider=failure is not None)
         if isinstance(error, RetryableToolError | NoThread):
             final = AgentError(
                 f'Agent "{context.agent}" failed on every attempt. The last: {describe(error)}'
             )
-            failure = Failure(context.agent, final, describe(error), passing=True)
+            failure = Failure(context.agent, final, describe(error), transient=True)
         if failure:
             _, marks = await context.look_up(context.step.id)
             return await count_failure(
@@ -200,11 +215,11 @@ class _GraphStep:
             )
         return (
             error
-            if isinstance(error, SteadycrewError | Detour)
+            if isinstance(error, SteadycrewError | Postponement)
             else blamed(context, f'Agent "{context.agent}"', error)
         )
 
-    async def _finish(self, response: AgentResponse, ran: str, *, checked: bool = True) -> Record:
+    async def _finish(self, response: AgentResponse, ran: str, *, checked: bool = True) -> GraphRecord:
         context = self._context
         try:
             data = structured(context, response.content, response.data) if checked else None
@@ -212,36 +227,37 @@ class _GraphStep:
             raise AgentError(
                 f'The output of "{context.agent}" doesn\'t fit its output_type: {error}.'
             ) from None
-        extra: dict[str, Any] = {"muted": True} if context.assignment.muted else {}
-        if context.assignment.entered:  # Middleware sees the updates first.
-            extra |= {
-                "slots_update": response.slots_update,
-                "slots_tier": response.slots_tier,
-                "token_usage": response.token_usage,
-            }
+        details = ReplyDetails(withheld=context.assignment.withheld)
+        if context.assignment.entry_record:  # Middleware sees the updates first.
+            details = ReplyDetails(
+                withheld=details.withheld,
+                slots_update=response.slots_update,
+                slots_tier=response.slots_tier,
+                token_usage=response.token_usage,
+            )
         else:
             apply_slots(self._agent.slots, response.slots_update, response.slots_tier)
         text = response.content or ("" if data is None else as_text(data))
         message = context.reply(text, context.step.spend + self._tally.spend)
         if response.token_usage:
             message.response_metadata["token_usage"] = response.token_usage
-        next_agent = next_hop(context, response.next_agent)
-        record = context.new_record(
-            "graph",
+        result = GraphResult(
+            end="reply",
+            ref=context.step.id,
+            next_agent=next_hop(context, response.next_agent),
+            steps=self._tally.steps,
+            spend=self._tally.spend,
+        )
+        streamed = facts.streamed_text(context.step.frame, text)
+        record = GraphRecord(
+            **context.origin(),
             node=ran,
             message=message if text else None,
             data=data,
-            extra=extra,
-            draft=context.drafts,
-            streamed=context.assignment.visible
-            and bool((await context.journal.recall(streamed_fact(context.step.frame, text)))[0]),
-            result=Result(
-                end="reply",
-                ref=context.step.id,
-                next_agent=next_agent,
-                steps=self._tally.steps,
-                spend=self._tally.spend,
-            ),
+            details=details,
+            draft=context.reply_is_draft,
+            streamed=context.assignment.visible and await context.journal.is_set(streamed),
+            result=result,
         )
         if self._agent.in_session and checked:
             await self._saver.tidy(self._thread)

@@ -1,18 +1,19 @@
-"""Reading what an agent sees: a window on the session, its input, and its own passes so far."""
+"""Reading what came before an agent's input: a window on the session, and its own passes so far."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.providers.messages import joined
-from steadycrew.core.base import Content, as_text, cut
+from steadycrew.core.base import cut
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.protocol import INPUT, ModelStep, Step
-from steadycrew.core.wire.records import Exchange, Record
-from steadycrew.turns.transcript import as_made, call_step
+from steadycrew.core.wire.journal import ModelRecord, Record
+from steadycrew.core.wire.records import Exchange
+from steadycrew.core.wire.steps import ModelStep, Step
+from steadycrew.turns.transcript import as_made
 
+# History is read newest first, in growing batches, so that little is read beyond what fits.
 _FIRST_BATCH = 32
 _UNLIMITED = 10**12
 _CUT_NOTE_CHARS = 100
@@ -27,87 +28,6 @@ def size(context: StepContext[Step], messages: Sequence[Message]) -> int:
     )
 
 
-async def read_records(context: StepContext[Step], refs: Sequence[str]) -> dict[str, Record]:
-    return await context.journal.read(list(dict.fromkeys(refs)))
-
-
-@dataclass(frozen=True)
-class AgentInput:
-    """An agent's input. `message` is the user's, and `earlier` are other agents' replies in this turn."""
-
-    message: Record | None
-    source: Record
-    earlier: list[Record]
-    entered: Record | None
-
-    def _changed(self, part: str) -> list[Message] | None:
-        given = self.entered.extra.get(part) if self.entered else None
-        return None if given is None else [Message.model_validate(message) for message in given]
-
-    @property
-    def override(self) -> list[Message] | None:
-        """The whole conversation, if a middleware has rewritten the session's part of it."""
-        return self._changed("messages")
-
-    @property
-    def around_history(self) -> tuple[list[Message], list[Message]] | None:
-        """What goes before and after the session's messages, if a middleware has changed only that."""
-        after = self._changed("after")
-        return (self._changed("before") or [], after) if after else None
-
-    @property
-    def transcript(self) -> list[Message]:
-        """What comes between the session's messages and the request."""
-        if around := self.around_history:
-            return [*around[0], *around[1][:-1]]
-        given = self.message.extra.get("transcript", []) if self.message else []
-        return [Message.model_validate(message) for message in given]
-
-    def request(self, caller: str | None) -> Message:
-        """All of the input as one user message."""
-        if around := self.around_history:
-            return around[1][-1]
-        content = content_of(self.message) if self.message else ""
-        for reply in self.earlier:
-            content = joined(content, f"[{reply.agent} replied]\n{reply.text}")
-        if self.source is not self.message and not any(reply is self.source for reply in self.earlier):
-            heading = f"[Task from {caller}]\n" if caller and content else ""
-            content = joined(content, joined_task(heading, content_of(self.source)))
-        return Message(role="user", content=content or "(no message)")
-
-
-def joined_task(heading: str, task: Content) -> Content:
-    return heading + task if isinstance(task, str) and task else task
-
-
-def content_of(record: Record) -> Content:
-    if record.message is None or record.message.role != "user":
-        return record.text
-    return joined(record.message.content, "" if record.data is None else as_text(record.data))
-
-
-async def read_agent_input(context: StepContext[Step]) -> AgentInput:
-    assignment = context.assignment
-    # In a pipeline, an agent that is handed work sees the input of the step that it serves.
-    has_message = assignment.chat or (assignment.caller is not None and assignment.message != INPUT)
-    refs = [
-        assignment.source,
-        *assignment.earlier,
-        *([assignment.message] * has_message),
-        *filter(None, [assignment.entered]),
-    ]
-    records = await read_records(context, refs)
-    if assignment.entered:  # What the agent's input guardrails changed, it sees as they left it.
-        cleared = records[assignment.entered].extra.get("cleared", {})
-        records |= {ref: Record.model_validate(record) for ref, record in cleared.items()}
-    return AgentInput(
-        message=records[assignment.message] if has_message else None,
-        source=records[assignment.source],
-        earlier=[records[ref] for ref in assignment.earlier],
-        entered=records[assignment.entered] if assignment.entered else None,
-    )
-
-
 def window_of(context: StepContext[Step]) -> int:
     return _UNLIMITED if context.plan.session.memory == "buffer" else context.plan.session.max_tokens
 
@@ -115,9 +35,9 @@ def window_of(context: StepContext[Step]) -> int:
 async def read_history(
     context: StepContext[Step], budget: int, since: int = 0
 ) -> tuple[str | None, list[Message]]:
-    """The summary, and the newest whole exchanges that fit. The work is bounded by the window."""
-    settings, stop = context.plan.session, context.head.pin.position if context.head.pin else 0
-    if not (stop and context.assignment.chat):
+    """The session's summary, and its newest whole exchanges that fit in `budget` tokens, from `since` on."""
+    settings, stop = context.plan.session, context.position
+    if not (stop and context.assignment.sees_conversation):
         return None, []
     session = context.store.session(context.ticket)
     meta = await session.meta()
@@ -168,7 +88,7 @@ def _without_attachments(message: Message) -> Message:
 
 
 def _in_brief(messages: list[Message]) -> list[Message]:
-    """What was asked and answered, so that one huge exchange hides neither itself nor all before it."""
+    """Only the question and the answer. A huge exchange would otherwise end the window."""
     return [
         Message(
             role=message.role,
@@ -182,34 +102,31 @@ def _in_brief(messages: list[Message]) -> list[Message]:
 
 
 async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:
-    """The agent's newest passes that fit, and always the last. Also whether there are several."""
+    """The agent's newest passes that fit in `budget`, and always the last. Also whether that is several."""
     step, passes = context.step, 0
     kept: list[Message] = []
     stop, batch = step.number, _FIRST_BATCH
     while stop > 1:
         start = max(1, stop - batch)
-        ids = [f"{step.frame}{number}" for number in range(start, stop)]
-        replies = await context.journal.read(ids, shared=True)
-        results = await context.journal.read(
-            [call_step(one, index) for one in ids for index in range(len(replies[one].result.calls))],
-            shared=True,
-        )
+        ids = [step.frame.child(number) for number in range(start, stop)]
+        found = await context.journal.read(ids, shared=True)
+        replies = {one: found[one].of_type(ModelRecord) for one in ids}
+        calls = {one: [one.call(index) for index in range(len(replies[one].result.calls))] for one in ids}
+        results = await context.journal.read([call for one in ids for call in calls[one]], shared=True)
         for one in reversed(ids):
-            answers = [results[call_step(one, index)] for index in range(len(replies[one].result.calls))]
+            answers = [results[call] for call in calls[one]]
             messages = _pass_messages(replies[one], answers, by_tags=context.node.reply_format != "tools")
             budget -= size(context, messages)
             if passes and budget < 0:
-                return [
-                    Message(role="user", content="(Earlier steps of this work are left out.)"),
-                    *kept,
-                ], passes > 1
+                note = Message(role="user", content="(Earlier steps of this work are left out.)")
+                return [note, *kept], passes > 1
             kept[:0] = messages
             passes += 1
         stop, batch = start, 3 * batch
     return kept, passes > 1
 
 
-def _pass_messages(reply: Record, answers: list[Record], *, by_tags: bool) -> list[Message]:
+def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) -> list[Message]:
     said = [reply.message] if reply.message else []
     if by_tags:
         observed = reply.correction or "\n".join(answer.text for answer in answers)

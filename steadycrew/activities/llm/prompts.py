@@ -8,7 +8,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text
 from steadycrew.core.wire.plan import Node, ToolSpec
-from steadycrew.core.wire.protocol import Step
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.compile.nodes import TRANSFER
 from steadycrew.crew.templates import fill, placeholders
 
@@ -37,17 +37,18 @@ def _text(description: str) -> Json:
 
 
 def reachable(context: StepContext[Step]) -> list[str]:
-    """An edge back to the caller needs no transfer: every reply returns there."""
+    """The agents that it can hand work to. Its caller isn't one, since its reply goes there anyway."""
     return [target for target in context.node.targets if target != context.assignment.caller]
 
 
 def offered(context: StepContext[Step]) -> list[ToolSpec]:
+    """The agent's tools, and the actions that we add: loading knowledge, handing work on, and ending."""
     node, nodes = context.node, context.plan.nodes
     specs, by_tags = list(node.tools), node.reply_format != "tools"
     if node.knowledge:
         names = {"type": "array", "items": {"type": "string", "enum": list(node.knowledge)}}
         description = "Load knowledge into your instructions." + (
-            "" if by_tags else f"\n{_listed_slots(node)}"
+            "" if by_tags else f"\n{_listed_knowledge(node)}"
         )
         specs.append(
             ToolSpec(
@@ -98,10 +99,11 @@ def as_functions(specs: Sequence[ToolSpec]) -> list[Json]:
     ]
 
 
-def _listed_slots(node: Node) -> str:
+def _listed_knowledge(node: Node) -> str:
     return "\n".join(
-        f"- {name}: {slot.description}" + (f" (use for: {', '.join(slot.triggers)})" if slot.triggers else "")
-        for name, slot in node.knowledge.items()
+        f"- {name}: {module.description}"
+        + (f" (use for: {', '.join(module.triggers)})" if module.triggers else "")
+        for name, module in node.knowledge.items()
     )
 
 
@@ -144,7 +146,7 @@ async def system_prompt(
     summary: str | None = None,
     slots: Slots | None = None,
 ) -> tuple[str, Slots | None]:
-    """Returns the slots too if it had to read them, so that their use can be recorded."""
+    """The prompt, and the slots if it had to read them, so that their use can be recorded."""
     template, pin = _template(context, node, reply_format), context.head.pin
     wanted = placeholders(template)
     values = {
@@ -152,7 +154,7 @@ async def system_prompt(
         "request_id": context.ticket.turn_id,
         "session_id": context.ticket.session_id,
         "available_actions": _listed_actions(specs) if "available_actions" in wanted else "",
-        "available_slots": _listed_slots(node),
+        "available_slots": _listed_knowledge(node),
         "allowed_targets": "\n".join(
             f"- {name}: {context.plan.nodes[name].description}" for name in node.targets
         ),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from steadycrew.core.base import Json, strict_json
+from steadycrew.core.base import Json, strict_json, unfenced
 
 # Asked of providers that can hold a model to a schema. It isn't strict, since the parameters vary.
 RESPONSE_FORMAT = {
@@ -35,14 +35,6 @@ class Action(NamedTuple):
     thought: str
     name: str
     params: Json
-
-
-def unfenced(text: str) -> str:
-    """`text` without a Markdown code fence around it."""
-    text = text.strip()
-    if text.startswith("```") and text.endswith("```") and len(text) >= 6:
-        return re.sub(r"^(json)?", "", text[3:-3], flags=re.IGNORECASE).strip()
-    return text
 
 
 def parse(text: str) -> Action:

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from steadycrew.activities.agent_output import apply_slots, next_hop, structured
-from steadycrew.activities.calls.gates import gate
+from steadycrew.activities.calls.gates import approval_reason
 from steadycrew.activities.calls.model_call import model_record
-from steadycrew.activities.calls.model_request import Reply, model_key
+from steadycrew.activities.calls.model_request import Reply
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.llm import react
 from steadycrew.activities.llm.prompts import reachable
-from steadycrew.activities.providers.messages import native_parts
+from steadycrew.activities.providers.messages import model_key, native_parts
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, cut
@@ -20,15 +20,17 @@ from steadycrew.core.display import call_text
 from steadycrew.core.errors import RoutingError, UsageError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Message, ToolCall
+from steadycrew.core.wire.journal import ModelRecord, Record, ValueRecord
 from steadycrew.core.wire.plan import END_OF_TURN, ToolSpec
-from steadycrew.core.wire.protocol import ModelStep, PlannedCall, Result
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire.results import ModelResult, PlannedCall
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import ModelStep
 from steadycrew.crew.code.tools import defaults_of
 from steadycrew.crew.compile.knowledge import load_order
 from steadycrew.crew.compile.nodes import TRANSFER
 from steadycrew.store.turn.journal import Entry
-from steadycrew.turns.transcript import call_step
 
+# What models write for `next_agent` when they mean nobody.
 _NOBODY = ("", "none", "null", "end", "finish", END_OF_TURN)
 _MOST_CALLS = 500
 
@@ -38,6 +40,8 @@ class _Declined(Exception):
 
 
 class ReplyReader:
+    """`read` makes the entry to record. Afterwards, `slots` has any changes to save along with it."""
+
     def __init__(
         self, context: StepContext[ModelStep], reply: Reply, offered: Sequence[ToolSpec], slots: Slots | None
     ) -> None:
@@ -46,25 +50,27 @@ class ReplyReader:
         self._reply = reply
         self._offered = {spec.name: spec for spec in offered}
         self._thought = ""
-        self._beside: dict[str, Record] = {}
+        self._extra_records: dict[StepId, Record] = {}
 
-    async def read(self) -> Entry:
+    async def read(self) -> Entry[ModelRecord]:
         reply = self._reply
-        if reply.cut:
-            return self._correct(
+        if reply.was_cut_off:
+            return self._ask_to_correct(
                 "Your reply was cut off by the token limit, so none of it was used. Reply more briefly.",
                 keep=False,
             )
         if not reply.calls and not reply.text.strip():
-            return self._correct("Your reply was empty. Reply again.", keep=False)
+            return self._ask_to_correct("Your reply was empty. Reply again.", keep=False)
         if len(reply.calls) > _MOST_CALLS:
-            return self._correct(f"Make at most {_MOST_CALLS} calls in one reply. None was made.", keep=False)
+            return self._ask_to_correct(
+                f"Make at most {_MOST_CALLS} calls in one reply. None was made.", keep=False
+            )
         calls = reply.calls
         if self._context.node.reply_format != "tools":
             try:
                 action = react.parse(reply.text)
             except ValueError as error:
-                return self._correct(
+                return self._ask_to_correct(
                     f"Your reply can't be used: {error}. Reply again, in the format that you were given."
                 )
             self._thought = action.thought or "(no thought)"
@@ -74,17 +80,17 @@ class ReplyReader:
         try:
             return self._answer(reply.text, native=True)
         except _Declined as declined:
-            return self._correct(str(declined))
+            return self._ask_to_correct(str(declined))
 
-    def _entry(self, result: Result, **fields: Any) -> Entry:
+    def _entry(self, result: ModelResult, **fields: Any) -> Entry[ModelRecord]:
         result = result.model_copy(update={"spend": self._reply.spend})
-        fields.setdefault("draft", self._context.assignment.muted)
+        fields.setdefault("draft", self._context.assignment.withheld)
         return Entry(
             model_record(self._context, self._reply, result=result, thought=self._thought, **fields),
-            beside=self._beside,
+            extra_records=self._extra_records,
         )
 
-    def _said(self, calls: Sequence[ToolCall] = ()) -> Message:
+    def _as_message(self, calls: Sequence[ToolCall] = ()) -> Message:
         native = native_parts(self._reply.message, model_key(self._reply.model))
         return Message(
             role="assistant",
@@ -94,13 +100,13 @@ class ReplyReader:
             native=native,
         )
 
-    def _correct(self, correction: str, *, keep: bool = True) -> Entry:
-        said = self._said() if keep and self._reply.text.strip() else None
-        return self._entry(Result(text=correction, bad=True), message=said, correction=correction)
+    def _ask_to_correct(self, correction: str, *, keep: bool = True) -> Entry[ModelRecord]:
+        said = self._as_message() if keep and self._reply.text.strip() else None
+        return self._entry(ModelResult(text=correction, unusable=True), message=said, correction=correction)
 
     def _answer(
-        self, text: str, *, native: bool = False, next_agent: str | None = None, extra: Json | None = None
-    ) -> Entry:
+        self, text: str, *, native: bool = False, next_agent: str | None = None, details: Json | None = None
+    ) -> Entry[ModelRecord]:
         context = self._context
         try:
             data = structured(context, text)
@@ -112,14 +118,22 @@ class ReplyReader:
             text if data is None else as_text(data), context.step.spend + self._reply.spend
         )
         if native and data is None:
-            message = message.model_copy(update={"native": self._said().native})
-        result = Result(end="reply", next_agent=next_agent)
-        return self._entry(result, message=message, data=data, draft=context.drafts, extra=extra)
+            message = message.model_copy(update={"native": self._as_message().native})
+        streamed = bool(message.text) and message.text == self._reply.shown_text
+        result = ModelResult(end="reply", next_agent=next_agent)
+        return self._entry(
+            result,
+            message=message,
+            data=data,
+            draft=context.reply_is_draft,
+            details=details,
+            streamed=streamed,
+        )
 
-    async def _plan(self, calls: list[ToolCall]) -> Entry:
+    async def _plan(self, calls: list[ToolCall]) -> Entry[ModelRecord]:
         planned = []
         for index, call in enumerate(calls):
-            made = call_step(self._context.step.id, index)
+            made = self._context.step.id.call(index)
             try:
                 if index in self._reply.faults:
                     raise _Declined(f"The call was not made: {self._reply.faults[index]}. Call it again.")
@@ -131,10 +145,10 @@ class ReplyReader:
                     PlannedCall(kind="declined", name=cut(call.name, 100), summary=cut(str(declined), 300))
                 )
                 message = Message(role="tool", content=str(declined), is_error=True)
-                self._beside[made] = self._context.new_record("value", message=message)
-        return self._entry(Result(calls=planned), message=self._said(calls))
+                self._extra_records[made] = ValueRecord(**self._context.origin(), message=message)
+        return self._entry(ModelResult(calls=planned), message=self._as_message(calls))
 
-    async def _ending(self, call: ToolCall, *, alone: bool) -> Entry | None:
+    async def _ending(self, call: ToolCall, *, alone: bool) -> Entry[ModelRecord] | None:
         """The entry that ends the agent's work, if that is what the call asks for."""
         supervises = self._context.node.role == "supervisor"
         decides = call.name == "decide" and call.name in self._offered
@@ -158,9 +172,9 @@ class ReplyReader:
             )
         if self._context.node.output_schema:
             raise _Declined("Give the final reply yourself, as JSON that fits the schema.")
-        return self._entry(Result(text="finish", end="finish"))
+        return self._entry(ModelResult(text="finish", end="finish"))
 
-    async def _complete(self, content: str, args: Json, named: str | None) -> Entry:
+    async def _complete(self, content: str, args: Json, named: str | None) -> Entry[ModelRecord]:
         values, tiers = args.get("slots_update") or {}, args.get("slots_tier") or {}
         try:
             if not (isinstance(values, dict) and isinstance(tiers, dict)):
@@ -170,15 +184,15 @@ class ReplyReader:
             apply_slots(slots, values, tiers)
         except (RoutingError, UsageError) as error:
             raise _Declined(error.message) from None
-        if self._context.assignment.entered:  # Middleware sees the updates first.
+        if self._context.assignment.entry_record:  # Middleware sees the updates first.
             return self._answer(
-                content, next_agent=next_agent, extra={"slots_update": values, "slots_tier": tiers}
+                content, next_agent=next_agent, details={"slots_update": values, "slots_tier": tiers}
             )
         entry = self._answer(content, next_agent=next_agent)
         self.slots = slots
         return entry
 
-    def _plan_call(self, call: ToolCall, made: str) -> PlannedCall:
+    def _plan_call(self, call: ToolCall, made: StepId) -> PlannedCall:
         context = self._context
         if call.name == "decide" and call.name in self._offered:
             return self._transfer(str(call.args["next_agent"]).strip(), call.args.get("content"), made)
@@ -195,10 +209,12 @@ class ReplyReader:
         if missing := [name for name in spec.required if name not in call.args]:
             raise _Declined(f'The call was not made: {call.name} needs the parameter "{missing[0]}".')
         defaults = defaults_of(spec.parameters)
-        gated = gate(context, context.plan, call.name, defaults | call.args, spec.source) is not None
+        gated = (
+            approval_reason(context, context.plan, call.name, defaults | call.args, spec.source) is not None
+        )
         return PlannedCall(name=call.name, summary=call_text(call.name, call.args, 60, 240), gated=gated)
 
-    def _transfer(self, target: str, task: Any, made: str) -> PlannedCall:
+    def _transfer(self, target: str, task: Any, made: StepId) -> PlannedCall:
         context = self._context
         if target == context.assignment.caller:
             raise _Declined(f"{target} is waiting for your reply. Give your reply, and it goes there.")
@@ -209,8 +225,8 @@ class ReplyReader:
                 f"The work has been handed on {limits.DELEGATION_DEPTH} times already. Do it yourself."
             )
         text = as_text(task or "")
-        self._beside[f"{made}=task"] = context.new_record(
-            "value", message=Message(role="assistant", content=text)
+        self._extra_records[made.task] = ValueRecord(
+            **context.origin(), message=Message(role="assistant", content=text)
         )
         return PlannedCall(kind="transfer", name=target, summary=cut(text, 300))
 
@@ -222,5 +238,5 @@ class ReplyReader:
                 raise _Declined(f'There is no knowledge "{name:.100}".' + nearest(name, known))
         order = load_order(known, wanted)
         return PlannedCall(
-            kind="knowledge", name="request_slot", summary=f"load {', '.join(wanted)}", slots=order
+            kind="knowledge", name="request_slot", summary=f"load {', '.join(wanted)}", modules=order
         )

@@ -9,7 +9,7 @@ from typing import Any
 
 from langchain_core.tools import BaseTool, ToolException
 
-from steadycrew.activities.calls.tool_run import OutcomeUnknown
+from steadycrew.activities.calls.tool_request import OutcomeUnknown
 from steadycrew.activities.mcp.connection import McpConnection
 from steadycrew.authoring.context import tool_context
 from steadycrew.core.base import as_text, cut, valid_text

@@ -21,10 +21,10 @@ from steadycrew.core.errors import (
     TenantIsolationError,
     TurnCancelledError,
 )
-from steadycrew.core.wire.protocol import LeaveStep
+from steadycrew.core.wire.steps import LeaveStep
 
 Config = RunnableConfig | None
-# These say nothing of the agent's own health.
+# These errors don't count as failures of the agent for its circuit breaker.
 _NOT_ITS_FAULT = (TurnCancelledError, CircuitBreakerOpenError, GuardrailError, BudgetExceededError)
 
 
@@ -120,7 +120,7 @@ class CircuitBreakerMiddleware(AgentMiddleware):
         self, agent_name: str, state: OrchestratorState, error: Exception, config: Config
     ) -> None:
         step, visit = current_step.get(), _metadata(config)["visit"]
-        # With no start, a middleware further in refused the request, and the agent never ran.
+        # There is no start time if a later middleware refused the request, so that the agent never ran.
         ran = "started_at" in _metadata(config)
         bystander = isinstance(step.step, LeaveStep) and step.step.bystander
         if isinstance(error, _NOT_ITS_FAULT) or bystander or not ran:

@@ -1,139 +1,90 @@
-"""The steps around an agent: guardrails and middleware, on the way in and on the way out."""
+"""`enter_agent` and `leave_agent`: the steps that run middleware and guardrails around an agent."""
 
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
 
 from steadycrew.activities.agent_output import apply_slots, next_hop
-from steadycrew.activities.agent_state import user_code
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.conversation import AgentInput, read_agent_input
-from steadycrew.activities.middleware.chain import Onion
-from steadycrew.activities.middleware.guardrails import apply_guardrails
+from steadycrew.activities.llm.agent_input import AgentInput, read_agent_input
+from steadycrew.activities.middleware.chain import MiddlewareChain
+from steadycrew.activities.middleware.guard import Guard
+from steadycrew.activities.user_code import user_code
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
-from steadycrew.core.base import Content, as_text, jsonable
-from steadycrew.core.settings.guardrail import Guardrail
-from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.protocol import LeaveStep, Result, Step
-from steadycrew.core.wire.records import Record
-from steadycrew.store.turn.events import Emission
+from steadycrew.core.base import Json, as_text, jsonable
+from steadycrew.core.wire.journal import (
+    CheckedInputRecord,
+    Details,
+    EntryRecord,
+    InputRecord,
+    Record,
+    ReplyDetails,
+    ReplyRecord,
+    ValueRecord,
+)
+from steadycrew.core.wire.results import EnterResult, LeaveResult
+from steadycrew.core.wire.step_ids import NO_STEP, StepId
+from steadycrew.core.wire.steps import LeaveStep, Step
 from steadycrew.store.turn.journal import Entry
 
-_WHOLE_TEXT_RULES = ("required_patterns", "length")
 
+async def enter_agent(context: StepContext[Step]) -> EntryRecord:
+    """The input guardrails, then each middleware's `before_invoke`. The record holds what they changed."""
+    guard, root = Guard(context, "input"), context.assignment.root
+    given, slots = await read_agent_input(context), await context.slots()
+    checked = await asyncio.to_thread(guard.agent_input, given) if guard.rules else given
+    changes = await MiddlewareChain(context, checked, slots).before_invoke()
+    changes = changes.model_copy(update={"checked": _changed_beside_source(context, given, checked)})
 
-class _Guard:
-    def __init__(self, context: StepContext[Step], side: str) -> None:
-        own: list[Guardrail] = getattr(context.node.guardrails, side)
-        crews: list[Guardrail] = getattr(context.plan.guardrails, side) if context.assignment.root else []
-        self.rules = [*crews, *own] if side == "input" else [*own, *crews]
-        self._piece_rules = [rule for rule in self.rules if rule.type not in _WHOLE_TEXT_RULES]
-        self._context = context
-        self._where = f"the {side}" if context.assignment.root else f"{context.agent}'s {side}"
-        self._warnings: list[str] = []
-
-    def text(self, text: str, rules: Sequence[Guardrail] | None = None) -> str:
-        resolve = self._context.crew.code.resolve
-        text, warnings = apply_guardrails(self.rules if rules is None else rules, text, self._where, resolve)
-        self._warnings += warnings
-        return text
-
-    def data(self, value: Any) -> Any:
-        """Every piece of text in `value`, under the rules that make sense for a piece."""
-        if isinstance(value, dict):
-            return {key: self.data(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.data(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        return self.text(value, self._piece_rules)
-
-    def content(self, content: Content, rules: Sequence[Guardrail] | None) -> Content:
-        if isinstance(content, str):
-            return self.text(content, rules)
-        attached = [block for block in content if isinstance(block, dict) and block.get("type") != "text"]
-        text = self.text(Message(role="user", content=content).text, rules)
-        return [*([{"type": "text", "text": text}] if text else []), *attached]
-
-    def agent_input(self, agent_input: AgentInput) -> AgentInput:
-        """The agent is shown the user's message and other agents' replies too, so they are checked too."""
-        source = self.record(agent_input.source)
-
-        def beside(record: Record) -> Record:
-            return source if record is agent_input.source else self.record(record, self._piece_rules)
-
-        message = agent_input.message and beside(agent_input.message)
-        return replace(
-            agent_input, source=source, message=message, earlier=list(map(beside, agent_input.earlier))
+    source = checked.source
+    # The user's message is copied even if unchanged, since a transcript shows it only once it has passed.
+    if source == given.source and not (root and context.plan.guards_input):
+        record = EntryRecord(**context.origin(), details=changes)
+    else:
+        transcript = source.details.transcript if isinstance(source, InputRecord) else []
+        record = (CheckedInputRecord if root and source.kind == InputRecord.KIND else EntryRecord)(
+            **context.origin(),
+            message=source.message,
+            data=source.data,
+            details=changes.model_copy(update={"transcript": transcript}),
+            result=EnterResult(ref=context.step.id),
         )
-
-    def record(self, record: Record, rules: Sequence[Guardrail] | None = None) -> Record:
-        message = record.message and record.message.model_copy(
-            update={"content": self.content(record.message.content, rules)}
-        )
-        transcript = [
-            {**one, "content": self.data(one.get("content", ""))}
-            for one in record.extra.get("transcript", [])
-        ]
-        extra = {"transcript": transcript} if transcript else record.extra
-        return record.model_copy(update={"message": message, "data": self.data(record.data), "extra": extra})
-
-    def events(self) -> list[Emission]:
-        step = self._context.step.id
-        return [
-            self._context.emission("warning", step, str(index), text=text)
-            for index, text in enumerate(dict.fromkeys(self._warnings))
-        ]
-
-
-async def enter_agent(context: StepContext[Step]) -> Record:
-    guard, agent_input, slots = (
-        _Guard(context, "input"),
-        await read_agent_input(context),
-        await context.slots(),
-    )
-    cleared = await asyncio.to_thread(guard.agent_input, agent_input) if guard.rules else agent_input
-    source, extra = cleared.source, await Onion(context, cleared, slots).before_invoke()
-    # The user's message, if it is the agent's own input, is replaced by this step's record anyway.
-    given = agent_input.message if agent_input.message is not agent_input.source else cleared.message
-    refs = [context.assignment.message, *context.assignment.earlier]
-    beside = zip(refs, [given, *agent_input.earlier], [cleared.message, *cleared.earlier], strict=True)
-    if changed := {ref: now.wire() for ref, was, now in beside if now and now != was}:
-        extra |= {"cleared": changed}
-    if source == agent_input.source and not (context.assignment.root and context.plan.guards_input):
-        return await context.save(
-            Entry(context.new_record("value", extra=extra), events=guard.events()), slots
-        )
-    kind = "input" if context.assignment.root and source.kind == "input" else "value"
-    extra |= {"transcript": source.extra.get("transcript", [])}
-    record = context.new_record(
-        kind, message=source.message, data=source.data, extra=extra, result=Result(ref=context.step.id)
-    )
     return await context.save(Entry(record, events=guard.events()), slots)
 
 
+def _changed_beside_source(
+    context: StepContext[Step], given: AgentInput, checked: AgentInput
+) -> dict[StepId, Json]:
+    """The records other than the agent's own input that a guardrail has changed."""
+    pairs = list(zip(context.assignment.earlier, given.earlier, checked.earlier, strict=True))
+    if given.message and checked.message and given.message is not given.source:
+        pairs.insert(0, (context.assignment.message, given.message, checked.message))
+    return {ref: now.wire() for ref, was, now in pairs if now != was}
+
+
 async def leave_agent(context: StepContext[LeaveStep]) -> Record:
+    """Each middleware's `after_invoke`, then the output guardrails. For a failure, each `on_error`."""
     step, slots = context.step, await context.slots()
-    onion = Onion(context, await read_agent_input(context), slots)
+    chain = MiddlewareChain(context, await read_agent_input(context), slots)
     if step.error:
-        await onion.on_error(step.error.exception())
-        return await context.save(Entry(context.new_record("value")), slots)
-    reply = await context.journal.get(step.reply) if step.reply else context.new_record("value")
-    own = reply.extra if reply.draft and reply.agent == context.agent else {}
+        await chain.on_error(step.error.exception())
+        return await context.save(Entry(ValueRecord(**context.origin())), slots)
+
+    reply = await context.journal.get(step.reply) if step.reply else ValueRecord(**context.origin())
+    # A supervisor may deliver another agent's reply, whose slot updates have already been made.
+    is_own = reply.draft and reply.agent == context.agent
+    own = reply.details if is_own and isinstance(reply.details, ReplyDetails) else ReplyDetails()
     response = AgentResponse(
         agent_name=context.agent,
         content=reply.text,
         next_agent=step.next_agent,
-        slots_update=own.get("slots_update", {}),
-        slots_tier=own.get("slots_tier", {}),
-        token_usage=own.get("token_usage") or step.spend.token_usage(),
+        slots_update=own.slots_update,
+        slots_tier=own.slots_tier,
+        token_usage=own.token_usage or step.spend.token_usage(),
         data=reply.data,
     )
-    response = await onion.after_invoke(response)
+    response = await chain.after_invoke(response)
     with user_code(context, "The response that the middleware returned"):
         apply_slots(slots, response.slots_update, response.slots_tier)
     return await _deliver(context, reply, response, slots)
@@ -142,7 +93,7 @@ async def leave_agent(context: StepContext[LeaveStep]) -> Record:
 async def _deliver(
     context: StepContext[LeaveStep], reply: Record, response: AgentResponse, slots: Slots
 ) -> Record:
-    step, guard = context.step, _Guard(context, "output")
+    step, guard = context.step, Guard(context, "output")
     with user_code(context, "The response that the middleware returned"):
         text, data = as_text(jsonable(response.content)), jsonable(response.data)
         usage = jsonable(response.token_usage)
@@ -153,21 +104,22 @@ async def _deliver(
     )
     events, unchanged = guard.events(), (text, data) == (reply.text, reply.data)
     if unchanged and step.reply and not reply.draft:
-        record = context.new_record("value", result=Result(ref=step.reply, next_agent=next_agent))
-        return await context.save(Entry(record, events=events), slots)
+        kept = ValueRecord(**context.origin(), result=LeaveResult(ref=step.reply, next_agent=next_agent))
+        return await context.save(Entry(kept, events=events), slots)
     if reply.streamed and text != reply.text:
-        events.append(context.emission("reset", str(step.reply), "leave", visible=True))
-    muted = context.assignment.muted and not context.assignment.root
+        events.append(context.emission("reset", step.reply or NO_STEP, "leave", visible=True))
+    # An outer guardrail has still to check it, unless this is the crew's entry, which has run them all.
+    withheld = context.assignment.withheld and not context.assignment.root
     message = reply.message if unchanged and reply.message else context.reply(text, step.spend)
     if usage:
         message.response_metadata["token_usage"] = usage
-    record = context.new_record(
-        "reply",
+    record = ReplyRecord(
+        **context.origin(),
         message=message,
         data=data,
-        draft=muted,
-        extra={"muted": True} if muted else {},
+        draft=withheld,
+        details=Details(withheld=withheld),
         streamed=reply.streamed and text == reply.text,
-        result=Result(end="reply", next_agent=next_agent),
+        result=LeaveResult(end="reply", next_agent=next_agent),
     )
     return await context.save(Entry(record, events=events), slots)

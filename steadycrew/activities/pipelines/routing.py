@@ -9,16 +9,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from steadycrew.activities.agent_state import read_steps, user_code
+from steadycrew.activities.agent_state import read_steps
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.pipelines.data_steps import call_function, parsed, value_record
+from steadycrew.activities.pipelines.passed_values import call_function, parsed, value_record
+from steadycrew.activities.user_code import user_code
 from steadycrew.authoring.context import providing
 from steadycrew.core.settings import conditions as kinds
 from steadycrew.core.settings.conditions import Condition
+from steadycrew.core.wire.journal import Record, ValueRecord
 from steadycrew.core.wire.money import dollars, nanos
 from steadycrew.core.wire.plan import Edge, Sink
-from steadycrew.core.wire.protocol import EdgeStats, PipelineStep, Result, Routed
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire.results import EdgeAction, Routed, RouteResult
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import EdgeStats, PipelineStep
 from steadycrew.crew.templates import render
 from steadycrew.store.turn.journal import Entry
 
@@ -50,43 +53,48 @@ class Stats:
     elapsed_seconds: float
 
 
-async def route_value(context: StepContext[PipelineStep]) -> Record:
+async def route_value(context: StepContext[PipelineStep]) -> ValueRecord:
     step = context.step
     value, slots = await context.journal.get(step.refs[0]), await context.slots()
-    routes, beside = [], {}
+    routes: list[Routed] = []
+    transformed: dict[StepId, Record] = {}
     for index, edge in context.plan.pipelines[step.pipeline].edges_from(step.stage):
-        passage = _Passage(context, f"{step.id}{index}", edge, step.stats.get(index, EdgeStats()), value)
+        crossing = _Crossing(context, step.id.child(index), edge, step.stats.get(index, EdgeStats()), value)
         with (
             user_code(context, f"The edge from {edge.source} to {edge.target}"),
-            providing(context.tool_context(passage.id, slots)),
+            providing(context.tool_context(crossing.id, slots)),
         ):
-            action = await passage.cross()
-        if action == "deliver" and passage.value is not value:
-            beside[passage.id] = passage.value
+            action = await crossing.cross()
+        if action == "deliver" and crossing.value is not value:
+            transformed[crossing.id] = crossing.value
         routes.append(
-            Routed.model_validate(
-                {"edge": index, "action": action, "ref": passage.id if passage.id in beside else None}
-            )
+            Routed(edge=index, action=action, ref=crossing.id if crossing.id in transformed else None)
         )
         if action == "exit":
             break
-    return await context.save(
-        Entry(context.new_record("value", result=Result(routes=routes)), beside=beside), slots
-    )
+    record = ValueRecord(**context.origin(), result=RouteResult(routes=routes))
+    return await context.save(Entry(record, extra_records=transformed), slots)
 
 
-class _Passage:
+class _Crossing:
+    """One value at one edge."""
+
     def __init__(
-        self, context: StepContext[PipelineStep], passage_id: str, edge: Edge, stats: EdgeStats, value: Record
+        self,
+        context: StepContext[PipelineStep],
+        crossing_id: StepId,
+        edge: Edge,
+        stats: EdgeStats,
+        value: Record,
     ) -> None:
-        self.id = passage_id
+        self.id = crossing_id
         self.value = value
         self._context = context
         self._edge = edge
         self._stats = stats
         self._total = stats.spend + context.step.spend
 
-    async def cross(self) -> str:
+    async def cross(self) -> EdgeAction:
         edge = self._edge
         if edge.exit_condition and await self._holds(edge.exit_condition):
             return "exit"
@@ -97,11 +105,13 @@ class _Passage:
             self.value = value_record(self._context, changed)
         if edge.condition and not await self._holds(edge.condition):
             return "skip"
-        if edge.sink and not await self._context.journal.find([f"{self.id}=sent"]):
+        # A delivery gets a record of its own, so that it isn't repeated if a later edge fails the step.
+        sent = self.id.beside("sent")
+        if edge.sink and not await self._context.journal.find([sent]):
             await self._context.journal.confirm_lease()
             await self._deliver(edge.sink)
-            sent = Entry(self._context.new_record("value"), has_happened=True)
-            await self._context.save(sent, call=f"{self.id}=sent")
+            entry = Entry(ValueRecord(**self._context.origin()), has_happened=True)
+            await self._context.save(entry, under=sent)
         return "deliver"
 
     @property
@@ -171,11 +181,12 @@ class _Passage:
 
 
 def _word_pattern(word: str, flags: int) -> re.Pattern[str]:
-    """Whole words, so that "approved" isn't found in "disapproved". Scripts without spaces have no edges."""
-    before, after = (
-        r"(?<![a-zA-Z0-9])" * bool(re.match(r"[a-zA-Z0-9]", word)),
-        r"(?![a-zA-Z0-9])" * bool(re.search(r"[a-zA-Z0-9]$", word)),
-    )
+    """Whole words, so that "approved" isn't found in "disapproved".
+
+    Only Latin letters and digits count as part of a word, since Chinese and the like put no space between.
+    """
+    before = r"(?<![a-zA-Z0-9])" if re.match(r"[a-zA-Z0-9]", word) else ""
+    after = r"(?![a-zA-Z0-9])" if re.search(r"[a-zA-Z0-9]$", word) else ""
     return re.compile(before + re.escape(word) + after, flags)
 
 

@@ -1,4 +1,4 @@
-"""Telling a provider's passing failures from those that would only happen again."""
+"""Telling a provider's transient failures from those that would only happen again."""
 
 from __future__ import annotations
 
@@ -38,15 +38,18 @@ class Failure:
     model: str
     error: Exception
     cause: str
-    passing: bool
+    # Whether the same request may succeed later.
+    transient: bool
     status: int | None = None
+    # The request is too long for the model's context window.
     overflow: bool = False
     retry_after: float | None = None
 
-    def final(self, attempts: int) -> SteadycrewError:
+    def as_error(self, attempts: int) -> SteadycrewError:
+        """The error that ends the turn, if no attempt is left."""
         if isinstance(self.error, SteadycrewError):
             return self.error
-        if self.passing:
+        if self.transient:
             return ModelUnavailableError(
                 f"{self.model} failed {attempts} time{'s' * (attempts != 1)}. The last: {self.cause}."
                 " Once it is back,"
@@ -67,20 +70,20 @@ class Failure:
 def classify(model: str, error: Exception) -> Failure:
     cause = describe(error).rstrip(".")
     if isinstance(error, SteadycrewError):
-        return Failure(model, error, cause, passing=False)
-    status = _found(error, "status_code")
+        return Failure(model, error, cause, transient=False)
+    status = _attribute(error, "status_code")
     status = status if isinstance(status, int) and status >= 400 else None
-    said = f"{error} {_found(error, 'code')} {_found(error, 'body')}"
+    said = f"{error} {_attribute(error, 'code')} {_attribute(error, 'body')}"
     if isinstance(error, langchain.ContextOverflowError) or _OVERFLOW.search(said):
-        return Failure(model, error, cause, passing=False, status=status, overflow=True)
+        return Failure(model, error, cause, transient=False, status=status, overflow=True)
     if _NO_CREDIT.search(said):
-        return Failure(model, error, f"it has no credit left ({cause})", passing=False, status=402)
+        return Failure(model, error, f"it has no credit left ({cause})", transient=False, status=402)
     return Failure(
-        model, error, cause, _is_passing(error, status, said), status, retry_after=_retry_after(error)
+        model, error, cause, _is_transient(error, status, said), status, retry_after=_retry_after(error)
     )
 
 
-def _is_passing(error: Exception, status: int | None, said: str) -> bool:
+def _is_transient(error: Exception, status: int | None, said: str) -> bool:
     if status:
         return status in (408, 409, 425, 429) or status >= 500
     if isinstance(error, langchain.ModelError):
@@ -92,12 +95,12 @@ def _is_passing(error: Exception, status: int | None, said: str) -> bool:
     return broken or bool(packages.intersection(_NETWORK_PACKAGES))
 
 
-def _found(error: BaseException, name: str) -> Any:
+def _attribute(error: BaseException, name: str) -> Any:
     return getattr(error, name, None) or getattr(error.__cause__, name, None)
 
 
 def _retry_after(error: Exception) -> float | None:
-    headers = getattr(_found(error, "response"), "headers", None) or {}
+    headers = getattr(_attribute(error, "response"), "headers", None) or {}
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
             seconds = float(headers[name]) * unit

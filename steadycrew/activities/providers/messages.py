@@ -11,6 +11,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from steadycrew.core.base import Content, Json, digest, jsonable
+from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
 
 _ROLES = {
@@ -20,10 +21,16 @@ _ROLES = {
     "tool": "tool",
     "AIMessageChunk": "assistant",
 }
+# Content blocks that repeat a message's `tool_calls`.
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "input_json_delta")
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
-_LONGEST_KEPT = 16_000
+_LONGEST_CACHED = 16_000
 NO_RESULT = "This call has no result: its turn ended first."
+
+
+def model_key(model: ModelSettings) -> str:
+    """Tells apart the models that may see each other's signed reasoning."""
+    return digest(model.name, model.base_url, length=8)
 
 
 def native_parts(reply: AIMessage, model: str) -> Json | None:
@@ -72,6 +79,7 @@ def from_langchain(message: BaseMessage) -> Message:
 
 
 def to_langchain(message: Message, model: str | None = None) -> BaseMessage:
+    """With the `model_key` of a model, for a request to it. With none, a copy that users' code may change."""
     if message.role == "tool":
         status = "error" if message.is_error else "success"
         return ToolMessage(
@@ -100,7 +108,7 @@ def to_langchain(message: Message, model: str | None = None) -> BaseMessage:
 def for_provider(
     system: str, messages: Sequence[Message], model: str, *, with_calls: bool = True
 ) -> list[BaseMessage]:
-    """One system message first; then turns that alternate, from the user's to the user's or a tool's.
+    """One system message, then alternating turns. The first is the user's, and the last isn't the model's.
 
     Providers refuse calls in a request that offers no tools. So without `with_calls`, results become text.
     """
@@ -108,7 +116,7 @@ def for_provider(
         filter(None, [system, *(one.text for one in messages if one.role == "system")])
     )
     turns: list[Message] = []
-    for message in _paired([one for one in messages if one.role != "system"], with_calls):
+    for message in _with_results([one for one in messages if one.role != "system"], with_calls):
         if not (message.tool_calls or message.role == "tool" or _has_content(message.content)):
             continue
         if turns and turns[-1].role == message.role != "tool" and not turns[-1].tool_calls:
@@ -126,7 +134,7 @@ def for_provider(
 
 
 def _is_plain(message: Message) -> bool:
-    is_text = isinstance(message.content, str) and len(message.content) <= _LONGEST_KEPT
+    is_text = isinstance(message.content, str) and len(message.content) <= _LONGEST_CACHED
     return is_text and message.role != "tool" and not (message.tool_calls or message.native)
 
 
@@ -140,13 +148,14 @@ def _has_content(content: Content) -> bool:
     return bool(content.strip() if isinstance(content, str) else content)
 
 
-def _paired(messages: list[Message], with_calls: bool) -> list[Message]:
+def _with_results(messages: list[Message], with_calls: bool) -> list[Message]:
     """Each call followed by its result, under an id that no other call has."""
     paired: list[Message] = []
     taken: set[str] = set()
     for position, message in enumerate(messages):
         if message.role == "tool":
-            paired += [] if with_calls else [Message(role="user", content=f"[Tool result]\n{message.text}")]
+            if not with_calls:
+                paired.append(Message(role="user", content=f"[Tool result]\n{message.text}"))
             continue
         if not (message.tool_calls and with_calls):
             paired.append(

@@ -7,17 +7,18 @@ from collections.abc import Callable
 import structlog
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from steadycrew.activities.calls.model_call import ask_model, model_record, save_reply
-from steadycrew.activities.calls.model_request import Prompt
-from steadycrew.activities.calls.text_stream import TextStream
+from steadycrew.activities.calls.model_call import ModelCall, make_model_call, model_record
+from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import cut
 from steadycrew.core.display import call_text
 from steadycrew.core.errors import ModelError
 from steadycrew.core.settings.sections import ModelSettings, SessionSettings
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.protocol import Result, Step
-from steadycrew.core.wire.records import Exchange, Marks, Record, Summary
+from steadycrew.core.wire.journal import ModelRecord
+from steadycrew.core.wire.records import Exchange, Marks, Summary
+from steadycrew.core.wire.results import ModelResult, SummaryResult
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.loader import SUMMARISER
 from steadycrew.store.session.sessions import SessionData
 from steadycrew.store.turn.journal import Entry
@@ -30,6 +31,8 @@ _INSTRUCTION = (
     " in under 400 words."
 )
 _MESSAGE_CHARS = 8000
+_CHARS_A_TOKEN = 4
+_SMALLEST_WINDOW = 500
 
 
 def _line(message: Message) -> str:
@@ -57,35 +60,40 @@ async def overdue(
     return summary, exchanges[:count], start + count
 
 
-async def summarize_session(context: StepContext[Step]) -> Record | Result:
-    plan, step, session = context.plan, context.step, context.store.session(context.ticket)
-    position = context.head.pin.position if context.head.pin else 0
-    summary, exchanges, through = await overdue(session, plan.session, position, context.tokens)
+async def summarize_session(context: StepContext[Step]) -> ModelRecord | SummaryResult:
+    plan, session = context.plan, context.store.session(context.ticket)
+    summary, exchanges, through = await overdue(session, plan.session, context.position, context.count_tokens)
     model = plan.model or next((node.model for node in plan.nodes.values() if node.model), None)
     if not exchanges or model is None:
-        return Result()
+        return SummaryResult()
     lines = [cut(_line(message), _MESSAGE_CHARS) for exchange in exchanges for message in exchange.messages]
+    new_summary: Summary | None = None
 
-    async def prepare(_: ModelSettings, marks: Marks) -> Prompt:
-        text = "\n".join(lines)[-4 * (marks.window or 2 * plan.session.max_tokens) :]
+    async def prompt(_: ModelSettings, marks: Marks) -> Prompt:
+        tokens = marks.window or 2 * plan.session.max_tokens
+        text = "\n".join(lines)[-_CHARS_A_TOKEN * tokens :]
         request = f"The summary so far:\n{summary.text or '(none)'}\n\nThe new exchanges:\n{text}"
-        return Prompt(
-            [SystemMessage(_INSTRUCTION), HumanMessage(request)], droppable=(marks.window or 10**9) > 500
-        )
+        can_shrink = marks.window is None or marks.window > _SMALLEST_WINDOW
+        return Prompt([SystemMessage(_INSTRUCTION), HumanMessage(request)], can_shrink=can_shrink)
 
-    _, marks = await context.look_up(step.id)
-    stream = TextStream(context, step.id, marks, enabled=False, visible=False)
-    # A summary that fails leaves the window to do its work, and is tried again next turn. Otherwise one
-    # old message that the provider refuses would fail every later turn of the session.
+    async def read_reply(reply: Reply) -> Entry[ModelRecord]:
+        nonlocal new_summary
+        if reply.text.strip() and not (reply.was_cut_off or reply.was_refused):
+            new_summary = Summary(text=reply.text, through=through)
+        message = Message(role="assistant", content=reply.text) if reply.text else None
+        result = ModelResult(spend=reply.spend)
+        return Entry(model_record(context, reply, message=message, node=SUMMARISER, result=result))
+
     try:
-        reply = await ask_model(context, step.id, model, prepare, stream, agent=SUMMARISER)
+        record = await make_model_call(
+            context, ModelCall(context.step.id, model, SUMMARISER, prompt, read_reply)
+        )
     except ModelError as error:
+        # The turn goes on with the window alone, and the next one tries again. Otherwise one old message that
+        # the provider refuses would fail every later turn of the session.
         log.warning("the session was not summarised", error=error.message)
-        return Result()
-    message = Message(role="assistant", content=reply.text) if reply.text else None
-    record = model_record(context, reply, message=message, node=SUMMARISER, result=Result(spend=reply.spend))
-    # Recorded first: once the summary is saved nothing is due, and a second attempt would never pay for it.
-    record = await save_reply(context, step.id, Entry(record))
-    if reply.text.strip() and not (reply.cut or reply.refused):
-        await session.save_summary(Summary(text=reply.text, through=through))
+        return SummaryResult()
+    # Saved after the record. Once it is saved nothing is due, so a second attempt wouldn't pay for the call.
+    if new_summary:
+        await session.save_summary(new_summary)
     return record

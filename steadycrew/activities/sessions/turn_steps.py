@@ -7,7 +7,7 @@ import asyncio
 import structlog
 from temporalio import activity
 
-from steadycrew.activities.postponing import Again, pause
+from steadycrew.activities.postponing import RetryLater, backoff_seconds
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
 from steadycrew.activities.sessions.summaries import overdue
@@ -29,12 +29,15 @@ _MEMORY_CHARS = 1000
 
 
 async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
+    """Pin the turn to a plan and queue it for its session. The workflow repeats this while it is queued."""
     store, request, crew = runtime.store, opening.request, runtime.crew(opening.crew)
     turn = store.turn(opening.turn)
     if request.resume:
         await turn.reopen(request.retries)
     elif not request.stored:
         await _register(runtime, opening)
+    # A trial `run` shares its task queue with the crew's real workers. A turn that names no version must
+    # get theirs, even if the trial's worker opens it.
     served = await store.crews.find(crew.name) if crew.plan.trial else None
     version = request.crew_version or (served or crew).version
     head = await turn.claim(opening.run_id, version, runtime.namespaces.name)
@@ -71,12 +74,13 @@ async def _register(runtime: Runtime, opening: OpenRequest) -> None:
 
 
 async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, list[SlotWrite]]:
+    """What the turn starts with: its place in the session, the user's memories, and the slots."""
     store, session = runtime.store, runtime.store.session(ticket)
     try:
         await OwnStore(store, runtime.crew(ticket.crew)).fill(ticket)
     except StoreFailed as failure:
         if activity.info().attempt < plan.retry.max_attempts:
-            raise Again(str(failure), pause(plan.retry, activity.info().attempt)) from None
+            raise RetryLater(str(failure), backoff_seconds(plan.retry, activity.info().attempt)) from None
         raise ServerError(f"{failure}. Once it is back, retry the turn.") from None
     user = store.user(ticket.crew, ticket.tenant_id, ticket.user_id) if ticket.user_id else None
     meta, slots, memories = await asyncio.gather(
@@ -98,6 +102,7 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
 
 
 async def commit_turn(runtime: Runtime, closing: CommitRequest) -> CommitResult:
+    """Save the turn in its session, wake the next turn there, and return the workflow's result."""
     store = runtime.store
     head = await store.turn(closing.turn).find()
     if head is None:
@@ -136,4 +141,6 @@ async def export_session(runtime: Runtime, turn_id: str) -> None:
         try:
             await OwnStore(runtime.store, crew).export(head.ticket)
         except StoreFailed as failure:
-            raise Again(str(failure), pause(crew.plan.retry, activity.info().attempt)) from None
+            raise RetryLater(
+                str(failure), backoff_seconds(crew.plan.retry, activity.info().attempt)
+            ) from None

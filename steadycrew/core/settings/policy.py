@@ -28,6 +28,10 @@ class ToolRule(Setting):
     cost_usd: Usd | None = None
     timeout_seconds: Period | None = None
 
+    @property
+    def has_gate_on_arguments(self) -> bool:
+        return self.approval not in (None, "never", "always")
+
 
 class AgentPolicy(Setting):
     tools: dict[str, ToolRule] = {}

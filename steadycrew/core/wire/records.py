@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from typing import Annotated
 
 from pydantic import Field
 
-from steadycrew.core.base import Frozen, Json, as_text, digest
+from steadycrew.core.base import Frozen, Json, digest, stored_as
 from steadycrew.core.settings.policy import BudgetSettings
 from steadycrew.core.wire.data import Approval, Message, Slot
-from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.protocol import Result
-
-RecordKind = Literal["input", "model", "tool", "graph", "knowledge", "reply", "value"]
+from steadycrew.core.wire.step_ids import StepId
 
 
 class Owner(Frozen):
@@ -53,55 +50,27 @@ class Pin(Frozen):
     lasting: list[str] = []
 
 
-class Record(Frozen):
-    """The outcome of one step.
-
-    A `draft` has yet to pass middleware or guardrails, and is kept out of transcripts. `order` is the
-    step that it sorts with, if that isn't its own. If `cut`, the whole text is stored beside it.
-    """
-
-    kind: RecordKind
-    agent: str | None = None
-    node: str | None = None
-    message: Message | None = None
-    data: Any = None
-    args: Json | None = None
-    thought: str = ""
-    correction: str | None = None
-    extra: Json = Field(default_factory=dict)
-    result: Result = Field(default_factory=Result)
-    spend: Spend = Spend()
-    order: str | None = None
-    draft: bool = False
-    in_map: bool = False
-    streamed: bool = False
-    cut: bool = False
-    at: float = 0.0
-    latency_ms: float = 0.0
-
-    @property
-    def text(self) -> str:
-        text = self.message.text if self.message else ""
-        return text or ("" if self.data is None else as_text(self.data))
-
-    @property
-    def value(self) -> Any:
-        """What the step hands on: its data if it has any, and else its text."""
-        return self.text if self.data is None else self.data
-
-
 class Marks(Frozen):
-    """How a call that has no record yet has fared. `started` with no outcome means a crash."""
+    """How a call has fared that has no record yet. Recording the call deletes them."""
 
+    # The call is under way. If a later attempt finds this set, the call was cut off.
     started: bool = False
+    # How often it was started, and how often it failed since its step was last given fresh attempts.
     attempts: int = 0
     failures: int = 0
+    # The step's epoch when those failures were counted.
     epoch: int = 0
+
+    # For a model call: the indexes of the model and fallbacks that have refused it for good.
     refused_by: list[int] = []
+    # The tokens to fit the conversation into, after a provider found it too long.
     window: int | None = None
-    plain_tags: bool = False
+    # A provider refused `response_format`, so the reply is asked for in tags.
+    without_response_format: Annotated[bool, stored_as("plain_tags")] = False
+
+    # For a tool call: why a gate asked for approval.
     gated: str | None = None
-    # For a call inside a graph, which no recorded reply lists.
+    # The call as a message, if it was made in a graph. A transcript has no other trace of a cut-off one.
     begun: Message | None = None
     # The attempt that last started it.
     holder: str | None = None
@@ -111,10 +80,12 @@ class Pending(Frozen):
     """An approval, with what is needed to check and audit its decision."""
 
     approval: Approval
-    step: str
+    step: StepId
     node: str = ""
     chain: list[str] = []
+    # What edited arguments or a value must fit.
     schema_: Json | None = None
+    # The answers that make sense.
     allowed: list[str] = ["approve", "edit", "reject"]
 
 

@@ -192,7 +192,7 @@ class SessionData:
                 " Restore Redis from"
                 " a backup, or start a new session. `steadycrew doctor` checks persistence and eviction."
             )
-        return [parse_shared(Exchange, exchange) for exchange in stored]
+        return [parse_shared(Exchange.model_validate_json, exchange) for exchange in stored]
 
     async def uncut(self, exchange: Exchange) -> Exchange:
         """The exchange with its large tool results whole."""

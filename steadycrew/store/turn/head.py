@@ -8,9 +8,12 @@ from collections.abc import Iterable
 
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.wire.data import ENDED, ErrorInfo, Event
+from steadycrew.core.wire.facts import Fact, V
+from steadycrew.core.wire.journal import Record
 from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.protocol import INPUT, CommitRequest
-from steadycrew.core.wire.records import Pin, Record, SlotWrite, Ticket
+from steadycrew.core.wire.protocol import CommitRequest
+from steadycrew.core.wire.records import Pin, SlotWrite, Ticket
+from steadycrew.core.wire.step_ids import INPUT, StepId
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.ordered import Fence, OrderedHash
@@ -112,7 +115,7 @@ class Head(Frozen):
     epoch: int = 0
     pin: Pin | None = None
     spend: Spend = Spend()
-    output: str | None = None
+    output: StepId | None = None
     error: ErrorInfo | None = None
     ended_at: float | None = None
     namespace: str | None = None
@@ -199,9 +202,9 @@ class TurnData:
         fields = await self._redis.lua(_SEAL, self._keys[:3], " ".join(closing.receipts), error, epoch)
         return _head_of(fields) if fields else None
 
-    async def keep_fact(self, name: str, value: str) -> None:
+    async def keep_fact(self, fact: Fact[V], value: V) -> None:
         """For the commit, which holds no lease."""
-        await self._redis.lua(_KEEP, self._keys[:3], FACT + name, value)
+        await self._redis.lua(_KEEP, self._keys[:3], FACT + fact.key, fact.encode(value))
 
     async def end(self, closing: CommitRequest, retention: float, epoch: int) -> bool:
         """False, with nothing written, if Redis has gone back since the turn was sealed."""

@@ -5,15 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
+from steadycrew.core.base import Json
 from steadycrew.core.errors import StateLostError
-from steadycrew.core.wire.records import Marks, Record, SlotWrite
+from steadycrew.core.wire.facts import FINAL_SLOTS, Fact, Flag, V
+from steadycrew.core.wire.journal import ModelRecord, Record, parse_record
+from steadycrew.core.wire.records import Marks, SlotWrite
+from steadycrew.core.wire.step_ids import StepId
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import parse_shared
 from steadycrew.store.turn.events import Emission
 
+R = TypeVar("R", bound=Record, covariant=True)
+W = TypeVar("W")
+
 _BATCH = 1000
+# One hash holds both the marks of calls and the facts, under these prefixes.
 CALL, FACT = "call:", "fact:"
 
 
@@ -35,24 +44,33 @@ def rolled_back(turn_id: str) -> StateLostError:
     )
 
 
+class Contents(NamedTuple):
+    records: dict[StepId, Record]
+    # Of the calls that have no record.
+    marks: dict[StepId, Marks]
+    # Empty until the turn has been committed.
+    final_slots: Json
+
+
 @dataclass
-class Entry:
-    """A record, and all that is written in the same instant.
+class Entry(Generic[R]):
+    """A record, and all that is written to Redis in the same atomic step."""
 
-    The outcome of an effect that `has_happened` is kept even if its attempt has lost the step.
-    """
-
-    record: Record
-    whole: str = ""
-    beside: Mapping[str, Record] = field(default_factory=dict)
+    record: R
+    # The record's whole text, if the record holds only its start.
+    full_text: str = ""
+    # Records that the step makes for others to read, such as the items of a map.
+    extra_records: Mapping[StepId, Record] = field(default_factory=dict)
     slots: Sequence[SlotWrite] = ()
-    used: Mapping[str, float] = field(default_factory=dict)
+    # When each slot that the step read was last used, for eviction.
+    slots_used_at: Mapping[str, float] = field(default_factory=dict)
     events: Sequence[Emission] = ()
+    # It is the outcome of a side effect, so it is written even if its attempt has lost the lease.
     has_happened: bool = False
 
 
 class Journal:
-    """Reading only. Steps write through `StepJournal`."""
+    """Reads the journal. Steps write to it through `StepJournal`, under their lease."""
 
     def __init__(self, connection: Connection, turn_id: str) -> None:
         self._redis = connection
@@ -62,54 +80,72 @@ class Journal:
     def _keys(self, *parts: str) -> list[str]:
         return [self._prefix + part for part in parts]
 
-    async def find(self, steps: Sequence[str], *, shared: bool = False) -> dict[str, Record]:
-        """`shared` is quicker, for records that no user code will be given."""
-        parse = partial(parse_shared, Record) if shared else Record.model_validate_json
+    async def find(self, steps: Sequence[StepId], *, shared: bool = False) -> dict[StepId, Record]:
+        """Those of the records that exist. `shared` uses a cache, so users' code must not be given them."""
+        parse = partial(parse_shared, parse_record) if shared else parse_record
         batches = [steps[start : start + _BATCH] for start in range(0, len(steps), _BATCH)]
         answers = await self._redis.many([("HMGET", self._prefix + "journal", *batch) for batch in batches])
         found = zip(steps, (stored for answer in answers for stored in answer), strict=True)
         return {step: parse(stored) for step, stored in found if stored}
 
-    async def read(self, steps: Sequence[str], *, shared: bool = False) -> dict[str, Record]:
-        records = await self.find(steps, shared=shared)
+    async def read(self, steps: Sequence[StepId], *, shared: bool = False) -> dict[StepId, Record]:
+        """Like `find`, but a missing record means that Redis has lost it, and raises `StateLostError`."""
+        records = await self.find(list(dict.fromkeys(steps)), shared=shared)
         if missing := [step for step in steps if step not in records]:
             raise lost(self._turn, f'the record of step "{missing[0]}"')
         return records
 
-    async def get(self, step: str) -> Record:
+    async def get(self, step: StepId) -> Record:
         return (await self.read([step]))[step]
 
-    async def everything(self) -> tuple[dict[str, Record], dict[str, Marks]]:
+    async def model_reply(self, step: StepId) -> ModelRecord:
+        return (await self.get(step)).of_type(ModelRecord)
+
+    async def everything(self) -> Contents:
         records, marks = await self._redis.many([("HGETALL", key) for key in self._keys("journal", "marks")])
-        return (
-            {step: Record.model_validate_json(stored) for step, stored in records.items()},
+        final_slots = marks.get(FACT + FINAL_SLOTS.key)
+        return Contents(
+            {StepId(step): parse_record(stored) for step, stored in records.items()},
             {
-                name.removeprefix(CALL): Marks.model_validate_json(stored)
+                StepId(name.removeprefix(CALL)): Marks.model_validate_json(stored)
                 for name, stored in marks.items()
                 if name.startswith(CALL)
             },
+            FINAL_SLOTS.decode(final_slots) if final_slots else {},
         )
 
-    async def whole(self, steps: Sequence[str]) -> dict[str, str]:
-        """The full text of records that were cut."""
+    async def full_texts(self, steps: Sequence[StepId]) -> dict[StepId, str]:
+        """The whole text of records that were cut."""
         texts = await self._redis.do("HMGET", self._prefix + "whole", *steps) if steps else []
         return {step: text for step, text in zip(steps, texts, strict=True) if text is not None}
 
-    async def look_up(self, call: str) -> tuple[Record | None, Marks]:
+    async def look_up(self, call: StepId) -> tuple[Record | None, Marks]:
+        # The marks are read first. Recording a call deletes them, so in the other order a call that was
+        # recorded in between would look as if it had never been started.
         commands = [("HGET", self._prefix + "marks", CALL + call), ("HGET", self._prefix + "journal", call)]
         marks, record = await self._redis.many(commands)
-        return (
-            Record.model_validate_json(record) if record else None,
-            Marks.model_validate_json(marks) if marks else Marks(),
-        )
+        return parse_record(record) if record else None, Marks.model_validate_json(
+            marks
+        ) if marks else Marks()
 
-    async def recall(self, *names: str) -> list[str | None]:
-        return list(await self._redis.do("HMGET", self._prefix + "marks", *(FACT + name for name in names)))
+    async def recall(self, fact: Fact[V]) -> V | None:
+        text = await self._redis.do("HGET", self._prefix + "marks", FACT + fact.key)
+        return fact.decode(text) if text else None
+
+    async def is_set(self, flag: Flag) -> bool:
+        return await self.recall(flag) is not None
+
+    async def recall_both(self, first: Fact[V], second: Fact[W]) -> tuple[V | None, W | None]:
+        one, other = await self._redis.do(
+            "HMGET", self._prefix + "marks", FACT + first.key, FACT + second.key
+        )
+        return first.decode(one) if one else None, second.decode(other) if other else None
 
     async def slots(self) -> list[SlotWrite]:
         """Every slot that the turn inherited, wrote or deleted, before any budget is applied."""
         stored = await self._redis.do("HGETALL", self._prefix + "slots")
         writes = []
+        # A slot's field holds "stamp|JSON". The field "@" + its name holds when it was last read.
         for name, value in stored.items():
             if not name.startswith("@"):
                 stamp, _, text = value.partition("|")

@@ -18,7 +18,7 @@ from functools import cache
 from typing import Any, Literal
 
 from steadycrew.core.errors import SteadycrewError
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire.journal import Record, parse_record
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.turn.events import APPEND
@@ -158,7 +158,7 @@ class Lease:
         self._written, head, record, losses = found
         fields = dict(zip(head[::2], head[1::2], strict=True))
         self._run, self._extended_at = fields.get("run", ""), sent_at
-        return Taken(fields, Record.model_validate_json(record) if record else None, int(losses or 0))
+        return Taken(fields, parse_record(record) if record else None, int(losses or 0))
 
     async def write(
         self, redis: Connection, body: str, parts: Sequence[str], *args: Any, mode: Mode = "write"

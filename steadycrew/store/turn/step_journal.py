@@ -4,14 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from typing import cast
 
 from steadycrew.core.errors import TurnCancelledError
-from steadycrew.core.wire.protocol import step_order
-from steadycrew.core.wire.records import Marks, Record
+from steadycrew.core.wire.facts import Fact, Flag, V
+from steadycrew.core.wire.journal import ToolRecord, parse_record
+from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.step_ids import StepId
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.events import Emission, encoded
-from steadycrew.store.turn.journal import CALL, FACT, Entry, Journal
+from steadycrew.store.turn.journal import CALL, FACT, Entry, Journal, R
 from steadycrew.store.turn.leases import Lease
+
+# `Lease.write` runs each script below after its own check of the lease. It provides `args`, the turn's
+# `status`, the keys `head` and `marks`, and the functions `append` (events) and `extend` (the lease).
 
 # Marks never go back to an earlier attempt, even if the network delivers an old request late.
 _ATTEMPTS = """
@@ -27,6 +33,7 @@ end
 """
 )
 
+# Arguments: the call's id, its new marks, and events. The same request twice gives 'started' twice.
 _START = (
     _ATTEMPTS
     + """
@@ -43,7 +50,9 @@ return {'started'}
 """
 )
 
-# What arrives after the turn has ended expires with the rest of it.
+# Arguments: the step's id, its record, its whole text, the JSON of `extra` in `record` below, and then pairs
+# of an id and a further record. Returns the earlier record if there is one, and then writes nothing.
+# The last line lets what arrives after the turn has ended expire with the rest of the turn.
 _RECORD = """
 local journal, whole, slots = KEYS[5], KEYS[6], KEYS[7]
 local earlier = redis.call('HGET', journal, args[1])
@@ -79,7 +88,7 @@ class StepJournal(Journal):
     async def confirm_lease(self) -> None:
         await self._lease.confirm(self._redis)
 
-    async def start(self, call: str, marks: Marks, events: Sequence[Emission]) -> Record | None:
+    async def start(self, call: StepId, marks: Marks, events: Sequence[Emission]) -> ToolRecord | None:
         """Mark a tool call as started, and return None only if this attempt may now make it.
 
         The lease, the absence of a record and the count of attempts are checked in the same atomic write.
@@ -90,7 +99,7 @@ class StepJournal(Journal):
             self._redis, _START, ["journal"], call, started, json.dumps(encoded(events))
         )
         if outcome == "recorded":
-            return Record.model_validate_json(record[0])
+            return parse_record(record[0]).of_type(ToolRecord)
         if outcome == "stopping":
             raise TurnCancelledError("The turn was cancelled.")
         if outcome == "overtaken":
@@ -98,18 +107,19 @@ class StepJournal(Journal):
         await self.confirm_lease()  # The reply may have been held up for longer than the lease lasts.
         return None
 
-    async def record(self, step: str, entry: Entry) -> Record:
-        """Returns the record that stands, which is the first one."""
+    async def record(self, step: StepId, entry: Entry[R]) -> R:
+        """Write the entry, unless the step has a record already. The first record wins, and is returned."""
         extra = {
             "spend": {name: str(count) for name, count in entry.record.spend if count},
-            # As hex, a stamp compares the same in every locale that Lua may run under.
-            "stamp": step_order(entry.record.order or step).encode().hex(),
+            # Of two parallel writes to a slot, the one with the later stamp wins. As hex, a stamp compares
+            # the same in every locale that Lua may run under.
+            "stamp": (entry.record.within_step or step).sort_key.encode().hex(),
             "slots": {write.slot.name: write.dumps() for write in entry.slots},
-            "used": {name: repr(at) for name, at in entry.used.items()},
+            "used": {name: repr(at) for name, at in entry.slots_used_at.items()},
             "events": encoded(entry.events),
         }
-        beside = [part for name, record in entry.beside.items() for part in (name, record.dumps())]
-        arguments = (step, entry.record.dumps(), entry.whole, json.dumps(extra), *beside)
+        beside = [part for name, record in entry.extra_records.items() for part in (name, record.dumps())]
+        arguments = (step, entry.record.dumps(), entry.full_text, json.dumps(extra), *beside)
         earlier = await self._lease.write(
             self._redis,
             _RECORD,
@@ -117,14 +127,16 @@ class StepJournal(Journal):
             *arguments,
             mode="late" if entry.has_happened else "write",
         )
-        return Record.model_validate_json(earlier) if earlier else entry.record
+        return cast(R, parse_record(earlier)) if earlier else entry.record
 
-    async def mark(self, call: str, marks: Marks) -> None:
+    async def mark(self, call: StepId, marks: Marks) -> None:
         await self._lease.write(self._redis, _MARK, (), CALL + call, marks.dumps())
 
-    async def remember(self, name: str, value: str) -> None:
-        """Keep a small fact about a step, beside the marks."""
-        await self._lease.write(self._redis, _REMEMBER, (), FACT + name, value)
+    async def remember(self, fact: Fact[V], value: V) -> None:
+        await self._lease.write(self._redis, _REMEMBER, (), FACT + fact.key, fact.encode(value))
+
+    async def set_flag(self, flag: Flag) -> None:
+        await self.remember(flag, 1)
 
     async def publish(self, emissions: Sequence[Emission]) -> None:
         if emissions:

@@ -1,80 +1,99 @@
-"""What the interpreter's state is made of: frames, and the calls that they wait for."""
+"""What the interpreter's state is made of: frames, and the calls that they wait for.
+
+A frame is a piece of work in progress, like a frame on a call stack, except that it is plain data. It starts
+activities and child frames through the interpreter, and is called back when they end.
+"""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
 from steadycrew.core.base import Frozen, Json, Stored, stored_as
+from steadycrew.core.wire.activities import Activity
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.protocol import Ask, Assignment, Result
+from steadycrew.core.wire.results import AwaitedApproval, StepResult
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Assignment, Step
 
 if TYPE_CHECKING:
     from steadycrew.workflows.interpreter.interpreter import Interpreter
 
-# A call that the interpreter answers itself, once its time has come.
-SLEEP = "sleep"
+# No real activity: the interpreter answers such a call itself, once its delay is over.
+SLEEP = Activity("sleep", Step, StepResult)
+# Ends the label, in the Temporal UI, of a tool call that will ask for approval before it runs.
+ASKS_FIRST = " – ask first"
+_REPLIES_KEPT = 8
 
 
 class Call(Stored):
-    """An activity to run, no sooner than `not_before`, and only when it waits for no `asks`.
+    """An activity that is running, or is still to be run."""
 
-    With no `frame`, it is clean-up, whose result nothing needs. `tag` is for its frame to know it by.
-    One that was sent `elsewhere` is never a local activity again.
-    """
-
-    id: str
+    id: StepId
     activity: str
-    frame: str | None = None
+    # The frame that gets its result. With none it is clean-up, which runs even when the turn is ending.
+    frame: StepId | None = None
+    # Whatever its frame needs to recognise the result.
     tag: str = ""
     input: Json = {}
+    # Its label in the Temporal UI.
     summary: str = ""
     local: bool = False
-    counts: bool = False
+    # It has yet to be counted against `max_steps`. It is counted once, however often it is postponed.
+    uses_a_step: Annotated[bool, stored_as("counts")] = False
+
+    # What it waits for: a time, and a decision on any one of these approvals.
     not_before: float = 0.0
-    asks: list[Ask] = []
+    approvals: Annotated[list[AwaitedApproval], stored_as("asks")] = []
+    # This worker couldn't run it as a local activity, so from now on it goes through the task queue.
     elsewhere: bool = False
 
 
 class Done(Frozen):
-    """How a frame ended. A `direct` reply ends the turn."""
+    """How a frame ended."""
 
-    ref: str | None = None
+    # The record of its result.
+    ref: StepId | None = None
+    # The reply goes straight to the user, and not back to the agent that asked for it.
     direct: bool = False
     next_agent: str | None = None
     spend: Spend = Spend()
 
 
 class Frame(Stored):
-    """Work in progress. `path` is unique in the turn, and starts with its parent's.
-
-    `tag` is for the parent to know it by. `scope` names the step count that it draws on.
-    """
-
-    path: str
+    # Unique in the turn. It starts with the path of its parent, and the ids of its steps start with it.
+    path: StepId
     assignment: Annotated[Assignment, stored_as("scene")]
-    parent: str | None = None
+    parent: StepId | None = None
+    # Whatever its parent needs to recognise it when it ends.
     tag: str = ""
+    # The key in `State.steps_used` that its steps count under. Each item of a map has its own count.
     scope: str = ""
     spend: Spend = Spend()
 
     def start(self, run: Interpreter) -> None:
         raise NotImplementedError
 
-    def on_result(self, run: Interpreter, call: Call, result: Result) -> None:
+    def on_result(self, run: Interpreter, call: Call, result: StepResult) -> None:
+        """One of its activities has finished."""
         raise NotImplementedError
 
     def on_child(self, run: Interpreter, tag: str, done: Done) -> None:
+        """One of its child frames has finished."""
         raise NotImplementedError
 
     def rescue(self, run: Interpreter, below: Frame | None, failed: list[Call], error: ErrorInfo) -> bool:
-        """Deal with a failure in this frame or its child `below`, and say whether that was possible."""
+        """Deal with a failure in this frame or its child `below`. False passes it on to the parent."""
         return False
 
-    def seeing(self, **changes: object) -> Assignment:
+    def assignment_with(self, **changes: object) -> Assignment:
         return self.assignment.model_copy(update=changes)
 
 
-def extended(chain: list[str], agent: str) -> list[str]:
-    """The delegation chain after `agent`. A cycle is listed once, so that the chain stays short."""
+def chain_through(chain: list[str], agent: str) -> list[str]:
+    """The chain of agents once work has gone through `agent`. A cycle is listed once, to keep it short."""
     return [*chain[: chain.index(agent)], agent] if agent in chain else [*chain, agent]
+
+
+def with_reply(earlier: list[StepId], reply: StepId) -> list[StepId]:
+    return [*earlier, reply][-_REPLIES_KEPT:]

@@ -16,12 +16,13 @@ from langchain_core.tools import StructuredTool
 
 from steadycrew import load_crew
 from steadycrew.activities.calls.tool_call import make_tool_call
-from steadycrew.activities.calls.tool_run import Outcome, ToolRequest
+from steadycrew.activities.calls.tool_request import Outcome, ToolRequest
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.postponing import Detour
+from steadycrew.activities.postponing import Postponement
 from steadycrew.core.requests import input_record, ticket_for
-from steadycrew.core.wire.protocol import Assignment, Decision, Request, Step
+from steadycrew.core.wire.protocol import Decision, Request
 from steadycrew.core.wire.records import Pin
+from steadycrew.core.wire.steps import Assignment, Step
 from steadycrew.store import Store
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.head import Head
@@ -82,7 +83,7 @@ class World:
             store=Store(connection),
             resources=None,
             threads=SimpleNamespace(hung=Counter()),
-            admission=SimpleNamespace(have_look_again=lambda *_: asyncio.sleep(0, True)),
+            workflows=SimpleNamespace(ask_to_recheck=lambda *_: asyncio.sleep(0, True)),
             detach=lambda _: None,
         )
         taken = await lease.take(connection, [])
@@ -93,7 +94,7 @@ class World:
         tool = StructuredTool.from_function(lambda: "", name="pay", description="Pay.")
         try:
             await make_tool_call(context, ToolRequest(CALL, tool, {}, "id", pay, False, None), None)
-        except Detour:
+        except Postponement:
             await lease.release(connection, forget_losses=True)
         except LeaseLost:
             self.seen["fenced"] += 1

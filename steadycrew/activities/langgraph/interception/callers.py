@@ -1,4 +1,4 @@
-"""Running a nested tool where its caller is, while the pipeline around it runs on the worker's loop.
+"""Running a nested tool where its caller is, while the policy and the journal run on the worker's loop.
 
 The tool may use what belongs to its caller's thread or event loop: a SQLite connection, a lock that the
 caller holds, an HTTP session.

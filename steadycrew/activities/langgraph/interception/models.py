@@ -1,14 +1,8 @@
-"""Sending every LangChain tool and model call that is made for a turn through the call pipeline.
-
-Code can make a tool anywhere, at any time, so wrapping those that can be found at load would leave a way
-round the policy. Instead the base classes are wrapped, once, and so are threads. For code that doesn't come
-from a turn, the wrappers do nothing.
-"""
+"""Wrapping LangChain's chat models, and LangGraph's start of a graph."""
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import queue
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -17,61 +11,37 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk
-from langgraph.pregel import Pregel
+from langchain_core.runnables import RunnableConfig
 
-from steadycrew.activities.calls.text_stream import listener
-from steadycrew.activities.langgraph.interception.threads import wrap_threads
-from steadycrew.activities.langgraph.interception.tools import wrap_tool_classes
+from steadycrew import compat
+from steadycrew.activities.calls.text_stream import text_listener
+from steadycrew.activities.langgraph.interception.recorder import CaughtModelCall, Recorder, active_recorder
 from steadycrew.activities.langgraph.interception.unrecorded import refuse_governed_model
-from steadycrew.activities.langgraph.recording.step_calls import GraphCalls, recording
 from steadycrew.crew.code.calling import guarded
-from steadycrew.crew.code.graphs import CrewModel, gateway, in_request
+from steadycrew.crew.code.graphs import CrewModel, in_request
 
 
-@contextlib.contextmanager
-def intercepting(calls: GraphCalls) -> Iterator[None]:
-    token = gateway.set(calls)
-    try:
-        yield
-    finally:
-        calls.is_over = True
-        gateway.reset(token)
+def wrap_models_and_graphs() -> None:
+    compat.wrap_model_requests(_model_generate, _model_agenerate)
+    compat.wrap_method(BaseChatModel, "stream", _model_stream)
+    compat.wrap_method(BaseChatModel, "astream", _model_astream)
+    compat.watch_unsaved_graphs(_note_unsaved_graph)
 
 
-@functools.cache
-def install() -> None:
-    for owner, name, wrapper in (
-        (BaseChatModel, "_agenerate_with_cache", _model_agenerate),
-        (BaseChatModel, "_generate_with_cache", _model_generate),
-        (BaseChatModel, "astream", _model_astream),
-        (BaseChatModel, "stream", _model_stream),
-        (Pregel, "_defaults", _graph_defaults),
-    ):
-        original = getattr(owner, name)
-        setattr(owner, name, functools.wraps(original)(wrapper(original)))
-    wrap_tool_classes()
-    wrap_threads()
+def _note_unsaved_graph(config: RunnableConfig) -> bool:
+    recorder = active_recorder()
+    if recorder and "checkpoint_ns" in config["configurable"]:
+        recorder.note_unsaved_graph(config["configurable"]["checkpoint_ns"])
+    return recorder is not None
 
 
-def _recording_models() -> GraphCalls | None:
-    if in_request.get():
+def _recorder_for_model() -> Recorder | None:
+    """None lets the call go straight to the model."""
+    if in_request.get():  # It is the request of a call that is being recorded.
         return None
-    if (calls := recording()) is None:
+    if (recorder := active_recorder()) is None:
         refuse_governed_model()
-    return calls
-
-
-def _graph_defaults(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Notes a subgraph that has no checkpointer. LangGraph would crash it on our `durability="sync"`."""
-
-    def defaults(graph: Pregel[Any], config: Any, **options: Any) -> Any:
-        *others, checkpointer, store, cache, durability = original(graph, config, **options)
-        if (calls := recording()) and not checkpointer:
-            calls.namespaces.unsaved.add(config["configurable"].get("checkpoint_ns"))
-            durability = "async"
-        return (*others, checkpointer, store, cache, durability)
-
-    return defaults
+    return recorder
 
 
 def _model_agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,8 +49,10 @@ def _model_agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
         model: BaseChatModel, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Any:
         send = functools.partial(original, model, messages, stop, run_manager)
-        if (calls := _recording_models()) and not isinstance(model, CrewModel):
-            return await calls.own_model(model, messages, run_manager, options, send, sync=False)
+        # The crew's own model goes to the recorder by itself.
+        if (recorder := _recorder_for_model()) and not isinstance(model, CrewModel):
+            call = CaughtModelCall(model, messages, run_manager, options, send, is_async=True)
+            return await recorder.call_own_model(call)
         return await send(**options)
 
     return generate
@@ -91,18 +63,19 @@ def _model_generate(original: Callable[..., Any]) -> Callable[..., Any]:
         model: BaseChatModel, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Any:
         send = functools.partial(original, model, messages, stop, run_manager)
-        if (calls := _recording_models()) and not isinstance(model, CrewModel):
-            return calls.from_thread(calls.own_model(model, messages, run_manager, options, send, sync=True))
+        if (recorder := _recorder_for_model()) and not isinstance(model, CrewModel):
+            call = CaughtModelCall(model, messages, run_manager, options, send, is_async=False)
+            return recorder.from_thread(recorder.call_own_model(call))
         return send(**options)
 
     return generate
 
 
 def _model_astream(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A stream is one recorded call. Its text is passed on as it comes, and the rest in a last chunk."""
+    """Make the stream one recorded `ainvoke`. Its text is passed on as it comes, and the rest at the end."""
 
     async def astream(model: BaseChatModel, *args: Any, **options: Any) -> AsyncIterator[Any]:
-        if not _recording_models():
+        if not _recorder_for_model():
             async for chunk in original(model, *args, **options):
                 yield chunk
             return
@@ -112,9 +85,9 @@ def _model_astream(original: Callable[..., Any]) -> Callable[..., Any]:
         def put(piece: str | None) -> None:
             loop.call_soon_threadsafe(pieces.put_nowait, piece)  # The text may come from another loop.
 
-        token = listener.set(put)
+        token = text_listener.set(put)
         call = asyncio.create_task(model.ainvoke(*args, **options))
-        listener.reset(token)
+        text_listener.reset(token)
         call.add_done_callback(lambda _: put(None))
         sent = ""
         try:
@@ -130,15 +103,13 @@ def _model_astream(original: Callable[..., Any]) -> Callable[..., Any]:
 
 def _model_stream(original: Callable[..., Any]) -> Callable[..., Any]:
     def stream(model: BaseChatModel, *args: Any, **options: Any) -> Iterator[Any]:
-        if not (calls := _recording_models()):
+        if not (recorder := _recorder_for_model()):
             yield from original(model, *args, **options)
             return
         pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        token = listener.set(pieces.put)
-        call = calls.context.runtime.start_for_thread(
-            asyncio.to_thread(guarded, model.invoke, *args, **options)
-        )
-        listener.reset(token)
+        token = text_listener.set(pieces.put)
+        call = recorder.start_for_thread(asyncio.to_thread(guarded, model.invoke, *args, **options))
+        text_listener.reset(token)
         call.add_done_callback(lambda _: pieces.put(None))
         sent = ""
         try:
@@ -146,7 +117,7 @@ def _model_stream(original: Callable[..., Any]) -> Callable[..., Any]:
                 sent += piece
                 yield AIMessageChunk(content=piece)
         except GeneratorExit:
-            wait([call])  # The reader has stopped early. A thread can't be, so let its call be recorded.
+            wait([call])  # The reader has stopped early. The thread can't be stopped, so let it record.
             raise
         yield _last_chunk(call.result(), sent)
 

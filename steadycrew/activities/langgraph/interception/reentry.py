@@ -1,4 +1,8 @@
-"""Telling a new call of a tool from one that has passed the policy and is going from method to method."""
+"""Telling a new call of a tool from one that has already passed the policy.
+
+One call passes through several wrapped methods, such as `invoke`, `run` and `_run`, and only the first of
+them may count. But a tool that calls itself makes a new call, which the policy must see.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +13,9 @@ from typing import Any
 
 from langchain_core.tools import BaseTool
 
+from steadycrew import compat
 from steadycrew.activities.calls.tool_run import Admitted, admitted
+from steadycrew.activities.langgraph.interception.recorder import origin
 from steadycrew.activities.langgraph.interception.tool_methods import (
     BATCHES,
     BODIES,
@@ -17,7 +23,7 @@ from steadycrew.activities.langgraph.interception.tool_methods import (
     by_name,
     is_async,
 )
-from steadycrew.activities.langgraph.interception.unrecorded import is_under_policy, origin
+from steadycrew.activities.langgraph.interception.unrecorded import is_under_policy
 from steadycrew.crew.code.tools import checked_arguments
 
 # Which of `_run` and `_arun` the running code is inside, and for which call.
@@ -26,31 +32,31 @@ _inside: ContextVar[tuple[Admitted | None, frozenset[str]]] = ContextVar(
 )
 
 
-def is_admitted(tool: BaseTool, entry: str, given: Callable[[], Any]) -> bool:
+def is_admitted(tool: BaseTool, method_name: str, given: Callable[[], Any]) -> bool:
     """Whether entering the tool by that method, with the input `given()`, is part of the running call."""
     call = admitted.get()
     if call is None or call.is_over:
         return False
     if call.tool is not tool:
         return _takes_over(call, tool, given)
-    if entry in BODIES or not call.has_begun:
+    if method_name in BODIES or not call.has_begun:
         return True
     # A body may hand its work on: to the tool's own `stream` or `batch`, or by way of `run` or `arun` to
     # the other body. Anything more is the tool calling itself.
-    if entry in STREAMS or entry in BATCHES:
+    if method_name in STREAMS or method_name in BATCHES:
         return _is_same_input(call, tool, given)
-    leads_to = "_arun" if is_async(entry) else "_run"
+    leads_to = "_arun" if is_async(method_name) else "_run"
     return leads_to not in _bodies(call) and _is_same_input(call, tool, given)
 
 
 @contextlib.contextmanager
-def entering(tool: BaseTool, entry: str) -> Iterator[None]:
+def entering(tool: BaseTool, method_name: str) -> Iterator[None]:
     """Around a method for which `is_admitted` holds."""
     outer = admitted.get()
     assert outer is not None
     call = outer if outer.tool is tool else Admitted(tool, outer.args)
-    call.has_begun |= entry in BODIES
-    tokens = admitted.set(call), _inside.set((call, _bodies(call) | {entry}.intersection(BODIES)))
+    call.has_begun |= method_name in BODIES
+    tokens = admitted.set(call), _inside.set((call, _bodies(call) | {method_name}.intersection(BODIES)))
     try:
         yield
     finally:
@@ -69,8 +75,8 @@ def _takes_over(call: Admitted, tool: BaseTool, given: Callable[[], Any]) -> boo
 
     Outside a graph, the inner tool could otherwise never run under a gate, though its call was approved.
     """
-    calls = origin()
-    if calls is None or calls.context.can_wait or call.was_passed_on or tool.name != call.tool.name:
+    recorder = origin()
+    if recorder is None or not recorder.is_nested or call.was_passed_on or tool.name != call.tool.name:
         return False
     if not (is_under_policy(tool.name) and _is_same_input(call, tool, given)):
         return False
@@ -79,9 +85,9 @@ def _takes_over(call: Admitted, tool: BaseTool, given: Callable[[], Any]) -> boo
 
 
 def _is_same_input(call: Admitted, tool: BaseTool, given: Callable[[], Any]) -> bool:
-    """A body has its arguments converted and with their defaults, so that is how they are compared."""
+    """By the time that they reach a tool's body, arguments have their types and their defaults."""
     try:
-        args = tool._filter_injected_args(by_name(tool, given()))
+        args = compat.without_injected(tool, by_name(tool, given()))
         return args == call.args or checked_arguments(tool, args) == checked_arguments(call.tool, call.args)
     except Exception:
         return False

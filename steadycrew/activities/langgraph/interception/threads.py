@@ -1,9 +1,8 @@
-"""Following a turn's code into other threads, which tells its calls from the hosting program's."""
+"""Following a turn's code into other threads, so that its calls there are known to be the turn's."""
 
 from __future__ import annotations
 
 import contextvars
-import functools
 import os
 import threading
 from collections.abc import Callable
@@ -12,7 +11,8 @@ from multiprocessing.pool import ThreadPool
 from typing import Any
 
 from steadycrew.activities.calls.tool_run import admitted
-from steadycrew.activities.langgraph.interception.unrecorded import origin, started_by
+from steadycrew.activities.langgraph.interception.recorder import origin, started_by
+from steadycrew.compat import wrap_method
 from steadycrew.crew.code.graphs import gateway
 
 _THREAD_POOL_METHODS = (
@@ -34,8 +34,7 @@ def wrap_threads() -> None:
         (ThreadPool, "__init__", _for_no_turn),
         *((ThreadPool, name, _passing_context) for name in _THREAD_POOL_METHODS),
     ):
-        original = getattr(owner, name)
-        setattr(owner, name, functools.wraps(original)(wrapper(original)))
+        wrap_method(owner, name, wrapper)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_leave_step)
 
@@ -47,14 +46,14 @@ def _in_this_context(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _pool_submit(original: Callable[..., Any]) -> Callable[..., Any]:
-    """A pool's threads don't inherit the caller's context, and their calls would pass the pipeline by."""
+    """A pool's threads don't inherit the caller's context, so their calls would escape the policy."""
 
     def submit(pool: ThreadPoolExecutor, function: Any, /, *args: Any, **options: Any) -> Any:
-        if (calls := origin()) is None:
+        if (recorder := origin()) is None:
             return original(pool, function, *args, **options)
         future = _for_no_turn(original)(pool, _in_this_context(function), *args, **options)
-        calls.threads.add(future)
-        future.add_done_callback(calls.threads.discard)
+        recorder.pool_work.add(future)
+        future.add_done_callback(recorder.pool_work.discard)
         return future
 
     return submit
@@ -82,11 +81,11 @@ def _thread_start(original: Callable[..., Any]) -> Callable[..., Any]:
     """A bare thread may go on to serve other turns, so it is only told which step started it."""
 
     def start(thread: threading.Thread) -> None:
-        if calls := origin():
+        if recorder := origin():
             run, call = thread.run, admitted.get()
 
             def marked() -> None:
-                started_by.set(calls)
+                started_by.set(recorder)
                 # A tool's own `run` may start its body in a thread, to give that a time limit.
                 admitted.set(call if call and not call.has_begun else None)
                 run()

@@ -8,30 +8,31 @@ from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.tools import BaseTool
-from langchain_core.tools.base import _prep_run_args
 
+from steadycrew import compat
 from steadycrew.core.base import Json
 
+# `invoke` leads to `run`, which leads to the tool's body. Users' code can call or override any of them.
 INVOKES, RUNS, BODIES = ("invoke", "ainvoke"), ("run", "arun"), ("_run", "_arun")
 STREAMS, BATCHES = ("stream", "astream"), ("batch", "abatch")
-ENTRIES = frozenset((*INVOKES, *RUNS, *BODIES, *STREAMS, *BATCHES))
+METHODS = frozenset((*INVOKES, *RUNS, *BODIES, *STREAMS, *BATCHES))
 # What LangChain passes to a tool's body beside the call's arguments.
 _PASSED_ALONG = ("run_manager", "config")
 
 
-def is_async(entry: str) -> bool:
-    return entry.lstrip("_").startswith("a")
+def is_async(method_name: str) -> bool:
+    return method_name.lstrip("_").startswith("a")
 
 
 @dataclass(frozen=True)
-class Call:
-    """`given` is the tool's input, and `settings` are as for `BaseTool.run`.
+class CaughtToolCall:
+    """A call of a tool, in one form, whichever method it came in by."""
 
-    `make(input, **settings)` makes the call, perhaps with an approver's input in place of `given`.
-    """
-
+    # The tool's input.
     given: Any
+    # The keyword arguments of `BaseTool.run`, such as `config` and `tool_call_id`.
     settings: Json
+    # `make(input, **settings)` goes on with the call, perhaps with an approver's input in place of `given`.
     make: Callable[..., Any]
 
 
@@ -44,19 +45,19 @@ def first_argument(args: tuple[Any, ...], options: Json) -> tuple[Any, list[Any]
 
 
 def read_call(
-    tool: BaseTool, entry: str, method: Callable[..., Any], args: tuple[Any, ...], options: Json
-) -> Call:
-    """`method` is the tool's method of the name `entry`, bound to the tool."""
-    if entry in BODIES:
+    tool: BaseTool, method_name: str, method: Callable[..., Any], args: tuple[Any, ...], options: Json
+) -> CaughtToolCall:
+    """`method` is the tool's bound method of that name."""
+    if method_name in BODIES:
         return _body_call(tool, method, args, options)
     first, rest, extra = first_argument(args, options)
-    if entry in RUNS:
+    if method_name in RUNS:
 
         def run(approved: Any, config: Any = None, **settings: Any) -> Any:
             return method(approved, *rest, **settings, **_config_for(method, config))
 
-        return Call(first, extra, run)
-    given, settings = _prep_run_args(first, rest[0] if rest else extra.pop("config", None))
+        return CaughtToolCall(first, extra, run)
+    given, settings = compat.as_run_arguments(first, rest[0] if rest else extra.pop("config", None))
 
     def invoke(approved: Any, config: Any, tool_call_id: str | None, run_id: Any, **_: Any) -> Any:
         value = {**first, "args": approved} if tool_call_id else approved
@@ -65,10 +66,12 @@ def read_call(
             return method(value, config, *rest[1:], **extra)
         return method(value, **extra, **_config_for(method, config))
 
-    return Call(given, settings, invoke)
+    return CaughtToolCall(given, settings, invoke)
 
 
-def _body_call(tool: BaseTool, body: Callable[..., Any], args: tuple[Any, ...], options: Json) -> Call:
+def _body_call(
+    tool: BaseTool, body: Callable[..., Any], args: tuple[Any, ...], options: Json
+) -> CaughtToolCall:
     passed = {key: options[key] for key in _PASSED_ALONG if key in options}
     given = dict(zip(tool.args, args, strict=False)) if args else {}
     given |= {key: value for key, value in options.items() if key not in passed}
@@ -76,7 +79,7 @@ def _body_call(tool: BaseTool, body: Callable[..., Any], args: tuple[Any, ...], 
     def make(approved: Any, **_: Any) -> Any:
         return body(*args, **options) if approved == given else body(**approved, **passed)
 
-    return Call(given, {}, make)
+    return CaughtToolCall(given, {}, make)
 
 
 def _config_for(method: Callable[..., Any], config: Any) -> Json:

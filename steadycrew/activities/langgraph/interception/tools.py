@@ -1,4 +1,4 @@
-"""Wrapping LangChain's tool classes, so that each call which is made for a turn enters the call pipeline."""
+"""Wrapping LangChain's tool classes, so that each call that is made for a turn goes to its recorder."""
 
 from __future__ import annotations
 
@@ -14,24 +14,20 @@ from langchain_core.runnables import get_config_list
 from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 
-from steadycrew.activities.langgraph.interception.callers import CallingLoop
+from steadycrew.activities.langgraph.interception.callers import CallingLoop, CallingThread
+from steadycrew.activities.langgraph.interception.recorder import active_recorder, origin
 from steadycrew.activities.langgraph.interception.reentry import entering, is_admitted
 from steadycrew.activities.langgraph.interception.tool_methods import (
     BATCHES,
     BODIES,
-    ENTRIES,
+    METHODS,
     RUNS,
     STREAMS,
     first_argument,
     is_async,
     read_call,
 )
-from steadycrew.activities.langgraph.interception.unrecorded import (
-    is_under_policy,
-    origin,
-    refuse_governed_tool,
-)
-from steadycrew.activities.langgraph.recording.step_calls import recording
+from steadycrew.activities.langgraph.interception.unrecorded import is_under_policy, refuse_governed_tool
 from steadycrew.core.base import Json
 
 Method = Callable[..., Any]
@@ -41,14 +37,17 @@ _classes_seen: weakref.WeakSet[type[BaseTool]] = weakref.WeakSet()
 
 
 def wrap_tool_classes() -> None:
-    """Those that exist, and each later one when it is first used, as no hook on subclassing always runs."""
+    """Wrap the tool classes that exist now, and each later one when it is first used.
+
+    `__init_subclass__` wouldn't do: a subclass can override it, and a method can be replaced afterwards.
+    """
     kinds: list[Any] = [BaseTool]
     for kind in kinds:
         _wrap_class(kind)
         kinds += kind.__subclasses__()
 
     def __getattribute__(tool: BaseTool, name: str) -> Any:
-        if name not in ENTRIES:
+        if name not in METHODS:
             if type(tool) not in _classes_seen:
                 _wrap_class(type(tool))
             return object.__getattribute__(tool, name)
@@ -76,13 +75,13 @@ def _wrapped_for_one_use(tool: BaseTool, name: str, found: Method) -> Method:
 
 
 def _wrap_class(kind: type[BaseTool]) -> None:
-    for name in ENTRIES:
+    for name in METHODS:
         _wrap_method(kind, name)
     _classes_seen.add(kind)
 
 
 def _wrap_method(kind: type[BaseTool], name: str) -> bool:
-    """Wherever the class gets the method from, be that a mixin. False if it is no plain function."""
+    """Wrap the method, even if the class has it from a mixin. Returns false if it is no plain function."""
     owner = next(base for base in kind.__mro__ if name in vars(base))
     found = vars(owner)[name]
     if not inspect.isfunction(found):
@@ -103,7 +102,8 @@ def _wrapper(bind: Callable[[BaseTool], Method], name: str) -> Method:
         if origin() is None:
             return bind(tool)(*args, **options)
         if name in STREAMS or name in BATCHES:
-            # These are the tool's own, and may never reach `run`. With no rule to keep, they are let be.
+            # The tool has overridden this method, so it may never reach `run`. Recording it would hold its
+            # chunks back until the end, so that is done only if the policy has a rule on the tool.
             if not is_under_policy(tool.name):
                 return bind(tool)(*args, **options)
             return _AS_CALLS[name](tool, bind(tool), args, options)
@@ -124,8 +124,9 @@ def _call(tool: BaseTool, name: str, original: Method, args: tuple[Any, ...], op
     read = functools.partial(read_call, tool, name, enter, args, options)
     if is_admitted(tool, name, lambda: read().given):
         return enter(*args, **options)
-    if calls := recording():
-        return calls.tool_from_thread(tool, read())
+    if recorder := active_recorder():
+        caller = CallingThread()
+        return caller.wait_for(recorder.start_for_thread(recorder.call_tool(tool, read(), caller)))
     refuse_governed_tool(tool.name)
     return original(*args, **options)
 
@@ -139,8 +140,8 @@ async def _acall(tool: BaseTool, name: str, original: Method, args: tuple[Any, .
     read = functools.partial(read_call, tool, name, enter, args, options)
     if is_admitted(tool, name, lambda: read().given):
         return await enter(*args, **options)
-    if calls := recording():
-        return await calls.tool(tool, read(), CallingLoop())
+    if recorder := active_recorder():
+        return await recorder.call_tool(tool, read(), CallingLoop())
     refuse_governed_tool(tool.name)
     return await original(*args, **options)
 

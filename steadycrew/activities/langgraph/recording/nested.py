@@ -1,4 +1,4 @@
-"""LangChain calls that a step's code makes outside any graph: in an `llm` agent's tool, a hook or an edge.
+"""LangChain calls that a step's code makes outside any graph: in an `llm` agent's tool, say.
 
 They take the same way through policy, budget and journal as a graph's calls. But a graph's node can stop and
 run again later, and this code must not. So its calls wait in place, and one that needs a person is refused.
@@ -14,13 +14,16 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 
-from steadycrew.activities.calls.tool_run import admitted, spent_fact
+from steadycrew.activities.calls.tool_run import admitted
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.langgraph.interception.models import intercepting
-from steadycrew.activities.langgraph.recording.call_names import Task
-from steadycrew.activities.langgraph.recording.step_calls import GraphCalls
-from steadycrew.activities.postponing import Again, Waiting
-from steadycrew.core.wire.protocol import Step
+from steadycrew.activities.langgraph.interception.recorder import intercepting
+from steadycrew.activities.langgraph.recording.step_calls import StepCalls
+from steadycrew.activities.langgraph.recording.step_recorder import StepRecorder
+from steadycrew.activities.langgraph.recording.tasks import Task
+from steadycrew.activities.postponing import RetryLater, WaitForTimer
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.leases import LeaseLost
 
 T = TypeVar("T")
@@ -28,24 +31,25 @@ T = TypeVar("T")
 _ATTEMPTS_IN_AN_EPOCH = 1_000_000
 
 
-class NestedCalls(GraphCalls):
+class NestedCalls(StepCalls):
     def __init__(self, context: StepContext[Step]) -> None:
-        super().__init__(dataclasses.replace(context, can_wait=False), f"{context.step.id}/")
+        super().__init__(dataclasses.replace(context, is_nested=True), context.step.id.body)
         self.namespaces.saved[""] = ""
+        # Stands in for a node's try. It rises with each attempt at the step, and with each retry of the turn.
         self._attempt = context.step.epoch * _ATTEMPTS_IN_AN_EPOCH + activity.info().attempt
 
     async def through_waits(self, work: Callable[[], Awaitable[T]]) -> T:
         while True:
             try:
                 return await work()
-            except (Again, Waiting) as later:
+            except (RetryLater, WaitForTimer) as later:
                 await asyncio.sleep(later.seconds)
 
-    async def _guarded(
+    async def run(
         self, task: Task, work: Callable[[], Coroutine[Any, Any, T]], call_id: str | None = None
     ) -> T:
         if not self._is_on_our_loop():
-            call = self.context.runtime.start_for_thread(self._guarded(task, work, call_id))
+            call = self.context.runtime.loops.start_for_thread(self.run(task, work, call_id))
             return await asyncio.wrap_future(call)
         task.attempt = self._attempt  # A call that raised is made again when the step is.
         try:
@@ -55,15 +59,16 @@ class NestedCalls(GraphCalls):
                 outer.was_cut_short = True
             raise
 
-    async def latest_name(self, name: str, *, is_free: bool) -> str:
-        while is_free and (await self.context.journal.recall(spent_fact(name)))[0]:
-            name += "~"
+    async def latest_name(self, name: StepId, *, governed: bool) -> StepId:
+        """A tool that asks to be retried gets a new result from its last call, unless that is governed."""
+        while not governed and await self.context.journal.is_set(facts.stale_result(name)):
+            name = name.after_stale_result
         if outer := admitted.get():
-            outer.last_free_call = name if is_free else None
+            outer.last_ungoverned_call = None if governed else name
         return name
 
 
 @contextlib.contextmanager
 def governing_nested_calls(context: StepContext[Step]) -> Iterator[None]:
-    with intercepting(NestedCalls(context)):
+    with intercepting(StepRecorder(NestedCalls(context))):
         yield

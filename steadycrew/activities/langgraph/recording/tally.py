@@ -1,34 +1,30 @@
-"""What a graph step has used up. It outlasts a pause, so that no wait resets the turn's step limit."""
+"""Counting a graph step against `max_steps`. The count outlasts a pause, so that no wait resets the limit."""
 
 from __future__ import annotations
 
-from typing import Self
-
-from pydantic import BaseModel, PrivateAttr
-
 from steadycrew.activities.context import StepContext
 from steadycrew.core.errors import StepLimitError
+from steadycrew.core.wire import facts
 from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.protocol import GraphStep
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import GraphStep
 
 
-class Tally(BaseModel):
-    supersteps: int = 0
-    calls: dict[str, Spend] = {}
-
-    _context: StepContext[GraphStep] = PrivateAttr()
+class StepTally:
+    def __init__(self, context: StepContext[GraphStep], so_far: facts.Tally) -> None:
+        self._context = context
+        self.supersteps = so_far.supersteps
+        self.calls = dict(so_far.calls)
 
     @classmethod
-    async def load(cls, context: StepContext[GraphStep]) -> Self:
-        (kept,) = await context.journal.recall(f"tally:{context.step.id}")
-        tally = cls.model_validate_json(kept) if kept else cls()
-        tally._context = context
-        return tally
+    async def load(cls, context: StepContext[GraphStep]) -> StepTally:
+        return cls(context, await context.journal.recall(facts.tally(context.step.id)) or facts.Tally())
 
     async def save(self) -> None:
-        await self._context.journal.remember(f"tally:{self._context.step.id}", self.model_dump_json())
+        so_far = facts.Tally(supersteps=self.supersteps, calls=self.calls)
+        await self._context.journal.remember(facts.tally(self._context.step.id), so_far)
 
-    def admit(self, call: str) -> None:
+    def add_call(self, call: StepId) -> None:
         if call not in self.calls and len(self.calls) >= self._context.step.steps_left:
             raise step_limit(self._context)
         self.calls.setdefault(call, Spend())

@@ -1,4 +1,4 @@
-"""A tool call's own place in its node.
+"""Giving each tool call in a node a LangGraph namespace of its own.
 
 LangGraph numbers a node's interrupts and subgraphs in the order in which they come. A recorded tool isn't run
 again, so the next tool would take over its numbers, and with them its answers and its subgraph's result.
@@ -6,46 +6,32 @@ again, so the next tool would take over its numbers, and with them its answers a
 
 from __future__ import annotations
 
-import dataclasses
-import itertools
-import json
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig, ensure_config
-from langgraph.types import _interrupt_id
 
-from steadycrew.activities.langgraph.checkpointer import RESUME
+from steadycrew import compat
 from steadycrew.core.base import digest
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.step_ids import StepId
 from steadycrew.store.turn.step_journal import StepJournal
 
 
-def number_of(call: str) -> int:
+def namespace_part(call: StepId) -> int:
     """All digits, since LangGraph passes over such parts of a namespace when it looks for a parent."""
     return int(digest(call, length=12), 16)
 
 
-async def keep_answer(journal: StepJournal, interrupt_id: str, answer: Any) -> None:
-    await journal.remember(f"answer:{interrupt_id}", json.dumps(answer))
-
-
-async def own_config(journal: StepJournal, call: str, given: RunnableConfig | None) -> RunnableConfig:
+async def own_config(journal: StepJournal, call: StepId, given: RunnableConfig | None) -> RunnableConfig:
+    """The config for the call's tool, with the answers that its own interrupts have had so far."""
     config = ensure_config(given)
     settings = {**ensure_config()["configurable"], **config["configurable"]}
-    if "__pregel_scratchpad" not in settings:
+    if not compat.is_in_node(settings):
         return config
-    namespace, send = f"{settings['checkpoint_ns']}|{number_of(call)}", settings["__pregel_send"]
+    namespace = f"{settings['checkpoint_ns']}|{namespace_part(call)}"
     answers: list[Any] = []
-    while answer := (await journal.recall(f"answer:{_interrupt_id(namespace, len(answers))}"))[0]:
-        answers.append(json.loads(answer))
-    scratchpad = dataclasses.replace(
-        settings["__pregel_scratchpad"],
-        resume=answers,
-        interrupt_counter=itertools.count().__next__,
-        subgraph_counter=itertools.count().__next__,
-    )
-    settings |= {
-        "checkpoint_ns": namespace,
-        "__pregel_scratchpad": scratchpad,
-        "__pregel_send": lambda writes: send([write for write in writes if write[0] != RESUME]),
-    }
-    return {**config, "configurable": settings}
+    while True:
+        answer = await journal.recall(facts.interrupt_answer(compat.interrupt_id(namespace, len(answers))))
+        if answer is None:
+            return {**config, "configurable": compat.in_own_namespace(settings, namespace, answers)}
+        answers.append(answer)

@@ -1,4 +1,4 @@
-"""A tool call inside a graph. What the tool returned or raised is given back the same on every run."""
+"""A tool call that users' code makes. What the tool returned or raised is given back on every later run."""
 
 from __future__ import annotations
 
@@ -6,88 +6,95 @@ import asyncio
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
+from steadycrew import compat
 from steadycrew.activities.calls.gates import is_governed
 from steadycrew.activities.calls.tool_call import make_tool_call
-from steadycrew.activities.calls.tool_run import Outcome, ToolRequest
+from steadycrew.activities.calls.tool_request import Outcome, ToolRequest, outcome_of
 from steadycrew.activities.langgraph.interception.callers import Caller, CallingThread
-from steadycrew.activities.langgraph.interception.tool_methods import Call, by_name
-from steadycrew.activities.langgraph.recording.call_names import Task, enclosing_tool
+from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall, by_name
 from steadycrew.activities.langgraph.recording.exceptions import rebuilt, stored
-from steadycrew.activities.langgraph.recording.models import asked_fact
-from steadycrew.activities.langgraph.recording.tool_config import number_of, own_config
+from steadycrew.activities.langgraph.recording.step_calls import StepCalls
+from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
+from steadycrew.activities.langgraph.recording.tool_config import namespace_part, own_config
 from steadycrew.activities.langgraph.serde import dumps, loads
-from steadycrew.activities.llm.model_step import outcome_of
 from steadycrew.authoring.context import providing, tool_context
 from steadycrew.core.base import Json, digest, jsonable
 from steadycrew.core.secrets import describe
-from steadycrew.core.wire.records import Record
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.journal import ToolDetails, ToolRecord
+from steadycrew.core.wire.step_ids import NO_STEP
 from steadycrew.crew.code.calling import guarded
 from steadycrew.crew.code.tools import is_async
 
-if TYPE_CHECKING:
-    from steadycrew.activities.langgraph.recording.step_calls import GraphCalls
-
 
 class ToolUse:
-    def __init__(self, calls: GraphCalls, task: Task, tool: BaseTool, call: Call, caller: Caller) -> None:
+    def __init__(
+        self, calls: StepCalls, task: Task, tool: BaseTool, call: CaughtToolCall, caller: Caller
+    ) -> None:
+        # The id that a model gave the call, if it was passed on.
         self.call_id: str | None = call.settings.get("tool_call_id")
-        self._calls, self._context, self._task = calls, calls.context, task
-        self._tool, self._given, self._options, self._run = tool, call.given, call.settings, call.make
-        self._caller, self._sync = caller, isinstance(caller, CallingThread)
+        self._calls = calls
+        self._context = calls.context
+        self._task = task
+        self._tool = tool
+        self._caught = call
+        self._caller = caller
+        self._sync = isinstance(caller, CallingThread)
         named = by_name(tool, call.given)
-        shown = tool._filter_injected_args(named)
-        self._injected = {key: value for key, value in named.items() if key not in shown}
-        self._values = shown
-        self._args = {key: _as_json(value) for key, value in shown.items()}
-        self._name = self._keyed_as = ""
+        self._values = compat.without_injected(tool, named)
+        self._injected = {key: value for key, value in named.items() if key not in self._values}
+        self._args = {key: _as_json(value) for key, value in self._values.items()}
+        # The id of the call's record, and the id that its idempotency key is made from.
+        self._name = self._keyed_as = NO_STEP
+        # What the tool has returned or raised on this run, as opposed to what a record says.
         self._live: list[Any] = []
 
     async def make(self) -> Any:
         calls, task, tool = self._calls, self._task, self._tool
         exact = await self._has_lasting_id()
         arguments = [self.call_id if exact else None, self._args]
-        newest = self._context.runtime.newest.get(self._context.plan.name)
-        strict = is_governed(self._context, tool.name, self._source(), newest)
-        self._name = await calls.names.name(task, f"tool:{tool.name}", arguments, exact=exact, strict=strict)
-        calls.admit(self._name)
-        await calls.raised.went_on(task)
-        # A call that raised may have had its effect, so a second try keeps its idempotency key.
+        governed = is_governed(self._context, tool.name, self._source())
+        name = await calls.names.name(task, f"tool:{tool.name}", arguments, exact=exact, governed=governed)
+        calls.count_call(name)
+        await calls.exceptions.node_went_on(task)
+        # A call that raised may have had its effect. Made again, it keeps its idempotency key.
         same_call = digest(task.path, tool.name, arguments)
-        self._keyed_as = calls.failed_tools.pop(same_call, self._name)
-        self._name = await calls.latest_name(self._name, is_free=not strict)
-        while await self._is_to_be_tried_again(record := await calls.through_waits(self._through_pipeline)):
-            self._name += "+"
-        calls.counted(self._name, record)
-        if self._live and not self._context.can_wait and not isinstance(self._live[0], Exception):
+        self._keyed_as = calls.keys_of_failed_calls.pop(same_call, name)
+        self._name = await calls.latest_name(name, governed=governed)
+
+        while await self._is_to_be_tried_again(record := await calls.through_waits(self._make_call)):
+            self._name = self._name.after_exception
+        calls.count_spend(self._name, record)
+
+        if self._live and self._context.is_nested and not isinstance(self._live[0], Exception):
             return self._live[0]  # Just as the tool gave it, even if it has no stored form.
-        if "raised" not in record.extra:
+        if record.details.raised is None:
             return self._given_back(record)
-        calls.failed_tools[same_call] = self._keyed_as
+        calls.keys_of_failed_calls[same_call] = self._keyed_as
         live = [error for error in self._live if isinstance(error, Exception)]
-        raise calls.raised.giving(self._name, live[0] if live else rebuilt(record.extra["raised"]))
+        raise calls.exceptions.given(self._name, live[0] if live else rebuilt(record.details.raised))
 
     async def _has_lasting_id(self) -> bool:
-        """An id from the graph's state or from a model's reply, and not one that the node made up."""
+        """Whether `call_id` comes from the graph's state or a model's reply. A node may make one up."""
         if self.call_id is None:
             return False
-        metadata = self._options.get("metadata") or {}
-        return metadata.get("lc_tool_call_id") == self.call_id or bool(
-            (await self._context.journal.recall(asked_fact(self.call_id)))[0]
-        )
+        if compat.tool_node_call_id(self._caught.settings.get("metadata") or {}) == self.call_id:
+            return True
+        return await self._context.journal.is_set(facts.asked_by_model(self.call_id))
 
-    async def _is_to_be_tried_again(self, record: Record) -> bool:
-        """By the node's own retry policy, or by a retry of the step that its exception ended."""
-        raised = record.extra.get("raised")
-        if not raised or self._live:
+    async def _is_to_be_tried_again(self, record: ToolRecord) -> bool:
+        """A recorded exception is raised again, unless it is why the node or the step is being retried."""
+        raised = record.details.raised
+        if raised is None or self._live:
             return False
-        return raised["attempt"] < self._task.attempt or await self._calls.raised.was_fatal(self._name)
+        return raised.attempt < self._task.attempt or await self._calls.exceptions.ended_the_step(self._name)
 
     def _source(self) -> str:
         context, tool = self._context, self._tool
@@ -98,7 +105,7 @@ class ToolUse:
         ]
         return next(iter(sources), "")
 
-    async def _through_pipeline(self) -> Record:
+    async def _make_call(self) -> ToolRecord:
         context, tool = self._context, self._tool
         request = ToolRequest(
             id=self._name,
@@ -110,13 +117,13 @@ class ToolUse:
             on_error=self._on_error,
             source=self._source(),
             values=self._values,
-            inner=True,
+            from_code=True,
         )
         return await make_tool_call(context, request, await self._calls.slots())
 
     async def _invoke(self, approved: Json) -> Outcome:
-        config = self._options.get("config")
-        if self._context.can_wait:  # Otherwise no graph of ours is running, and any other is left as it is.
+        config = self._caught.settings.get("config")
+        if not self._context.is_nested:  # A graph that nested code runs is not ours, and is left as it is.
             config = await own_config(self._context.journal, self._name, config)
         injected = {
             key: dataclasses.replace(value, config=config)
@@ -124,14 +131,17 @@ class ToolUse:
             else value
             for key, value in self._injected.items()
         }
-        given = self._given if approved == self._args else approved
+        given = self._caught.given if approved == self._args else approved
         given = {**given, **injected} if isinstance(given, dict) else given
-        options, path = self._options | {"config": config}, f"{self._task.path}|{number_of(self._name)}"
+        options, path = (
+            self._caught.settings | {"config": config},
+            f"{self._task.path}|{namespace_part(self._name)}",
+        )
         enclosing_tool.set(path)
         key = self._context.idempotency_key(self._keyed_as)
         try:
             with providing(dataclasses.replace(tool_context(), idempotency_key=key)):
-                output = await self._run_code(functools.partial(self._run, given, **options))
+                output = await self._run_code(functools.partial(self._caught.make, given, **options))
         except Exception:
             self._calls.check_not_paused(path)
             raise
@@ -142,20 +152,24 @@ class ToolUse:
     async def _run_code(self, code: Callable[[], Any]) -> Any:
         context = self._context
         has_time_limit = context.plan.policy.rule(context.agent, self._tool.name).timeout_seconds
-        # A thread that ran the code itself couldn't give up on it when its time is over.
-        if context.can_wait or (self._sync and has_time_limit):
+        # Nested code runs the tool in its own thread or loop, as plain LangChain would. The exception is a
+        # synchronous call with a time limit, since a thread can't give up on code that it is running.
+        if not context.is_nested or (self._sync and has_time_limit):
             return await (asyncio.to_thread(guarded, code) if self._sync else code())
         return await self._caller.run(code)
 
     def _on_error(self, error: Exception) -> Outcome:
         self._live.append(error)
-        return Outcome(describe(error), True, {"raised": stored(error) | {"attempt": self._task.attempt}})
+        return Outcome(
+            describe(error), is_error=True, details=ToolDetails(raised=stored(error, self._task.attempt))
+        )
 
-    def _given_back(self, record: Record) -> Any:
-        message, extra = record.message, record.extra
+    def _given_back(self, record: ToolRecord) -> Any:
+        """What the tool returned, or what LangChain would give for a call that was refused."""
+        message, details = record.message, record.details
         assert message is not None
-        if "output" in extra:
-            output = self._live[0] if self._live else loads(extra["output"])
+        if details.output is not None:
+            output = self._live[0] if self._live else loads(details.output)
             if not isinstance(output, ToolMessage):
                 return output
             # The model's copy of a large result is cut, and tells of an approver's edit.
@@ -167,7 +181,7 @@ class ToolUse:
             return ToolMessage(message.content, tool_call_id=self.call_id, name=message.tool, status=status)
         if message.is_error:
             raise ToolException(message.text)
-        return extra["supplied"]
+        return details.supplied
 
 
 def _holds_iterator(value: Any) -> bool:
@@ -206,4 +220,6 @@ def _outcome(name: str, output: Any) -> Outcome:
         shown = Outcome(jsonable("\n".join(said)) or "(a command to the graph)")
     else:
         shown = outcome_of(name, output)
-    return Outcome(shown.text, isinstance(output, ToolMessage) and output.status == "error", {"output": kept})
+    return Outcome(
+        shown.text, isinstance(output, ToolMessage) and output.status == "error", ToolDetails(output=kept)
+    )

@@ -1,4 +1,4 @@
-"""Into and out of a graph: a user's own, or the one node that a custom agent runs as."""
+"""From an agent's input to its graph's, and from the graph's final state to the agent's reply."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import inspect
 import uuid
-from typing import Any, TypedDict
+from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
@@ -16,32 +16,29 @@ from langchain_core.messages import (
     ToolMessage,
     convert_to_messages,
 )
-from langchain_core.runnables import RunnableConfig
-from langgraph.graph import START, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
 from steadycrew.activities.agent_state import agent_state
-from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.langgraph.recording.models import streamed_fact
-from steadycrew.activities.llm.conversation import read_agent_input, read_history, size, window_of
+from steadycrew.activities.llm.agent_input import read_agent_input
+from steadycrew.activities.llm.conversation import read_history, size, window_of
 from steadycrew.activities.providers.messages import NO_RESULT, to_langchain
-from steadycrew.authoring.agents import AgentResponse, BaseAgent
+from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, jsonable, strict_json
 from steadycrew.core.errors import AgentError
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.protocol import GraphStep
-from steadycrew.crew.code.calling import call_user_code, takes
-from steadycrew.crew.verified import RUNTIME
+from steadycrew.core.wire.steps import GraphStep
+from steadycrew.crew.code.calling import call_user_code
 from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN
 
-# In a checkpoint's metadata: the run that wrote it, starting with its turn's id.
+# Keys of a checkpoint's metadata: the run of the graph that wrote it, which starts with its turn's id,
+# and that turn's place in its session.
 RUN = "steadycrew_run"
-# Beside it: that turn's place in its session.
 POSITION = "steadycrew_position"
+# Starts the id of each system message that we add to the state.
 _INSTRUCTION = "steadycrew-instruction-"
 _TURNS_SEARCHED = 50
 
@@ -68,12 +65,14 @@ class GraphAgent:
         self.context = context
         self.slots = slots
         self.visible = context.assignment.visible
-        self.in_session = context.plan.session.enabled and not context.assignment.scratch
+        # Whether the graph's state lasts from one turn of the session to the next.
+        self.in_session = context.plan.session.enabled and not context.assignment.may_run_concurrently
 
     def graph(self) -> Pregel[Any]:
         return self.context.crew.graph(self.context.node)
 
     async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
+        """The graph's input. `last` is its state from earlier turns of the session."""
         context, agent_input = self.context, await read_agent_input(self.context)
         if context.node.map_input:
             state = await agent_state(context, agent_input, self.slots)
@@ -92,16 +91,14 @@ class GraphAgent:
                 )
             return fields
         earlier = convert_to_messages(values.get("messages") or []) if isinstance(values, dict) else []
-        given = agent_input.override or [
-            *agent_input.transcript,
-            agent_input.request(context.assignment.caller),
-        ]
+        given = agent_input.messages(context.assignment.caller)
         merges = getattr(graph.channels["messages"], "operator", None) is add_messages
-        if agent_input.override and merges:
+        if agent_input.changes.messages and merges:
             return {**fields, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_langchain, given)]}
         metadata: Json = dict(last.metadata or {})
         history: list[Message] = []
-        if not agent_input.override:  # The turns that the graph had no part in.
+        if not agent_input.changes.messages:
+            # The state has the turns that the graph took part in. Add the turns since then.
             since = metadata.get(POSITION, -1) + 1 if earlier else 0
             _, seen = await read_history(context, window_of(context) - size(context, given), since)
             history = [one for one in seen if one.role != "tool" and not one.tool_calls]
@@ -116,7 +113,7 @@ class GraphAgent:
         context, unanswered = self.context, _unanswered(earlier)
         if not unanswered:
             return []
-        stop = context.head.pin.position if context.head.pin else 0
+        stop = context.position
         session = context.store.session(context.ticket)
         exchanges = await session.exchanges(max(0, stop - _TURNS_SEARCHED), stop) if stop else []
         said = [one for past in exchanges if run.startswith(f"{past.turn_id}/") for one in past.messages]
@@ -161,7 +158,7 @@ class GraphAgent:
             return as_response(context.agent, values)
         *before, last = convert_to_messages(values["messages"])
         if isinstance(last, HumanMessage) and before and isinstance(before[-1], AIMessage):
-            # A critique that the graph itself added, as a reflection loop does, and not the user's message.
+            # A reflection loop ends on a critique in the user's role. The reply is the message before.
             asked = (await read_agent_input(context)).request(context.assignment.caller).text
             last = last if last.text == asked or context.node.map_input else before[-1]
         data = values.get("structured_response")
@@ -207,78 +204,3 @@ def _unanswered(messages: list[BaseMessage]) -> list[str]:
             return [str(call["id"]) for call in calls if call["id"] not in answered]
         answered.add(message.tool_call_id)
     return []
-
-
-class _CustomState(TypedDict, total=False):
-    response: Json
-
-
-class CustomAgent(GraphAgent):
-    """As a graph's node, it can interrupt, and its calls are recorded like any others."""
-
-    def __init__(self, context: StepContext[GraphStep], slots: Slots) -> None:
-        super().__init__(context, slots)
-        self._handler = context.crew.handler(context.node)
-        self._streams_itself = (
-            isinstance(self._handler, BaseAgent)
-            and type(self._handler).astream_process is not BaseAgent.astream_process
-        )
-        self.streams, self.visible, self.in_session = not self._streams_itself, False, False
-
-    def graph(self) -> Pregel[Any]:
-        builder = StateGraph(_CustomState)
-        builder.add_node("run", self._run)
-        builder.add_edge(START, "run")
-        return builder.compile()
-
-    async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
-        return {"response": {}}
-
-    async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
-        return AgentResponse(**values["response"])
-
-    async def _run(self, state: _CustomState, config: RunnableConfig) -> _CustomState:
-        context, handler = self.context, self._handler
-        given = await agent_state(context, await read_agent_input(context), self.slots)
-        config = {
-            **config,
-            "configurable": {**config["configurable"], RUNTIME: (context.crew.code, context.plan.options)},
-        }
-        if self._streams_itself:
-            value = await self._stream(handler.astream_process(given, config))
-        else:
-            function = handler.process if isinstance(handler, BaseAgent) else handler
-            value = await call_user_code(function, *([given, config] if takes(function, 2) else [given]))
-        return {"response": dataclasses.asdict(as_response(context.agent, "" if value is None else value))}
-
-    async def _stream(self, chunks: Any) -> AgentResponse:
-        context, name = self.context, f"{self.context.step.frame}text"
-        _, marks = await context.look_up(name)
-        stream = TextStream(
-            context, name, marks, enabled=not context.assignment.muted, visible=context.assignment.visible
-        )
-        await stream.begin()
-        text, response = "", None
-        try:
-            async for meta, so_far in chunks:
-                if meta.get("chunk_type") == "token":
-                    text += meta["delta"]
-                    stream.add(meta["delta"])
-                elif isinstance(so_far, AgentResponse):
-                    response = so_far
-                elif meta.get("chunk_type") == "final":
-                    fields = {
-                        key: meta[key]
-                        for key in ("next_agent", "slots_update", "slots_tier", "token_usage")
-                        if meta.get(key)
-                    }
-                    response = AgentResponse(
-                        context.agent, str(getattr(so_far, "content", so_far) or text), **fields
-                    )
-        except Exception:
-            await stream.discard(None, 0.0)
-            raise
-        await stream.settle()
-        if stream.visible:
-            await context.journal.remember(streamed_fact(context.step.frame, text), "1")
-        return response or AgentResponse(context.agent, text)

@@ -1,0 +1,70 @@
+"""What goes into a tool call, and what comes out of one."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
+
+from steadycrew.core.base import Json, as_text, jsonable
+from steadycrew.core.wire.journal import ToolDetails
+from steadycrew.core.wire.step_ids import StepId
+
+
+class OutcomeUnknown(Exception):
+    """The call was cut off, and may or may not have had its effect."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    # What a model is told.
+    text: str
+    is_error: bool = False
+    details: ToolDetails = ToolDetails()
+
+
+@dataclass(frozen=True)
+class ToolRequest:
+    id: StepId
+    tool: BaseTool
+    args: Json
+    # The id that the model gave the call.
+    call_id: str | None
+    # Runs the tool's code, with the arguments as an approver has left them.
+    invoke: Callable[[Json], Awaitable[Outcome]]
+    # The code runs in a thread, so it can't be cancelled.
+    threaded: bool
+    # Makes an outcome of an exception from the tool.
+    on_error: Callable[[Exception], Outcome]
+    # Where the crew file gets the tool from: a built-in's name, or `module:attr`.
+    source: str = ""
+    # The call comes from users' code, in a graph or nested, and not from an `llm` agent's reply.
+    from_code: bool = False
+    # The objects that such code passed. `args` has only their JSON.
+    values: Json | None = None
+    # Since the turn began, a deploy has changed which arguments the tool takes.
+    has_changed: bool = False
+
+    def values_for(self, args: Json) -> Json:
+        """What the tool will be given: the caller's own objects, unless an approver has edited the call."""
+        return self.values if self.values is not None and args == self.args else args
+
+
+def outcome_of(name: str, output: Any) -> Outcome:
+    if isinstance(output, ToolMessage):
+        blocks = [output.content] if isinstance(output.content, str) else output.content
+        parts = [
+            one if isinstance(one, str) else one.get("text") or f"[{one.get('type')} left out]"
+            for one in blocks
+        ]
+        return Outcome(jsonable("\n".join(parts)), is_error=output.status == "error")
+    try:
+        return Outcome(as_text(jsonable(output)))
+    except ValueError as error:
+        return Outcome(
+            f"{name} ran, but its result can't be passed on: {error}. It must return text or JSON.",
+            is_error=True,
+        )

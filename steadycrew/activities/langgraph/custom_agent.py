@@ -1,0 +1,101 @@
+"""A custom agent, run as a graph with one node, so that it can interrupt and its calls are recorded."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, TypedDict
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import START, StateGraph
+from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
+
+from steadycrew.activities.agent_state import agent_state
+from steadycrew.activities.calls.text_stream import TextStream
+from steadycrew.activities.context import StepContext
+from steadycrew.activities.langgraph.graph_agent import GraphAgent, as_response
+from steadycrew.activities.llm.agent_input import read_agent_input
+from steadycrew.authoring.agents import AgentResponse, BaseAgent
+from steadycrew.authoring.slots import Slots
+from steadycrew.core.base import Json
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.steps import GraphStep
+from steadycrew.crew.code.calling import call_user_code, takes
+from steadycrew.crew.verified import RUNTIME
+
+
+class _CustomState(TypedDict, total=False):
+    response: Json
+
+
+class CustomAgent(GraphAgent):
+    def __init__(self, context: StepContext[GraphStep], slots: Slots) -> None:
+        super().__init__(context, slots)
+        self._handler = context.crew.handler(context.node)
+        self._streams_itself = (
+            isinstance(self._handler, BaseAgent)
+            and type(self._handler).astream_process is not BaseAgent.astream_process
+        )
+        # Its code decides what the reply is, so what its models say isn't shown as the turn's answer.
+        self.visible = False
+        self.streams = not self._streams_itself
+        self.in_session = False
+
+    def graph(self) -> Pregel[Any]:
+        builder = StateGraph(_CustomState)
+        builder.add_node("run", self._run)
+        builder.add_edge(START, "run")
+        return builder.compile()
+
+    async def input(self, graph: Pregel[Any], last: StateSnapshot) -> Any:
+        return {"response": {}}
+
+    async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
+        return AgentResponse(**values["response"])
+
+    async def _run(self, state: _CustomState, config: RunnableConfig) -> _CustomState:
+        context, handler = self.context, self._handler
+        given = await agent_state(context, await read_agent_input(context), self.slots)
+        config = {
+            **config,
+            "configurable": {**config["configurable"], RUNTIME: (context.crew.code, context.plan.options)},
+        }
+        if self._streams_itself:
+            value = await self._stream(handler.astream_process(given, config))
+        else:
+            function = handler.process if isinstance(handler, BaseAgent) else handler
+            value = await call_user_code(function, *([given, config] if takes(function, 2) else [given]))
+        return {"response": dataclasses.asdict(as_response(context.agent, "" if value is None else value))}
+
+    async def _stream(self, chunks: Any) -> AgentResponse:
+        """Publish the text that `astream_process` yields, and return the response that it ends with."""
+        context, name = self.context, self.context.step.frame.child("text")
+        _, marks = await context.look_up(name)
+        stream = TextStream(
+            context, name, marks, enabled=not context.assignment.withheld, visible=context.assignment.visible
+        )
+        await stream.begin()
+        text, response = "", None
+        try:
+            async for meta, so_far in chunks:
+                if meta.get("chunk_type") == "token":
+                    text += meta["delta"]
+                    stream.add(meta["delta"])
+                elif isinstance(so_far, AgentResponse):
+                    response = so_far
+                elif meta.get("chunk_type") == "final":
+                    fields = {
+                        key: meta[key]
+                        for key in ("next_agent", "slots_update", "slots_tier", "token_usage")
+                        if meta.get(key)
+                    }
+                    response = AgentResponse(
+                        context.agent, str(getattr(so_far, "content", so_far) or text), **fields
+                    )
+        except Exception:
+            await stream.discard(None, 0.0)
+            raise
+        await stream.flush_rest()
+        if stream.visible:
+            await context.journal.set_flag(facts.streamed_text(context.step.frame, text))
+        return response or AgentResponse(context.agent, text)
