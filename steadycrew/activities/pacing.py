@@ -1,7 +1,8 @@
 """Keeping what local activities return within the size of one request to Temporal.
 
-Their results all go to Temporal together, when the workflow's task ends, which is within ten seconds. A
-request over 4 MB is refused, and the same task is then tried for ever.
+The results of a workflow task's local activities all go to Temporal in one request, when that task ends. That
+is within ten seconds. Temporal refuses a request over 4 MB, and the same task would then be tried for ever.
+So each turn's results are slowed to a rate at which ten seconds' worth still fits.
 """
 
 from __future__ import annotations

@@ -32,14 +32,15 @@ class Threads(ThreadPoolExecutor):
 
     @classmethod
     def of(cls, loop: asyncio.AbstractEventLoop) -> Threads:
-        """It becomes the loop's default pool, which is where LangChain and LangGraph run such code."""
+        """The loop's pool. It is made the default one, where LangChain and LangGraph run synchronous code."""
         if loop not in _pools:
             _pools[loop] = cls()
             loop.set_default_executor(_pools[loop])
         return _pools[loop]
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **options: Any) -> Future[Any]:
-        # The pool queues the work before it starts a thread, and leaves it there if that fails.
+        # The pool queues the work before it starts a thread, and leaves it queued if that fails. Another
+        # thread would run it later, after we had said that it never started. So the work first asks.
         accepted: Future[bool] = Future()
         try:
             future = super().submit(lambda: function(*args, **options) if accepted.result() else None)

@@ -10,14 +10,14 @@ from steadycrew.store import Store
 
 # How long an outdated worker leaves a step to a later version's workers, which may be restarting.
 _RESTART_SECONDS = 120
-# All that differs here comes from the pinned plan, and needs nothing from a worker.
+# A step reads these from the turn's own plan, so it doesn't matter if the worker's differ.
 _WORDING = {"description", "prompt", "knowledge", "targets"}
 
 
 async def belongs_elsewhere(store: Store, step: Step, pinned: Plan, own: Plan) -> bool:
     """Whether to leave the step to a worker that has the code which the turn's version names.
 
-    With no such worker in sight, this one does what it can.
+    If no such worker is live or expected back, this one runs the step with the code that it has.
     """
     if _fits(own, pinned, step):
         return False

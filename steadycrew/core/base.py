@@ -1,4 +1,4 @@
-"""Bases for data that crosses a boundary, and for making any value fit to cross one."""
+"""The base classes of stored data, and small helpers for JSON and text."""
 
 from __future__ import annotations
 
@@ -108,7 +108,7 @@ def unfenced(text: str) -> str:
 
 
 def strict_json(text: str) -> Any:
-    """Parse JSON, refusing NaN and Infinity: they slip through every comparison in a policy."""
+    """Parse JSON, refusing NaN and Infinity. A NaN amount would pass any `amount > limit` gate."""
 
     def refuse(name: str) -> None:
         raise ValueError(f"{name} is not JSON")

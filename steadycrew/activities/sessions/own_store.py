@@ -119,7 +119,7 @@ class OwnStore:
             await session.mark_exported(position + 1)
 
     async def forget_deleted(self) -> None:
-        """Pass on the deletes that clients have made, which don't have the store's code."""
+        """Carry out in the store the deletes that clients have asked for. Only a worker has the store's code."""
         if self._own is None:
             return
         for order in await self._store.crews.to_forget(self._crew.name):

@@ -60,7 +60,10 @@ class ToolCall(Frozen):
 
 
 class Message(Frozen):
-    """`final` marks the reply that ended a turn. `native` holds blocks that only their own model may see."""
+    """One message of a conversation. `final` marks the reply that ended a turn.
+
+    `native` holds a provider's own blocks, such as signed reasoning, which go back only to the same model.
+    """
 
     role: Literal["system", "user", "assistant", "tool"]
     content: Content = ""

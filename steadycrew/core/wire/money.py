@@ -25,6 +25,8 @@ def format_usd(usd: float) -> str:
 
 
 class Spend(Frozen):
+    """Tokens in and out, calls of models and tools, their cost, and how many calls had estimated counts."""
+
     input: int = 0
     output: int = 0
     models: int = 0

@@ -35,6 +35,7 @@ class ToolSpec(Frozen):
     name: str
     description: str = ""
     parameters: Json = {}
+    # Where a worker finds it: a built-in's name, `module:attr`, or `mcp:server/tool`.
     source: str = ""
     required: list[str] = []
 
@@ -47,7 +48,7 @@ class KnowledgeModule(Frozen):
 
 
 class Node(Frozen):
-    """An agent or a team. `code` is the path of a handler or a graph."""
+    """An agent or a team."""
 
     name: str
     role: Role
@@ -56,6 +57,7 @@ class Node(Frozen):
     model: ModelSettings | None = None
     tools: list[ToolSpec] = []
     mcp_servers: list[str] = []
+    # The agents that it may hand work to.
     targets: list[str] = []
     return_direct: bool = False
     reply_format: Literal["tools", "tags", "structured"] = "tools"
@@ -65,9 +67,11 @@ class Node(Frozen):
     knowledge: dict[str, KnowledgeModule] = {}
     output_schema: Json | None = None
     output_class: str | None = None
+    # The import path of a custom agent's handler, or of a graph.
     code: str | None = None
     map_input: str | None = None
     map_output: str | None = None
+    # Labels a graph's first step in the Temporal UI.
     first_nodes: str = ""
     guardrails: Guardrails = Guardrails()
     has_middleware: bool = False
@@ -96,13 +100,17 @@ class Edge(Frozen):
     source: str
     target: str
     label: str | None = None
+    # The value starts the target, is added to the target's next prompt, or skips on to the target's edges.
     mode: Literal["run", "context", "forward"] = "run"
+    # Checked in this order: whether to end the pipeline, whether to close this edge for good, and, once the
+    # value is transformed, whether it may cross.
     exit_condition: Condition | None = None
     stop_condition: Condition | None = None
     transform: str | None = None
     condition: Condition | None = None
     delay: float = 0.0
     priority: int = 0
+    # It starts a side branch, whose value is not the pipeline's result.
     aside: bool = False
     sink: Sink | None = None
 
@@ -116,6 +124,7 @@ class Edge(Frozen):
 
     @property
     def plain(self) -> bool:
+        """Whether the workflow can follow the edge by itself, with no activity."""
         return not (self.conditions or self.runs_code)
 
 
@@ -139,10 +148,11 @@ class Stage(Frozen):
 
 
 class Pipeline(Frozen):
-    """A pipeline, a team, or the part of one that runs once for each item of a map."""
+    """A crew's own pipeline, a team, or the inside of a map."""
 
     stages: list[Stage]
     edges: list[Edge]
+    # It is the part of a pipeline that a map runs for each item.
     per_item: bool = False
 
     @cached_property
@@ -153,17 +163,18 @@ class Pipeline(Frozen):
         return self.stages[self.positions[stage_id]]
 
     @cached_property
-    def _ways_out(self) -> dict[str, list[tuple[int, Edge]]]:
+    def _edges_by_source(self) -> dict[str, list[tuple[int, Edge]]]:
         ways: dict[str, list[tuple[int, Edge]]] = {}
         for index, edge in sorted(enumerate(self.edges), key=lambda pair: pair[1].priority):
             ways.setdefault(edge.source, []).append((index, edge))
         return ways
 
     def edges_from(self, stage_id: str) -> list[tuple[int, Edge]]:
-        return self._ways_out.get(stage_id, [])
+        """In order of priority, each with its index in `edges`."""
+        return self._edges_by_source.get(stage_id, [])
 
     def reachable(self, origins: list[str], avoiding: str | None = None) -> set[str]:
-        """The stages that may run from `origins` on, those included."""
+        """`origins`, and every stage that a value can reach from them without passing `avoiding`."""
         found, frontier = set(), list(origins)
         while frontier:
             stage_id = frontier.pop()
@@ -198,13 +209,15 @@ class Outline(Frozen):
 
 
 class Plan(Frozen):
-    """`nodes` is keyed by name, or by `name@step` for an agent that one step gives more tools."""
+    """All that a turn needs of its crew, other than Python objects."""
 
     name: str
     description: str = ""
     entry: str
+    # By name, or by `name@stage` for an agent to which one stage of a pipeline gives more tools.
     nodes: dict[str, Node]
     pipelines: Annotated[dict[str, Pipeline], stored_as("flows")] = {}
+    # Who goes on after a custom agent that names no `next_agent`.
     default_return: str | None = None
     policy: Policy = Policy()
     limits: Limits = Limits()

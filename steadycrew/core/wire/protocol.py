@@ -13,7 +13,7 @@ from steadycrew.core.wire.step_ids import StepId
 
 WORKFLOW = "TurnWorkflow"
 DECIDE, WAKE = "decide", "wake"
-# A detail of the failure of a workflow whose commit failed.
+# Added to the details of a workflow's failure if the turn couldn't be committed.
 UNCOMMITTED = "uncommitted"
 _QUEUE_PREFIX = "steadycrew."
 
@@ -31,6 +31,7 @@ def crew_of(queue: str) -> str:
 
 
 def approval_id(turn_id: str, *place: Any) -> str:
+    """The same whenever the same question is asked. It starts with the turn's id, for `turn_of`."""
     return f"{turn_id}.{digest(turn_id, *place, length=8)}"
 
 
@@ -39,10 +40,7 @@ def turn_of(approval: str) -> str:
 
 
 class Request(Frozen):
-    """The workflow's input. If `stored`, our client has put it in Redis, and this copy is for show.
-
-    `resume` takes up a failed turn, which had then been retried `retries` times.
-    """
+    """The workflow's input."""
 
     message: Content = ""
     session_id: str | None = None
@@ -53,7 +51,9 @@ class Request(Frozen):
     transcript: list[Json] = []
     max_steps: int | None = None
     crew_version: str | None = None
+    # Our client has put the request in Redis already. This copy is only for people to read, and may be cut.
     stored: bool = False
+    # This is a retry of a failed turn, which had been retried `retries` times before.
     resume: bool = False
     retries: int = 0
 
@@ -89,7 +89,7 @@ class Decision(Frozen):
 
 
 class LookAgain(Frozen):
-    """An argument of the `wake` signal: run the step again that waits for this approval.
+    """An argument of the `wake` signal: rerun the step that waits for this approval.
 
     With no approval, check that Redis still has all that the turn has written.
     """
@@ -113,30 +113,30 @@ class OpenRequest(Frozen):
 
 
 class OpenResult(Frozen):
-    """With no `outline`, the turn is queued behind `behind`. A retried turn has its `snapshot`."""
-
+    # None while the turn is queued behind the turn `behind`.
     outline: Outline | None = None
     crew_version: str = ""
     behind: str | None = None
+    # The session's summary is due to be brought up to date.
     summarize: bool = False
+    # For a retry: the interpreter's state when the turn failed.
     snapshot: Json | None = None
 
 
 class CommitRequest(Frozen):
-    """`epoch` counts the turn's retries so far. A commit from before a later retry changes nothing."""
-
     turn: str
     status: Literal["completed", "failed", "cancelled"]
     output: StepId | None = None
     error: ErrorInfo | None = None
     carried_events: Annotated[list[CarriedEvent], stored_as("notes")] = []
+    # The interpreter's state, kept for a retry.
     snapshot: Json | None = None
     receipts: list[str] = []
+    # How often the turn has been retried. A commit that arrives after a later retry changes nothing.
     epoch: int | None = None
 
 
 class CommitResult(Frozen):
-    """`unexported` means that the user's own store has yet to receive the commit."""
-
     turn: Turn | None = None
+    # The crew's own `session.store` failed, and has yet to receive the commit.
     unexported: bool = False

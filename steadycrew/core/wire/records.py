@@ -1,4 +1,4 @@
-"""What Redis holds for a turn and a session."""
+"""What Redis holds for turns, sessions and crews, other than the journal's records."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ class Ticket(Owner):
     """What is fixed about a turn once it is sent."""
 
     turn_id: str
+    # A digest of the request. It tells a repeated `send` from another request with the same turn id.
     fingerprint: str
     created_at: float
     context: Json = {}
@@ -35,18 +36,18 @@ class Ticket(Owner):
 
 
 def default_session(turn_id: str) -> str:
-    """Derived, so that sending a turn again names the same new session."""
+    """Made from the turn's id, so that sending a turn again doesn't start a second session."""
     return f"session-{digest(turn_id)}"
 
 
 class Pin(Frozen):
-    """What is fixed about a turn once it is admitted: its place in the session, and what it recalls.
+    """What is fixed about a turn once it leaves the session's queue, so that all of its steps agree."""
 
-    `lasting` names the long-term slots that it inherited.
-    """
-
+    # How many turns the session had before it.
     position: int = 0
+    # The user's memories, as its prompts show them.
     memories: str = ""
+    # The names of the long-term slots that it started with.
     lasting: list[str] = []
 
 
@@ -90,11 +91,12 @@ class Pending(Frozen):
 
 
 class Exchange(Frozen):
-    """One turn in a session's record. `cut` gives, by message index, the key of its whole text."""
+    """A finished turn, as its session keeps it."""
 
     turn_id: str
     status: str
     messages: list[Message]
+    # For each message that is cut, by its index, the key under which the session has its whole text.
     cut: dict[int, str] = Field(default_factory=dict)
 
 
@@ -106,15 +108,16 @@ class Summary(Frozen):
 
 
 class SlotWrite(Frozen):
-    """A slot as a turn holds it. An empty `stamp` means that the turn only inherited it."""
+    """A slot as a turn holds it."""
 
     slot: Slot
+    # Orders the write among those of parallel steps. Empty if the turn only inherited the slot.
     stamp: str = ""
     deleted: bool = False
 
 
 class Namespace(Frozen):
-    """A Temporal namespace. Its `id` tells apart those of one name on two servers, where it can be read."""
+    """A Temporal namespace. Two servers can each have one of the same name, and only `id` differs."""
 
     name: str
     id: str | None = None
@@ -124,7 +127,7 @@ class Namespace(Frozen):
 
 
 class WorkerReport(Frozen):
-    """What a worker says of itself, every second or two. `hung` counts threads stuck in each tool."""
+    """What a worker says of itself, every second or two."""
 
     id: str
     process: str
@@ -133,7 +136,9 @@ class WorkerReport(Frozen):
     trial: bool = False
     polling: bool = True
     reaches_temporal: bool = True
+    # It has run out of threads, or too many are stuck.
     starved: bool = False
+    # How many threads are stuck in each tool.
     hung: dict[str, int] = {}
 
 
@@ -146,6 +151,7 @@ class CrewInfo(Frozen):
     guards_input: bool = False
     takes_input: bool = False
     budget: BudgetSettings = BudgetSettings()
+    # The environment variables that hold the models' keys, and whether the worker has each.
     key_variables: dict[str, bool] = {}
     has_store: bool = False
     trial: bool = False

@@ -142,12 +142,12 @@ async def test_an_approval_that_nobody_answers_expires_and_frees_the_session(lab
         ("context.missing", 1, True),
     ],
 )
-async def test_a_gate_asks_when_it_holds_or_cannot_be_evaluated(lab, provider, gate, amount, approvals):
+async def test_a_gate_asks_when_it_holds_or_cannot_be_evaluated(lab, provider, gate, amount, asks):
     await lab.serve(DESK.replace("always", repr(gate)), TOOLS)
     provider.queue(call("refund", order=7, amount=amount), say("Done"))
     turn = await lab.send(context={"limit": 10})
     first = await anext(event async for event in turn.events() if event.type in ("approval", "tool_call"))
-    assert (first.type == "approval") == approvals
+    assert (first.type == "approval") == asks
 
 
 async def test_one_inbox_lists_every_turns_approvals_page_by_page(lab, provider):
