@@ -23,7 +23,7 @@ from steadycrew.worker.worker import Worker
 def steadycrew_servers(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Servers]:
     """Temporal and Redis, with no data but that of this test run."""
     stack = AsyncExitStack()
-    # On a loop and a thread of their own, so that this works with any async plugin, or none.
+    # The servers are started on a separate loop and thread, so this works with any async plugin, or none.
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         starting = stack.enter_async_context(local_servers(tmp_path_factory.mktemp("steadycrew")))
         yield thread.submit(loop.run_until_complete, starting).result()
@@ -40,12 +40,13 @@ def serve_crew(steadycrew_servers: Servers) -> Callable[..., AbstractAsyncContex
     @asynccontextmanager
     async def serve(crew: Crew | str | Path, **options: Any) -> AsyncIterator[Client]:
         temporal, redis = steadycrew_servers.temporal_address, steadycrew_servers.redis_url
-        lent = {name: options.pop(name) for name in ("lifespan", "callbacks") if name in options}
+        lifespan = options.pop("lifespan", None)
+        callbacks = options.pop("callbacks", ())
         if isinstance(crew, Crew) and options:
             raise UsageError(f"The crew is loaded already. Pass {', '.join(options)} to load_crew.")
         loaded = crew if isinstance(crew, Crew) else load_crew(crew, **options)
         async with (
-            Worker(loaded, temporal=temporal, redis=redis, **lent),
+            Worker(loaded, temporal=temporal, redis=redis, lifespan=lifespan, callbacks=callbacks),
             await Client.connect(temporal, redis) as client,
         ):
             yield client

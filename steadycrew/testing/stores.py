@@ -10,6 +10,8 @@ from steadycrew.crew.code.calling import call_user_code
 
 
 class InMemorySessionStore(SessionStore):
+    """Keeps everything in `commits` and `user_slots`, where a test can look at it."""
+
     def __init__(self) -> None:
         self.commits: dict[SessionKey, dict[int, Commit]] = {}
         self.user_slots: dict[UserKey, list[Slot]] = {}
@@ -50,13 +52,15 @@ def _commit(key: SessionKey, position: int, text: str) -> Commit:
         Message(role="assistant", agent="a", tool_calls=[ToolCall(id="1", name="look", args={"n": 1.5})]),
         Message(role="tool", content="naïve 你好 'quoted'", tool_call_id="1", tool="look"),
     ]
-    fields = {
-        "turn_id": f"turn-{position}",
-        "status": "completed",
-        "slots": [Slot(key="k", value={"n": position})],
-    }
-    return Commit.model_validate(
-        {"key": key, "user_id": "u", "position": position, "messages": messages, "summary": text, **fields}
+    return Commit(
+        key=key,
+        user_id="u",
+        position=position,
+        turn_id=f"turn-{position}",
+        status="completed",
+        messages=messages,
+        slots=[Slot(key="k", value={"n": position})],
+        summary=text,
     )
 
 
@@ -66,6 +70,7 @@ async def _check_sessions(store: SessionStore, key: SessionKey) -> None:
         for change in ({"tenant_id": "t"}, {"session_id": "s"}, {"crew": f"{key.crew}-2"})
     ]
     _expect(await call_user_code(store.load, key), [], "An unknown session must load as an empty list.")
+    # With more than ten, a store that sorts positions as text gets the order wrong.
     commits = [_commit(key, position, "first") for position in range(12)]
     for commit in [*reversed(commits), commits[0]]:
         await call_user_code(store.save, commit)

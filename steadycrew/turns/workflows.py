@@ -22,7 +22,8 @@ _SIGNAL_TRIES = 120
 NOT_STARTED = ErrorInfo.of(
     ServerError("Temporal has no workflow for this turn. Send it again with a new turn id.")
 )
-_ENDINGS = {
+# The ways in which Temporal can close a workflow without letting it commit.
+_FORCED_ENDINGS = {
     WorkflowExecutionStatus.TERMINATED: TurnCancelledError("The turn was terminated in Temporal."),
     WorkflowExecutionStatus.TIMED_OUT: TurnTimeoutError("The turn's workflow timed out in Temporal."),
 }
@@ -34,7 +35,10 @@ class TurnWorkflows:
         self._temporal = temporal
 
     async def why_not_running(self, turn_id: str) -> ErrorInfo | None:
-        """The error to end a turn with whose workflow is gone. None if it runs, or if Temporal can't say."""
+        """For a turn that Redis shows as open: if its workflow is not running, the error to end it with.
+
+        Returns None if the workflow is running, or if Temporal can't say.
+        """
         handle = self._temporal.get_workflow_handle(turn_id)
         try:
             status = (await handle.describe(rpc_timeout=SHORT_TIMEOUT)).status
@@ -42,17 +46,22 @@ class TurnWorkflows:
             return NOT_STARTED if error.status == RPCStatusCode.NOT_FOUND else None
         if status in (None, WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW):
             return None
-        if status in _ENDINGS:
-            return ErrorInfo.of(_ENDINGS[status])
+        if status in _FORCED_ENDINGS:
+            return ErrorInfo.of(_FORCED_ENDINGS[status])
         try:
             if status == WorkflowExecutionStatus.FAILED and await self._failed_to_commit(turn_id):
                 return ErrorInfo.of(_UNCOMMITTED)
         except (RPCError, TimeoutError):
             return None
-        # Every other ending comes after a commit. If Redis shows no commit, Redis has lost it.
+        # In every other case the workflow committed before it closed. So Redis must have lost that commit.
         return ErrorInfo.of(rolled_back(turn_id))
 
     async def _failed_to_commit(self, turn_id: str) -> bool:
+        """Whether a failed workflow closed without committing.
+
+        A turn that fails in the ordinary way commits, and then raises an `ApplicationError`. If it could not
+        commit, it says so in that error's details.
+        """
         try:
             async with asyncio.timeout(SHORT_TIMEOUT.total_seconds()):
                 await self._temporal.get_workflow_handle(turn_id).result()
@@ -63,21 +72,24 @@ class TurnWorkflows:
 
     async def signals(self, turn_id: str, name: str) -> list[tuple[datetime, Any]]:
         """Each signal of that name that has reached the turn's current run: its time and its argument."""
-        found, handle = [], self._temporal.get_workflow_handle(turn_id)
+        handle = self._temporal.get_workflow_handle(turn_id)
+        found = []
         async for event in handle.fetch_history_events(rpc_timeout=SHORT_TIMEOUT):
             signal = event.workflow_execution_signaled_event_attributes
             if signal.signal_name == name:
-                with contextlib.suppress(Exception):  # A signal can hold anything.
+                with contextlib.suppress(Exception):  # Anyone can send a signal, with any payload.
                     (sent,) = await self._temporal.data_converter.decode(signal.input.payloads)
                     found.append((event.event_time.ToDatetime(UTC), sent))
         return found
 
     async def ask_to_recheck(self, turn_id: str, approval_id: str | None = None) -> bool:
-        """Have the turn run the step again that waits for this approval, and return whether it was reached.
+        """Have the turn run the step that waits for this approval again.
 
-        With no approval, have it check that Redis still holds all that the turn has written.
+        With no approval, have the turn check that Redis still holds all that it has written. Returns whether
+        the signal was delivered. During an outage of Temporal, this tries for some minutes.
         """
-        handle, request = self._temporal.get_workflow_handle(turn_id), LookAgain(approval_id=approval_id)
+        handle = self._temporal.get_workflow_handle(turn_id)
+        request = LookAgain(approval_id=approval_id)
         for _ in range(_SIGNAL_TRIES):
             try:
                 await handle.signal(WAKE, request.wire(), rpc_timeout=SHORT_TIMEOUT)
@@ -89,7 +101,7 @@ class TurnWorkflows:
         return False
 
     async def wake(self, turn_id: str | None) -> None:
-        """Tell a queued turn that its session may be free. A lost signal is harmless: it also polls."""
+        """Tell a queued turn that its session may be free. It also polls, so the signal may be lost."""
         if turn_id:
             with contextlib.suppress(RPCError):
                 await self._temporal.get_workflow_handle(turn_id).signal(WAKE, rpc_timeout=SHORT_TIMEOUT)

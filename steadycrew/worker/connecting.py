@@ -27,7 +27,9 @@ _CONNECT_SECONDS = 10
 class Backends:
     temporal: Client
     store: Store
+    # The address of the Temporal UI, if it is known.
     ui_url: str | None
+    # Whether these are the local servers, which stop when their last user leaves.
     local: bool
 
 
@@ -39,14 +41,22 @@ async def connect(
     patience: float | None,
     runtime: Runtime | None = None,
 ) -> Backends:
-    """What isn't given comes from the environment. Failing that, local servers run until `stack` closes."""
+    """Connect to both servers, until `stack` closes. The client and the worker both start here.
+
+    An address that isn't given comes from the environment. If neither is there, the local servers are used.
+    During an outage, a Redis command is retried for `patience` seconds, or for ever if that is None.
+    """
     settings = _temporal_settings()
     temporal = temporal or settings.pop("target_host", None)
     redis = redis or os.environ.get("REDIS_URL")
-    ui_url, local = os.environ.get("TEMPORAL_UI_URL"), not (temporal or redis)
+    ui_url = os.environ.get("TEMPORAL_UI_URL")
+    local = not (temporal or redis)
     if local:
         servers = await stack.enter_async_context(local_servers())
-        temporal, redis, ui_url, settings = servers.temporal_address, servers.redis_url, servers.ui_url, {}
+        temporal = servers.temporal_address
+        redis = servers.redis_url
+        ui_url = servers.ui_url
+        settings = {}  # A namespace, an API key or TLS in the environment is meant for another server.
     if not (temporal and redis):
         given, missing = ("TEMPORAL_ADDRESS", "REDIS_URL") if temporal else ("REDIS_URL", "TEMPORAL_ADDRESS")
         raise UsageError(
@@ -60,6 +70,7 @@ async def connect(
 
 
 def _temporal_settings() -> dict[str, Any]:
+    """Arguments for `Client.connect`, from the TEMPORAL_* variables and Temporal's own config file."""
     try:
         return dict(ClientConfig.load_client_connect_config())
     except Exception as error:
@@ -79,13 +90,13 @@ async def _connect_temporal(settings: dict[str, Any]) -> Client:
         cause = "the connection was refused" if "refused" in str(error).lower() else describe(error)[:300]
         raise ServerError(
             f"Can't reach Temporal at {settings['target_host']} ({cause}). Start it, or correct"
-            " TEMPORAL_ADDRESS."
-            " `steadycrew up` runs local servers."
+            " TEMPORAL_ADDRESS. `steadycrew up` runs local servers."
         ) from None
     return client
 
 
 async def _check_namespace(client: Client) -> None:
+    """Refuse a namespace that doesn't exist. An account that may not describe it can still use it."""
     try:
         await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
     except RPCError as error:

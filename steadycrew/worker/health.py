@@ -15,7 +15,7 @@ _REQUEST_SECONDS = 5
 
 
 def split_address(address: str) -> tuple[str, int]:
-    """`host:port`, or a port alone, which is on loopback."""
+    """Parse `host:port`. A port alone means that port on loopback."""
     host, _, port = address.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise UsageError(f'"{address}" is no address. Give a port, or host:port.')
@@ -26,7 +26,7 @@ def split_address(address: str) -> tuple[str, int]:
 async def health_endpoint(
     address: str, check: Callable[[], Awaitable[dict[str, bool]]]
 ) -> AsyncIterator[None]:
-    """Answers `GET /healthz` with 200 if every check holds, and else with 503."""
+    """Answers `GET /healthz` with 200 if every check passes, and otherwise with 503."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(OSError, EOFError, asyncio.LimitOverrunError):

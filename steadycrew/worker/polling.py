@@ -1,4 +1,4 @@
-"""Taking work from Temporal, and ceasing to for as long as the worker is in no state to do it."""
+"""Polling Temporal for work, with pauses while this worker is unfit to do any."""
 
 from __future__ import annotations
 
@@ -16,18 +16,24 @@ _RESTART_SECONDS = 1.0
 
 
 class Polling:
-    """Temporal's workers can't pause, so they are shut down, and `build` makes new ones afterwards."""
+    """Runs the Temporal SDK's workers, one for each crew.
+
+    They can't be paused. So a pause shuts them down, and `build` makes new ones when it is over.
+    """
 
     def __init__(self, build: Callable[[], list[Worker]]) -> None:
         self._build = build
         self._workers = build()
-        self._paused = self._stopping = False
+        self._paused = False
+        self._stopping = False
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     @property
     def is_wanted(self) -> bool:
-        return not (self._paused or self._stopping or (self._task and self._task.done()))
+        """Whether the worker takes work, or is about to. It is true before `start` too."""
+        has_ended = self._task is not None and self._task.done()
+        return not (self._paused or self._stopping or has_ended)
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._poll())
@@ -43,19 +49,23 @@ class Polling:
         return None if self._task.cancelled() else self._task.exception()
 
     async def stop(self, seconds: float) -> None:
-        """Past `seconds`, what still runs is stuck in a thread or an outage. Another worker takes it over."""
+        """Stop polling, and wait up to `seconds` for the steps that are running.
+
+        A step that takes longer is stuck in a thread or an outage, and is left for another worker.
+        """
         assert self._task is not None
         self._stopping = True
         self._changed.set()
         await asyncio.wait([self._task], timeout=seconds)
         self._task.cancel()
 
-    async def _until(self, holds: Callable[[], bool]) -> None:
-        while not holds():
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
             self._changed.clear()
             await self._changed.wait()
 
     async def _poll(self) -> None:
+        # An error in this first run ends the polling: Temporal has refused the worker.
         await self._run_workers()
         while True:
             await self._until(lambda: self._stopping or not self._paused)
@@ -64,18 +74,19 @@ class Polling:
             try:
                 self._workers = self._build()
                 await self._run_workers()
-            except RuntimeError as error:  # Temporal accepted this worker before, and may now be away.
+            except RuntimeError as error:  # Temporal accepted this worker before, so it is probably down.
                 log.warning("can't poll Temporal yet", error=describe(error))
                 await asyncio.sleep(_RESTART_SECONDS)
 
     async def _run_workers(self) -> None:
+        """Run the workers until they are to pause or stop, or until one of them fails."""
         running = [asyncio.create_task(worker.run()) for worker in self._workers]
-        unwanted = asyncio.create_task(self._until(lambda: self._paused or self._stopping))
+        told_to_end = asyncio.create_task(self._until(lambda: self._paused or self._stopping))
         try:
-            await asyncio.wait([unwanted, *running], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([told_to_end, *running], return_when=asyncio.FIRST_COMPLETED)
             await asyncio.gather(*(worker.shutdown() for worker in self._workers))
             await asyncio.gather(*running)
         finally:
             self._workers = []
-            for task in (unwanted, *running):
+            for task in (told_to_end, *running):
                 task.cancel()

@@ -1,7 +1,8 @@
-"""Finding the waiting turns that a Redis which went back has left stranded.
+"""Finding the waiting turns that are stranded because Redis has lost their latest writes.
 
-A running turn notices such a loss at its next step. One that waits for an approval which Redis no longer has
-is in nobody's inbox, and would wait until that expires. So after an outage the open turns are told to check.
+A running turn notices such a loss at its next step. But a turn that waits for an approval takes no step. If
+Redis has lost that approval, it is in nobody's inbox, and the turn would wait until it expires. So after an
+outage a worker *sweeps*: it signals each open turn to check that Redis still has its writes.
 """
 
 from __future__ import annotations
@@ -21,13 +22,20 @@ from steadycrew.core.wire.protocol import WORKFLOW, task_queue
 
 log = structlog.get_logger("steadycrew")
 
-# Temporal's list of workflows lags. The spread lets one worker sweep for all.
+# A sweep starts after a delay in this range, because Temporal's list of workflows lags behind. The delay is
+# random so that one worker gets there first, and the others can leave the sweep to it.
 _DELAY_SECONDS = (2.0, 3.0)
+# With these, the server doesn't let us list workflows, and a retry would not help.
 _REFUSED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.UNIMPLEMENTED)
 
 
 async def sweep(runtime: Runtime, temporal: Client, crew: str, since: float, *, after_outage: bool) -> None:
-    """`since` is now, by Redis's clock. With no known outage, turns that show in the inbox are left alone."""
+    """Signal the crew's open turns. `since` is when the need for a sweep was noticed, by Redis's clock.
+
+    With `after_outage`, every open turn is signalled, unless another worker has begun a sweep since then.
+    Without it the sweep is only a precaution. It then skips the turns that began later, and those whose
+    approval is still in Redis.
+    """
     noticed = datetime.now(UTC)
     await asyncio.sleep(random.uniform(*_DELAY_SECONDS))
     if after_outage and not await runtime.store.workers(crew).claim_sweep(since):

@@ -29,7 +29,8 @@ async def test_a_decision_that_comes_while_its_step_waits_on_a_rate_limit_takes_
     turn = await lab.send()
     asked = {approval.payload: approval.id for approval in await lab.approvals(turn, 2)}
     await turn._catch_up()
-    # A request 45 s ago leaves a wait that is long enough for a workflow timer, and short enough for a test.
+    # With a request 45 s ago, the rate limit clears in 15 s. That is long enough for the wait to become a
+    # workflow timer, and short enough for a test.
     seconds, _ = await lab.redis.time()
     bucket = f"sc1:{{limits}}:{digest(['crew', lab.name], False)}:requests"
     await lab.redis.zadd(bucket, {"earlier": seconds - 45})

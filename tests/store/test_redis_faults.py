@@ -315,7 +315,7 @@ async def test_a_cluster_that_refuses_info_is_still_known_for_one(cluster, lab_o
 
 
 async def test_a_cancel_is_never_lost_inside_a_command(redis):
-    """A task that renews a lease would otherwise live on, and keep its step from ever running again."""
+    """If one were lost, a task that renews a lease could live on, and its step would never run again."""
     connection = await Connection.open(redis.url, patience=None)
 
     async def renew():

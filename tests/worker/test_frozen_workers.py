@@ -207,7 +207,8 @@ async def test_a_commit_that_is_left_over_from_before_a_retry_changes_nothing(la
     failed = await store.turn(turn.turn_id).head()
     approval = await lab.approval(await lab.client.retry(turn.turn_id))
 
-    # The whole commit, and then each of its writes as a worker would make them that froze halfway.
+    # First replay the whole commit. Then replay each of its writes alone, as a worker would that had frozen
+    # halfway through it.
     stale = CommitRequest(turn=turn.turn_id, status="failed", error=failed.error, epoch=0)
     await closing.commit(store, stale)
     await closing._commit_session(store, failed, stale, None)

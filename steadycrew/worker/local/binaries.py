@@ -13,6 +13,7 @@ from steadycrew.core.errors import ServerError
 from steadycrew.worker.local.file_lock import FileLock
 
 CHANNEL = "conda-forge"
+# The package that provides each program.
 PACKAGES = {"temporal": "temporalio-cli", "redis-server": "redis-server"}
 
 
@@ -28,7 +29,7 @@ async def find_binaries(cache: Path | None = None) -> Binaries:
     if missing := _missing(cache):
         try:
             await _install_missing(cache)
-        except Exception as error:  # rattler's errors have no common base
+        except Exception as error:  # The errors of rattler have no common base class.
             raise ServerError(
                 f"Could not install {' and '.join(missing)} from {CHANNEL} into {cache}: {error}\n"
                 "Check the network and that folder, or put `temporal` and `redis-server` on PATH, "
@@ -66,7 +67,7 @@ async def _install_missing(cache: Path) -> None:
 
 async def _install(program: str, prefix: Path, scratch: Path) -> None:
     """Build in `scratch` and rename, so that a killed install never looks like a finished one."""
-    import rattler  # a large native library that only the first run needs
+    import rattler  # This is a large native library, and only the first run needs it.
 
     records = await rattler.solve(
         [CHANNEL],

@@ -35,7 +35,7 @@ class FileLock:
         return True
 
     async def acquire(self, *, shared: bool = False) -> None:
-        # A thread blocked in flock() could not be cancelled.
+        # This polls, because a thread that is blocked in flock() could not be cancelled.
         while not self.try_acquire(shared=shared):
             await asyncio.sleep(POLL_SECONDS)
 
@@ -51,7 +51,7 @@ class FileLock:
             self.release()
 
     def is_free(self) -> bool:
-        """Whether nobody else holds it. Not for a lock that we hold ourselves, as it releases it."""
+        """Whether nobody else holds the lock. Don't call this while holding it, since it releases it."""
         free = self.try_acquire()
         self.release()
         return free
@@ -67,7 +67,10 @@ class FileLock:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether a process holds `path` exclusively. Creates nothing, and two askers don't see each other."""
+    """Whether a process holds `path` exclusively. It doesn't create the file.
+
+    It tests with a shared lock, so that two processes that ask at once don't take each other for the holder.
+    """
     try:
         lock = FileLock(os.open(path, os.O_RDONLY))
     except (FileNotFoundError, NotADirectoryError):

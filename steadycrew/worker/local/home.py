@@ -13,7 +13,7 @@ from steadycrew.worker.local.processes import RedisServer, TemporalServer, free_
 
 _PORT_NAMES = ("temporal", "ui", "http", "redis")
 
-# Enough to ask after servers or stop them: only starting one needs its real location.
+# Stand-ins for the programs. Only starting a server needs their real paths; checking or stopping it doesn't.
 _UNLOCATED = Binaries(temporal=Path("temporal"), redis=Path("redis-server"))
 
 
@@ -21,14 +21,14 @@ class Home:
     def __init__(self, folder: str | Path | None = None) -> None:
         chosen = folder or os.environ.get("STEADYCREW_HOME") or platformdirs.user_data_path("steadycrew")
         self.folder = Path(chosen).expanduser().absolute()
-        # Held while joining, leaving, starting or stopping, so that none of these overlap.
+        # A process holds this while it joins, leaves, starts or stops the servers, so that none overlap.
         self.gate_lock = self.folder / "gate.lock"
-        # Held, shared, by every user of the servers.
+        # Every user of the servers holds this as a shared lock.
         self.users_lock = self.folder / "users.lock"
-        # Held by the keeper for as long as it lives.
+        # The keeper holds this for as long as it lives.
         self.keeper_lock = self.folder / "keeper.lock"
         self.keeper_log = self.folder / "keeper.log"
-        # Present from when both servers answer until they are told to stop.
+        # This file exists from when both servers answer until they are told to stop.
         self.ready_mark = self.folder / "ready"
         self._ports_file = self.folder / "ports.json"
 
@@ -42,16 +42,20 @@ class Home:
         )
 
     def choose_ports(self) -> None:
-        """Keep each port that is free or already ours, so that links to the UI stay good."""
+        """Save the ports to use. Those of the last run are kept if possible, to keep UI links working."""
         saved = self._saved_ports()
         ours = {port for server in self.servers() if server.running for port in server.ports}
         spare = [port for port in free_ports(2 * len(saved)) if port not in saved]
-        chosen = [port if port and (port in ours or port_is_free(port)) else spare.pop() for port in saved]
+        chosen = []
+        for port in saved:
+            is_usable = port != 0 and (port in ours or port_is_free(port))
+            chosen.append(port if is_usable else spare.pop())
         draft = self._ports_file.with_suffix(".new")
         draft.write_text(json.dumps(dict(zip(_PORT_NAMES, chosen, strict=True))))
         draft.replace(self._ports_file)
 
     def _saved_ports(self) -> list[int]:
+        """The ports in the order of `_PORT_NAMES`. All are 0 if none have been chosen yet."""
         try:
             saved = json.loads(self._ports_file.read_text())
             return [int(saved[name]) for name in _PORT_NAMES]

@@ -1,6 +1,7 @@
 """The keeper: a detached process that owns the local servers, and stops them when they have no user.
 
-A user is a process that holds the shared `users` lock, so one killed with -9 has left like any other.
+A user is a process that holds `Home.users_lock`. The kernel frees that when the process dies, so the keeper
+notices a user that was killed with -9 just as it does one that left in good order.
 """
 
 from __future__ import annotations
@@ -26,16 +27,18 @@ _WATCH_SECONDS = 0.1
 
 
 async def start_keeper(home: Home, binaries: Binaries) -> None:
-    """Start a keeper and wait until its servers answer. The caller holds the gate."""
+    """Start a keeper and wait until its servers answer. The caller must hold `Home.gate_lock`."""
     home.ready_mark.unlink(missing_ok=True)
     with FileLock.open(home.keeper_lock) as alive, home.keeper_log.open("wb") as log:
-        # Taken here and inherited, so that nobody starts a second keeper while this one's Python loads.
+        # We take the keeper's lock for it, and it inherits that. Otherwise another command could start a
+        # second keeper while this one's Python is still loading.
         await alive.acquire()
         arguments = [str(value) for value in (home.folder, binaries.temporal, binaries.redis, alive.fd)]
         # The shell exits at once, which takes the keeper out of our process tree.
         shell = subprocess.Popen(
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-m", __name__, *arguments],
-            cwd=Path(__file__).parents[3],  # imports this copy of the package, and none of the user's files
+            # From here, `-m` imports this copy of the package, and none of the user's files.
+            cwd=Path(__file__).parents[3],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=log,
@@ -57,7 +60,8 @@ def stop_servers(home: Home, servers: Sequence[ServerProcess]) -> None:
 
 def _start_servers(servers: Sequence[ServerProcess]) -> None:
     for server in servers:
-        # Left by a keeper that was killed. It may have users, so it is adopted unless it is broken.
+        # A server that is running already was left by a keeper that was killed. It may have users, so it is
+        # adopted. If it doesn't answer, `wait_ready` kills it, and a new one is launched.
         if server.running:
             with suppress(ServerError):
                 server.wait_ready(timeout=10)
@@ -67,7 +71,10 @@ def _start_servers(servers: Sequence[ServerProcess]) -> None:
 
 
 def _watch(servers: Sequence[ServerProcess], gate: FileLock, users: FileLock) -> None:
-    """Restart a server that has crashed. Returns, holding the gate, when the last user has gone."""
+    """Restart any server that crashes, and return when the last user has gone.
+
+    It returns with the gate still held, so that nobody can join while the servers are being stopped.
+    """
     while True:
         if gate.try_acquire():
             if users.is_free():
@@ -90,7 +97,8 @@ def _keep(home: Home, binaries: Binaries, alive: FileLock) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     os.ftruncate(alive.fd, 0)
     os.write(alive.fd, str(os.getpid()).encode())
-    # `alive` closes first: whoever passes the gate next must see that there is no keeper.
+    # `alive` is listed last so that it is released before the gate. Whoever takes the gate next must see
+    # that there is no keeper.
     with FileLock.open(home.gate_lock) as gate, FileLock.open(home.users_lock) as users, alive:
         servers = home.servers(binaries)
         try:
@@ -104,7 +112,8 @@ def _keep(home: Home, binaries: Binaries, alive: FileLock) -> None:
             _report(error.message)
         finally:
             stop_servers(home, servers)
-        # The locks go with the process, so the last user can't see them free while it still exists.
+        # Exit with the locks still held, and let the kernel free them. The last user waits for them, and so
+        # doesn't return while this process still exists.
         os._exit(0)
 
 

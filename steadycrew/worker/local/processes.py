@@ -24,9 +24,10 @@ HOST = "127.0.0.1"
 START_SECONDS = 90
 RETENTION_DAYS = 30
 
-# Below the ephemeral range, so that no outgoing connection takes a port while its server is down.
+# These are below the ephemeral range, so that no outgoing connection takes a port while its server is down.
 _PORTS = range(20_000, 32_000)
 
+# Temporal's own rate limits, which are lifted below.
 _RATE_LIMITS = (
     "frontend.rps",
     "frontend.namespaceRPS",
@@ -61,7 +62,7 @@ def temporal_tuning() -> list[str]:
 
 def port_is_free(port: int) -> bool:
     with socket.socket() as probe:
-        # The servers set this too: a port in TIME_WAIT is free for them.
+        # The servers set this option too, so a port in TIME_WAIT is free for them.
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             probe.bind((HOST, port))
@@ -71,7 +72,7 @@ def port_is_free(port: int) -> bool:
 
 
 def free_ports(count: int) -> list[int]:
-    # Not the shared generator: processes that seed it alike would pick the same ports.
+    # With the global random generator, processes that seed it alike would pick the same ports.
     candidates = random.SystemRandom().sample(_PORTS, 200 + count)
     found: list[int] = []
     while len(found) < count:
@@ -90,6 +91,7 @@ class ServerProcess(ABC):
     """
 
     name: ClassVar[str]
+    # How long the server gets to exit after SIGTERM, before it is killed.
     grace_seconds: ClassVar[float]
 
     def __init__(self, binary: Path, folder: Path, *ports: int) -> None:
@@ -118,6 +120,7 @@ class ServerProcess(ABC):
         self.wait_ready()
 
     def launch(self) -> None:
+        """Like `start`, without the wait, so that several servers can start at the same time."""
         if self.running:
             return
         for port in self.ports:
@@ -177,12 +180,12 @@ class ServerProcess(ABC):
             self._child = subprocess.Popen(
                 [self.binary, *self._prepare()],
                 cwd=self.folder,
-                env={**os.environ, "LC_ALL": "C"},  # Redis exits if the user's locale isn't installed
+                env={**os.environ, "LC_ALL": "C"},  # Redis exits if the user's locale isn't installed.
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 pass_fds=[lock.fd],
-                start_new_session=True,  # out of reach of the terminal's Ctrl-C
+                start_new_session=True,  # Ctrl-C in the terminal must not reach the server.
                 umask=0o077,
             )
             os.write(lock.fd, str(self._child.pid).encode())
@@ -192,7 +195,8 @@ class ServerProcess(ABC):
 
     def _signal(self, number: int) -> None:
         if pid := self.pid:
-            # The whole group: the program may be a wrapper script, and Redis forks to compact its file.
+            # Signal the whole process group: the program may be a wrapper script, and Redis forks to
+            # compact its file.
             with suppress(ProcessLookupError):
                 os.killpg(pid, number)
 
@@ -208,15 +212,18 @@ class TemporalServer(ServerProcess):
     """Temporal's dev server and its UI, on a SQLite file."""
 
     name = "temporal"
-    # It would wait for its clients' long polls to end, which gains nothing here.
+    # Given longer, it would only wait for its clients' long polls to end.
     grace_seconds = 2
 
     def __init__(self, binary: Path, folder: Path, *, port: int, ui_port: int, http_port: int) -> None:
         super().__init__(binary, folder, port, ui_port, http_port)
-        self.port, self.ui_port, self.http_port = port, ui_port, http_port
+        self.port = port
+        self.ui_port = ui_port
+        self.http_port = http_port
         self.address = f"{HOST}:{port}"
         self.ui_url = f"http://{HOST}:{ui_port}"
         self._database = self.folder / "temporal.db"
+        # This file exists until the server has answered for the first time on a new database.
         self._unfinished = self.folder / "temporal.unfinished"
 
     def wait_ready(self, timeout: float = START_SECONDS) -> None:
@@ -224,7 +231,8 @@ class TemporalServer(ServerProcess):
         self._unfinished.unlink(missing_ok=True)
 
     def _prepare(self) -> list[str]:
-        # The server makes its tables only if the file is absent, so it never repairs a first start cut short.
+        # The server creates its tables only if the database file is absent. If its first start was cut short,
+        # the file may lack some, and has to be deleted.
         if self._unfinished.exists():
             for part in self.folder.glob(f"{self._database.name}*"):
                 part.unlink()
@@ -244,10 +252,12 @@ class TemporalServer(ServerProcess):
         ]
 
     def _answers(self) -> bool:
+        """Whether the server and its UI answer. This also sets the namespace's retention."""
         namespace = "/api/v1/namespaces/default"
         try:
             retention = _request(self.http_port, namespace)["config"]["workflowExecutionRetentionTtl"]
-            # The dev server has no flag for this, and its one day is shorter than a turn can be retried.
+            # The dev server has no flag for this. Its default of one day is less than the time for which a
+            # failed turn can be retried.
             if float(retention.removesuffix("s")) < (seconds := RETENTION_DAYS * 86_400):
                 update = {"config": {"workflowExecutionRetentionTtl": f"{seconds}s"}}
                 _request(self.http_port, f"{namespace}/update", update)
@@ -266,12 +276,12 @@ class RedisServer(ServerProcess):
     def __init__(self, binary: Path, folder: Path, *, port: int) -> None:
         super().__init__(binary, folder, port)
         self.port = port
-        # A configuration file, because every user of the machine can read a command line.
+        # The password goes in a config file, because every user of the machine can read a command line.
         self.password_file = self.folder / "redis-password.conf"
 
     @property
     def password(self) -> str:
-        """Made at the first start."""
+        """The password, which is generated when the server first starts."""
         return self.password_file.read_text().removeprefix("requirepass").strip()
 
     @property
@@ -297,7 +307,7 @@ class RedisServer(ServerProcess):
 
 
 def _request(port: int, path: str, body: object = None) -> Any:
-    # Not urllib, which would send this through the user's HTTP proxy.
+    # This avoids urllib, which would send the request through the user's HTTP proxy.
     with closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
         connection.request("POST" if body else "GET", path, json.dumps(body) if body else None)
         response = connection.getresponse()

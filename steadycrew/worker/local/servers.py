@@ -35,29 +35,29 @@ async def local_servers(home: str | Path | None = None) -> AsyncIterator[Servers
         raise ServerError(
             "The local servers need Linux, macOS or WSL. Set TEMPORAL_ADDRESS and REDIS_URL to use others."
         )
-    place = Home(home)
+    local_home = Home(home)
     with ExitStack() as files:
-        with _explaining_file_errors(place):
-            place.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            gate = files.enter_context(FileLock.open(place.gate_lock))
-            users = files.enter_context(FileLock.open(place.users_lock))
+        with _explaining_file_errors(local_home):
+            local_home.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            gate = files.enter_context(FileLock.open(local_home.gate_lock))
+            users = files.enter_context(FileLock.open(local_home.users_lock))
         await gate.acquire()
         try:
             await users.acquire(shared=True)
-            with _explaining_file_errors(place):
-                servers = await _start_or_join(place)
+            with _explaining_file_errors(local_home):
+                servers = await _start_or_join(local_home)
             gate.release()
             yield servers
         finally:
-            await _leave(place, gate, users)
+            await _leave(local_home, gate, users)
 
 
 def running_servers(home: str | Path | None = None) -> Servers | None:
     """The local servers if they are up. This neither starts them nor keeps them running."""
-    place = Home(home)
-    with _explaining_file_errors(place):
-        temporal, redis = place.servers()
-        if place.ready_mark.exists() and temporal.running and redis.running:
+    local_home = Home(home)
+    with _explaining_file_errors(local_home):
+        temporal, redis = local_home.servers()
+        if local_home.ready_mark.exists() and temporal.running and redis.running:
             return Servers(temporal.address, temporal.ui_url, redis.url)
     return None
 
@@ -66,7 +66,7 @@ async def _start_or_join(home: Home) -> Servers:
     while True:
         if not is_locked(home.keeper_lock):
             await start_keeper(home, await find_binaries())
-        # The keeper may still be starting them for a command that has since been killed.
+        # A keeper can be alive and not ready yet, if the command that started it was killed meanwhile.
         if home.ready_mark.exists():
             temporal, redis = home.servers()
             return Servers(temporal.address, temporal.ui_url, redis.url)
@@ -81,7 +81,7 @@ async def _leave(home: Home, gate: FileLock, users: FileLock) -> None:
             if not users.is_free():
                 return
             if not is_locked(home.keeper_lock):
-                # Nothing is running by now, unless the keeper was killed.
+                # The keeper has stopped the servers by now, unless it was killed. Then it falls to us.
                 await asyncio.to_thread(stop_servers, home, home.servers())
                 return
         await asyncio.sleep(POLL_SECONDS)
