@@ -1,16 +1,19 @@
-"""The command line. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The command line. The commands are in `commands`, and the other modules do their work.
+
+`--help` has to be quick, and it imports all of `commands`. So those modules, and all that they import, leave
+every slow import (asyncio, pydantic, Temporal, Redis, LangChain) to the function that needs it.
+"""
 
 from __future__ import annotations
 
 import typer
 
-from steadycrew.cli import approvals, crews, records, serving, turns
+from steadycrew.cli.commands import approvals, crews, records, serving, turns
 
 app = typer.Typer(
     name="steadycrew",
     help="Run teams of LLM agents durably on Temporal. Exit codes: 0 done, 1 failed or refused, 2"
-    " bad usage or"
-    " a bad crew, 3 waiting for an approval.",
+    " bad usage or a bad crew, 3 waiting for an approval.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

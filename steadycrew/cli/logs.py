@@ -13,15 +13,16 @@ from steadycrew.core.display import printable
 from steadycrew.core.secrets import redact
 
 
-class _Scrubbing(structlog.stdlib.ProcessorFormatter):
+class _SafeFormatter(structlog.stdlib.ProcessorFormatter):
+    """Hides secrets, and escapes the characters that a terminal would act on."""
+
     def format(self, record: logging.LogRecord) -> str:
         return printable(redact(super().format(record)))
 
 
 def configure_logging(default_level: str) -> None:
-    level = logging.getLevelNamesMapping().get(
-        os.environ.get("STEADYCREW_LOG_LEVEL", default_level).upper(), logging.INFO
-    )
+    level_name = os.environ.get("STEADYCREW_LOG_LEVEL", default_level).upper()
+    level = logging.getLevelNamesMapping().get(level_name, logging.INFO)
     shared: list[Any] = [
         structlog.contextvars.merge_contextvars,
         structlog.stdlib.add_log_level,
@@ -33,11 +34,11 @@ def configure_logging(default_level: str) -> None:
         structlog.processors.JSONRenderer() if as_json else structlog.dev.ConsoleRenderer(colors=False)
     )
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Scrubbing(processor=renderer, foreign_pre_chain=shared))
-    # Libraries say at INFO what only their own developers need, such as each request's URL.
-    logging.basicConfig(
-        handlers=[handler], level=level if level == logging.DEBUG else max(level, logging.WARNING)
-    )
+    handler.setFormatter(_SafeFormatter(processor=renderer, foreign_pre_chain=shared))
+    # At INFO, libraries log what only their own developers need, such as each request's URL. So they log
+    # only warnings and errors, unless the level is DEBUG.
+    library_level = level if level == logging.DEBUG else max(level, logging.WARNING)
+    logging.basicConfig(handlers=[handler], level=library_level)
     logging.getLogger("steadycrew").setLevel(level)
     structlog.configure(
         processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],

@@ -1,19 +1,11 @@
-"""The options that several commands share, and parsing their values."""
+"""The arguments and options that several commands share."""
 
 from __future__ import annotations
 
-import base64
-import mimetypes
-import re
-import sys
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
-
-from steadycrew.core import limits
-from steadycrew.core.errors import CrewError, LimitError, UsageError
 
 
 def _not_blank(name: str | None) -> str | None:
@@ -72,84 +64,3 @@ Since = Annotated[str | None, typer.Option(help="A time, as 2030-01-31T09:00, or
 Until = Annotated[str | None, typer.Option(help="A time or an age, as for --since.")]
 Limit = Annotated[int, typer.Option(min=1, help="How many to list.")]
 Cursor = Annotated[str | None, typer.Option(help="Go on from the cursor of the page before.")]
-
-_AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-
-
-def moment(text: str | None) -> datetime | None:
-    """A time with no zone is local."""
-    if text is None:
-        return None
-    if age := re.fullmatch(r"(\d{1,5})([smhd])", text):
-        return datetime.now(UTC) - timedelta(**{_AGE_UNITS[age[2]]: int(age[1])})
-    try:
-        return datetime.fromisoformat(text).astimezone(UTC)
-    except (ValueError, OverflowError):
-        raise UsageError(
-            f'"{text}" is no time. Give one as 2030-01-31T09:00, or an age such as 15m, 2h or 7d.'
-        ) from None
-
-
-def json_value(text: str | None, option: str) -> Any:
-    from steadycrew.core.base import strict_json
-
-    try:
-        return None if text is None else strict_json(text)
-    except ValueError as error:
-        raise UsageError(
-            f"""{option} needs JSON, such as '{{"amount": 5}}' or '"some text"': {error}."""
-        ) from None
-
-
-def pairs(given: list[str] | None, option: str) -> dict[str, Any] | None:
-    from steadycrew.core.base import strict_json
-
-    values: dict[str, Any] = {}
-    for pair in given or ():
-        key, equals, text = pair.partition("=")
-        if not (key and equals) or key in values:
-            raise UsageError(f'{option} needs KEY=VALUE, with each key once; got "{pair:.80}".')
-        try:
-            values[key] = strict_json(text)
-        except ValueError:
-            values[key] = text
-    return values or None
-
-
-def message_content(text: str | None, attachments: list[Path] | None) -> str | list[Any]:
-    if text == "-":
-        text = _decoded(sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1), "Standard input")
-    if not attachments:
-        return text or ""
-    return [*([{"type": "text", "text": text}] if text else []), *map(_block, attachments)]
-
-
-def _decoded(data: bytes, name: str) -> str:
-    from steadycrew.core.text_files import decode_text
-
-    if len(data) > limits.MESSAGE_BYTES:
-        raise LimitError(
-            f"{name} is over {limits.MESSAGE_BYTES // limits.MB} MB, the limit for a message. Send less."
-        )
-    try:
-        return decode_text(data, name)
-    except CrewError as error:
-        raise UsageError(error.message) from None
-
-
-def _block(path: Path) -> dict[str, str]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limits.MESSAGE_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"{path} can't be attached: {error.strerror}. Check the path.") from None
-    kind = mimetypes.guess_type(path)[0] or ""
-    media = kind.partition("/")[0]
-    if kind == "application/pdf" or (media in ("image", "audio") and "svg" not in kind):
-        block = {
-            "type": "file" if media == "application" else media,
-            "base64": base64.b64encode(data).decode(),
-            "mime_type": kind,
-        }
-        return block | ({"filename": path.name} if block["type"] == "file" else {})
-    return {"type": "text", "text": f"\n\n[Attached file: {path.name}]\n{_decoded(data, str(path))}"}

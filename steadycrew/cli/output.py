@@ -1,4 +1,4 @@
-"""Where a command's words go. Results go to standard output, and all else to standard error."""
+"""A command's output. Results go to standard output, and everything else to standard error."""
 
 from __future__ import annotations
 
@@ -14,14 +14,20 @@ from steadycrew.core.display import inline, printable
 
 
 class Output:
-    """Nothing here is read as markup, and what a terminal would act on is spelt out."""
+    """A command gives its result both ways, to `result` or `table` and to `document`. `--json` picks one.
+
+    Much of the text comes from models, tools and users. So none is read as markup, and control characters
+    are escaped.
+    """
 
     def __init__(self, stdout: TextIO, as_json: bool) -> None:
         self.as_json = as_json
         self._stdout = stdout
         self._stderr = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+        # Whether the cursor is in the middle of a line of standard error.
         self._line_open = False
-        self._answered = False
+        self._has_document = False
+        # Whether a person is watching, so that text can be streamed as it arrives.
         self.live = self._stdout.isatty() and self._stderr.is_terminal and not as_json
 
     def result(self, text: str) -> None:
@@ -30,8 +36,9 @@ class Output:
             print(printable(text), file=self._stdout, flush=True)
 
     def document(self, value: Any) -> None:
-        if self.as_json and not self._answered:
-            self._answered = True
+        """Print the result for `--json`. Only the first counts, so the output is always one document."""
+        if self.as_json and not self._has_document:
+            self._has_document = True
             self.json_line(value)
 
     def json_line(self, value: Any) -> None:
@@ -43,12 +50,18 @@ class Output:
         self._stderr.print(printable(text), style=style)
 
     def stream(self, text: str, *, visible: bool) -> None:
-        """An agent's working is dim, as the lines of events are, so a bar sets its lines apart from those."""
+        """Print a piece of a model's text. It is `visible` if it is part of the reply to the user.
+
+        Other text is an agent's working. That is dim, like our own notes, so each of its lines starts with
+        a bar to tell the two apart.
+        """
         if not text:
             return
         shown = printable(text)
         if not visible:
-            shown = "│ " * (not self._line_open) + re.sub(r"\n(?!\Z)", "\n│ ", shown)
+            shown = re.sub(r"\n(?!\Z)", "\n│ ", shown)
+            if not self._line_open:
+                shown = f"│ {shown}"
         self._stderr.print(shown, style=None if visible else "dim", end="")
         self._line_open = not text.endswith("\n")
 
@@ -57,6 +70,7 @@ class Output:
         self._stderr.print(printable(text), style="bold", end="")
 
     def progress(self, text: str) -> None:
+        """Overwrite the current line."""
         self._stderr.file.write(f"\r{printable(text)}")
         self._stderr.file.flush()
         self._line_open = True
@@ -69,7 +83,7 @@ class Output:
     def table(
         self, headings: Sequence[str], rows: Sequence[Sequence[object]], empty: str, cursor: str | None = None
     ) -> None:
-        """Never wrapped or cut, so that an id can be copied."""
+        """Print the rows, or `empty` if there are none. No cell is wrapped or cut, so ids can be copied."""
         if self.as_json:
             return
         if not rows:
@@ -78,16 +92,17 @@ class Output:
         cells = [list(headings), *map(_cells, rows)]
         widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
         for row in cells:
-            self.result(
-                "  ".join(
-                    cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)
-                ).rstrip()
-            )
+            padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+            self.result("  ".join(padded).rstrip())
         if cursor:
             self.note(f"There are more. Add: --cursor '{cursor}'")
 
 
 def _cells(row: Sequence[object]) -> list[str]:
-    """Two spaces part the columns, so only the last cell may keep a run of them."""
+    """The row's cells, each on one line.
+
+    Two spaces separate the columns. So runs of spaces are collapsed in every cell but the last, where they
+    can't be mistaken for the start of another column.
+    """
     *others, last = ("-" if one is None else str(one) for one in row)
     return [*(inline(" ".join(cell.split())) for cell in others), inline(" ".join(last.splitlines()))]

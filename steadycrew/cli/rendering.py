@@ -19,9 +19,12 @@ from steadycrew.core.wire.data import Approval, Event, Turn
 from steadycrew.core.wire.money import format_usd
 from steadycrew.turns.transcript import MAY_HAVE_RUN, UNKNOWN_OUTCOME
 
+# In a table or an event's line: the limit for each value, and for all of a call's values together.
 _BRIEF_VALUE_CHARS = 120
 _BRIEF_BYTES = 20_000
+# The limit for each value in a question to an approver.
 _FULL_VALUE_CHARS = 20_000
+# About as much as can be seen without scrolling.
 _SCREEN_CHARS = 1_000
 _DECIDED = {"approve": "approved", "reject": "rejected", "expire": "expired", "withdraw": "withdrawn"}
 
@@ -39,12 +42,12 @@ def brief_subject(approval: Approval) -> str:
 
 
 def question(approval: Approval) -> str:
-    """With every argument, and nearly all of each, since this is what the person approves."""
+    """What an approver is shown. It has every argument, and cuts only values that are very long."""
     shown = approval_subject(approval, _FULL_VALUE_CHARS)
     lines = [
         f"Approval needed, for {inline(approval.agent or '')}: {shown}{where_to_read_all(approval, shown)}"
     ]
-    # A long value scrolls the arguments before it off the screen.
+    # A long value scrolls the arguments before it off the screen, so repeat them all in brief.
     if len(shown) > _SCREEN_CHARS and (brief := brief_subject(approval)) != shown:
         lines.append(f"  In short: {brief}")
     lines.append(f"  {one_line(approval.reason, _SCREEN_CHARS)}")
@@ -54,42 +57,61 @@ def question(approval: Approval) -> str:
 
 
 def commands_for(approval: Approval) -> str:
-    name = shlex.quote(inline(approval.id)) + " --by NAME" * bool(approval.approvers)
-    return f"  steadycrew approve {name}\n  steadycrew reject {name} --reason '...'"
+    arguments = shlex.quote(inline(approval.id))
+    if approval.approvers:
+        arguments += " --by NAME"
+    return f"  steadycrew approve {arguments}\n  steadycrew reject {arguments} --reason '...'"
+
+
+def waiting_for_worker(crew: str) -> str:
+    return f'Waiting for a worker: none serves the crew "{crew}" now. `steadycrew worker CREW` starts one.'
 
 
 class EventPrinter:
-    """A terminal gets text as it comes. A pipe gets only the result, since a retry can't take text back."""
+    """Prints a turn's events as they come.
+
+    A model's text is streamed only to a terminal. A pipe gets just the result at the end, because a retry
+    can withdraw text, and what was written to a pipe can't be taken back.
+    """
 
     def __init__(self, output: Output) -> None:
+        # The text of the latest reply that was streamed. If it is the turn's result, that needn't be printed.
         self.shown = ""
         self._output = output
-        self._streaming: str | None = None
+        self._streaming_step: str | None = None
+        # The steps of the maps seen so far. A map shows its progress, in place of each item's events.
         self._maps: set[str] = set()
 
     def print(self, event: Event) -> None:
-        output = self._output
         if event.type == "progress":
             self._progress(event)
-        elif event.type != "retry" and any((event.step or "").startswith(path) for path in self._maps):
+        elif event.type != "retry" and self._is_inside_map(event):
             return
         elif event.type == "text":
             self._text(event)
         elif event.type == "reset":
             self.shown = ""
-            if output.live:
-                output.note("  (that text is withdrawn)", "yellow")
+            if self._output.live:
+                self._output.note("  (that text is withdrawn)", "yellow")
         elif line := _line(event):
-            output.note(inline(line[0]), line[1])
+            text, style = line
+            self._output.note(inline(text), style)
+
+    def _is_inside_map(self, event: Event) -> bool:
+        return any((event.step or "").startswith(path) for path in self._maps)
 
     def _text(self, event: Event) -> None:
         if not self._output.live:
             return
-        if event.step != self._streaming:
+        text = event.text or ""
+        if event.step != self._streaming_step:
             self._output.end_line()
-            self._streaming, self.shown = event.step, "" if event.visible else self.shown
-        self.shown += (event.text or "") * event.visible
-        self._output.stream(event.text or "", visible=event.visible)
+            self._streaming_step = event.step
+            if event.visible:
+                self.shown = ""
+        if event.visible:
+            self.shown += text
+        self._output.stream(text, visible=event.visible)
 
     def _progress(self, event: Event) -> None:
         self._maps.add(event.step or "")
@@ -97,11 +119,12 @@ class EventPrinter:
         line = f"  {inline(event.name or '').removesuffix('.map')}: {finished:,} of {total:,} items"
         if self._output.live:
             self._output.progress(line)
-        elif finished == total or finished % max(1, total // 10) == 0:
+        elif finished == total or finished % max(1, total // 10) == 0:  # A log gets about ten lines.
             self._output.note(line)
 
 
 def _line(event: Event) -> tuple[str, str] | None:
+    """The text and the style of the event's line, or None if it gets no line."""
     match event.type:
         case "step_started":
             return f"● {event.agent}" + (f" (step {event.name})" if event.name != event.agent else ""), "cyan"
@@ -128,37 +151,43 @@ def _line(event: Event) -> tuple[str, str] | None:
 def _resolution(event: Event, approval: Approval) -> str:
     outcome = _DECIDED.get(event.decision or "", "decided")
     if event.decision == "approve" and event.args is not None:
-        outcome, approval = "edited and approved", approval.model_copy(update={"args": event.args})
-    return f"{outcome}{f' by {_person(event.by)}' if event.by else ''}: {brief_subject(approval)}"
+        outcome = "edited and approved"
+        approval = approval.model_copy(update={"args": event.args})
+    by = f" by {_person(event.by)}" if event.by else ""
+    return f"{outcome}{by}: {brief_subject(approval)}"
 
 
 def _person(name: str) -> str:
-    """Whoever decides gives their own name, which must not pass for the call after it."""
+    """Quote a name that could be mistaken for the call that follows it. Approvers choose their own names."""
     return brief_value(name) if any(mark in name for mark in ":(") else name
 
 
 def _counted(count: int, thing: str) -> str:
-    return f"{count} {thing}{'s' * (count != 1)}"
+    return f"{count} {thing}" if count == 1 else f"{count} {thing}s"
 
 
 def footer(turn: Turn) -> str:
-    usage = turn.usage
-    facts = [_counted(usage.model_calls, "model call"), _counted(usage.tool_calls, "tool call")]
-    facts += [f"{'about ' * usage.estimated}{usage.total_tokens:,} tokens"] * bool(usage.total_tokens)
-    facts += [format_usd(usage.cost_usd)] * bool(usage.cost_usd)
+    """One line with the turn's status, its duration and what it used."""
+    facts = []
+    # These are in the result of a verified task.
     if isinstance(turn.data, dict) and {"rounds", "checks", "verified"} <= set(turn.data):
         checks = turn.data["checks"]
-        facts.insert(
-            0,
-            f"{_counted(turn.data['rounds'], 'round')}, {len(checks['passed'])} checks passed and"
-            f" {len(checks['failed'])} failed",
-        )
+        facts.append(_counted(turn.data["rounds"], "round"))
+        facts.append(f"{len(checks['passed'])} checks passed and {len(checks['failed'])} failed")
+    usage = turn.usage
+    facts += [_counted(usage.model_calls, "model call"), _counted(usage.tool_calls, "tool call")]
+    if usage.total_tokens:
+        about = "about " if usage.estimated else ""
+        facts.append(f"{about}{usage.total_tokens:,} tokens")
+    if usage.cost_usd:
+        facts.append(format_usd(usage.cost_usd))
     took = f" in {turn.latency_ms / 1000:.1f} s" if turn.latency_ms else ""
-    status = f"{'is ' * (turn.ended_at is None)}{turn.status}"
+    status = f"is {turn.status}" if turn.ended_at is None else turn.status
     return inline(f"Turn {turn.turn_id} {status}{took}: {', '.join(facts)}.")
 
 
 def describe_turn(turn: Turn) -> str:
+    """What `steadycrew show` prints."""
     owner = {
         "crew": f"{turn.crew} ({turn.crew_version or 'not opened yet'})",
         "session": turn.session_id,
@@ -171,13 +200,17 @@ def describe_turn(turn: Turn) -> str:
         what = calls or (brief_value(step.thought) if step.thought else step.node)
         result = f" → {one_line(step.tool_results[0].text)}" if step.tool_results else ""
         lines.append(inline(f"  {step.index + 1}. {step.agent} {step.kind}: {what}{result}"))
+    # Calls that were cut off are not among the steps, and may have had their effect all the same.
     lines += [
         inline(f"  {message.tool}: {message.text}")
         for message in turn.messages
         if message.role == "tool" and message.text in (UNKNOWN_OUTCOME, MAY_HAVE_RUN)
     ]
-    lines += [f"slots: {value_text(turn.slots, _BRIEF_VALUE_CHARS, _SCREEN_CHARS)}"] * bool(turn.slots)
+    if turn.slots:
+        lines.append(f"slots: {value_text(turn.slots, _BRIEF_VALUE_CHARS, _SCREEN_CHARS)}")
     lines += [f"{question(approval)}\n{commands_for(approval)}" for approval in turn.approvals]
-    lines += [quoted_lines(f"{turn.error.type}: {turn.error.message}")] if turn.error else []
-    lines += [quoted_lines(f"output:\n{turn.output}")] if turn.output else []
+    if turn.error:
+        lines.append(quoted_lines(f"{turn.error.type}: {turn.error.message}"))
+    if turn.output:
+        lines.append(quoted_lines(f"output:\n{turn.output}"))
     return "\n".join(lines)

@@ -1,37 +1,34 @@
-"""Retrying every failed turn that a filter matches."""
+"""The work behind `steadycrew retry --all`: retrying many failed turns, and reporting how each ends."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
 
-from steadycrew.cli.following import waiting_for_worker
-from steadycrew.cli.harness import DONE, FAILED, WAITING
+from steadycrew.cli.execution import DONE, FAILED, WAITING
 from steadycrew.cli.output import Output
+from steadycrew.cli.rendering import waiting_for_worker
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
 from steadycrew.core.errors import NotFoundError, SteadycrewError, TurnConflictError
 from steadycrew.core.wire.data import ErrorInfo, Turn
 
-_AT_ONCE = 50
-_LOOK_SECONDS = 2.0
+_MAX_CONCURRENT_TURNS = 50
+_POLL_SECONDS = 2.0
 
 
-async def retry_all(
-    client: Client, output: Output, crew: str | None, filters: dict[str, Any], *, wait: bool
-) -> int:
-    """Returns the exit code."""
-    page = await client.turns(crew, status="failed", limit=1_000_000, **filters)
-    for name in sorted({turn.crew for turn in page.items}):
-        if not await client.workers(name):
-            output.note(waiting_for_worker(name), "yellow")
-    gate = asyncio.Semaphore(_AT_ONCE)
+async def retry_all(client: Client, output: Output, newest_first: Sequence[Turn], *, wait: bool) -> int:
+    """Retry the failed turns, and return the exit code."""
+    for crew in sorted({turn.crew for turn in newest_first}):
+        if not await client.workers(crew):
+            output.note(waiting_for_worker(crew), "yellow")
+    limiter = asyncio.Semaphore(_MAX_CONCURRENT_TURNS)
     refused: dict[str, ErrorInfo] = {}
 
     async def restart(failed: Turn) -> None:
-        async with gate:
+        async with limiter:
             try:
                 await client.retry(failed.turn_id)
             except (TurnConflictError, NotFoundError) as error:
@@ -41,13 +38,14 @@ async def retry_all(
     async def outcome(failed: Turn) -> Turn:
         if failed.turn_id in refused:
             return failed
-        async with gate:
-            state = await _settled(client.turn(failed.turn_id), wait=wait)
+        async with limiter:
+            turn = client.turn(failed.turn_id)
+            state = await _wait_until_settled(turn) if wait else await turn.state()
         output.result(f"{state.turn_id}  {state.status}" + (f"  {state.error.type}" if state.error else ""))
         return state.model_copy(update={"messages": [], "steps": []})
 
     # All are restarted before any is waited for, so they finish even if this command is stopped.
-    oldest_first = page.items[::-1]
+    oldest_first = newest_first[::-1]
     await asyncio.gather(*map(restart, oldest_first))
     turns = await asyncio.gather(*map(outcome, oldest_first))
     counts = Counter("refused" if turn.turn_id in refused else turn.status for turn in turns)
@@ -64,12 +62,15 @@ async def retry_all(
     )
     if counts["waiting"]:
         output.note("`steadycrew approvals` lists what they wait for.", "yellow")
-    return FAILED if any(turn.error for turn in turns) else WAITING if counts["waiting"] and wait else DONE
+    if any(turn.error for turn in turns):
+        return FAILED
+    return WAITING if wait and counts["waiting"] else DONE
 
 
-async def _settled(turn: TurnHandle, *, wait: bool) -> Turn:
-    """The turn once it has ended, or waits for a person."""
-    while (state := await turn.state()).status in ("queued", "running") and wait:
+async def _wait_until_settled(turn: TurnHandle) -> Turn:
+    """The turn's state once it has ended, or waits for a person."""
+    while (state := await turn.state()).status in ("queued", "running"):
+        # `result` returns as soon as the turn ends. Only polling shows that it waits for a person.
         with contextlib.suppress(SteadycrewError, TimeoutError):
-            await asyncio.wait_for(turn.result(), _LOOK_SECONDS)
+            await asyncio.wait_for(turn.result(), _POLL_SECONDS)
     return state

@@ -1,1 +1,1 @@
-"""The Python client."""
+"""The Python client. `Client` and `TurnHandle` are its public API, and the other modules do their work."""

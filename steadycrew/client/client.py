@@ -1,8 +1,7 @@
-"""The Python client."""
+"""`Client`, the public way to send turns, decide approvals and read what is stored."""
 
 from __future__ import annotations
 
-import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack
@@ -12,12 +11,14 @@ from zoneinfo import ZoneInfo
 
 import temporalio.client
 
-from steadycrew.client import deciding, deletion, listing, sending, sessions
-from steadycrew.client.connections import PATIENCE_SECONDS, Connections, check_reader
+from steadycrew.client import deciding, deletion, listing, retrying, sending, sessions
+from steadycrew.client.access import Caller
+from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
+from steadycrew.client.requests import build_request
 from steadycrew.core.base import Json
-from steadycrew.core.errors import ServerError, UsageError
+from steadycrew.core.errors import UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import (
     Approval,
@@ -53,9 +54,9 @@ class Client:
     async def connect(
         cls, temporal: str | temporalio.client.Client | None = None, redis: str | None = None
     ) -> Self:
-        """By default to TEMPORAL_ADDRESS and REDIS_URL, or with neither set to the local servers."""
+        """The addresses default to TEMPORAL_ADDRESS and REDIS_URL. With neither, the local servers run."""
         async with AsyncExitStack() as stack:
-            backends = await connect(stack, temporal, redis, patience=PATIENCE_SECONDS)
+            backends = await connect(stack, temporal, redis, patience=OUTAGE_TIMEOUT_SECONDS)
             return cls(Connections(backends), stack.pop_all())
 
     async def close(self) -> None:
@@ -86,33 +87,34 @@ class Client:
         Sending a `turn_id` again gives the same turn. Tools and policy can read `context`; no model sees it.
         `max_steps` lowers the crew's limit. `crew_version` pins a version that some worker has served.
         """
-        owner = {"session_id": session_id, "user_id": user_id, "tenant_id": tenant_id}
-        request = sending.build_request(
+        request = build_request(
             message,
+            session_id=session_id,
+            user_id=user_id,
+            tenant_id=tenant_id,
             input=input,
-            context=context or {},
+            context=context,
             max_steps=max_steps,
             crew_version=crew_version,
-            **owner,
         )
-        ticket = await sending.send(
-            self._connections, crew, sending.new_turn_id() if turn_id is None else turn_id, request
-        )
-        return TurnHandle(self._connections, ticket.turn_id)
+        if turn_id is None:
+            turn_id = sending.new_turn_id()
+        ticket = await sending.send(self._connections, crew, turn_id, request)
+        return TurnHandle(self._connections, ticket.turn_id, Caller())
 
     def turn(self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None) -> TurnHandle:
+        """A handle on a turn that was sent earlier. The turn is looked up only when the handle is used."""
         check_id("turn id", turn_id)
-        return TurnHandle(self._connections, turn_id, user_id, tenant_id)
+        return TurnHandle(self._connections, turn_id, Caller(user_id, tenant_id))
 
     async def retry(
         self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> TurnHandle:
         """Finish a failed turn, with the results, decisions and idempotency keys that it had."""
-        head = await self._connections.head(turn_id, user_id, tenant_id)
-        await sending.retry(
-            self._connections, await self._connections.session_queue.commit_if_abandoned(head)
-        )
-        return TurnHandle(self._connections, turn_id)
+        head = await self._connections.head(turn_id, Caller(user_id, tenant_id))
+        head = await self._connections.session_queue.commit_if_abandoned(head)
+        await retrying.retry(self._connections, head)
+        return TurnHandle(self._connections, turn_id, Caller())
 
     async def turns(
         self,
@@ -128,12 +130,12 @@ class Client:
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Turn]:
-        """Newest first. `error` is an error's class name; `since` and `until` bound the start."""
+        """List turns, newest first. `error` is a class name. `since` and `until` apply to their start."""
         _check_choice("status", status, get_args(Status))
-        wanted = {"status": status, "error": error, "session_id": session_id}
-        return await listing.turns(
-            self._connections, crew, (user_id, tenant_id), wanted, (since, until), limit, cursor
+        wanted = listing.TurnFilter(
+            status=status, error=error, session_id=session_id, since=since, until=until
         )
+        return await listing.turns(self._connections, crew, Caller(user_id, tenant_id), wanted, limit, cursor)
 
     async def approvals(
         self,
@@ -148,9 +150,10 @@ class Client:
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Approval]:
-        """The inbox, oldest first."""
-        wanted = {"turn_id": turn_id, "session_id": session_id, "tool": tool, "kind": kind}
-        return await listing.approvals(self._connections, crew, (user_id, tenant_id), wanted, limit, cursor)
+        """List the approvals that wait for a decision, oldest first."""
+        caller = Caller(user_id, tenant_id)
+        wanted = listing.ApprovalFilter(turn_id=turn_id, session_id=session_id, tool=tool, kind=kind)
+        return await listing.approvals(self._connections, crew, caller, wanted, limit, cursor)
 
     async def watch_approvals(
         self,
@@ -160,27 +163,10 @@ class Client:
         tenant_id: str | None = None,
         poll_seconds: float = 0.5,
     ) -> AsyncIterator[Approval]:
-        """Each approval that waits now, then each new one, once, for as long as you go on reading."""
-        seen: set[str] = set()
-        listed: set[str] = set()
-
-        def already_seen(approval_id: str) -> bool:
-            listed.add(approval_id)
-            return approval_id in seen
-
-        while True:
-            listed.clear()
-            try:
-                page = await listing.approvals(
-                    self._connections, crew, (user_id, tenant_id), {}, 10**6, None, already_seen
-                )
-            except ServerError:
-                continue
-            seen.intersection_update(listed)
-            for approval in page.items:
-                seen.add(approval.id)
-                yield approval
-            await asyncio.sleep(poll_seconds)
+        """Yield each approval that waits now, and then each new one, for as long as you go on reading."""
+        caller = Caller(user_id, tenant_id)
+        async for approval in listing.watch_approvals(self._connections, crew, caller, poll_seconds):
+            yield approval
 
     async def approve(
         self,
@@ -198,7 +184,7 @@ class Client:
         Raises `DecisionError` if the decision is invalid, or another came first.
         """
         fields = {"approval_id": approval_id, "by": by, "reason": reason, "args": args, "value": value}
-        return await deciding.decide(self._connections, user_id, tenant_id, decision="approve", **fields)
+        return await deciding.decide(self._connections, Caller(user_id, tenant_id), "approve", fields)
 
     async def reject(
         self,
@@ -209,9 +195,9 @@ class Client:
         user_id: str | None = None,
         tenant_id: str | None = None,
     ) -> Receipt:
-        """The model sees `reason`."""
+        """Refuse what was asked. The turn goes on, and the model is told the `reason`."""
         fields = {"approval_id": approval_id, "by": by, "reason": reason}
-        return await deciding.decide(self._connections, user_id, tenant_id, decision="reject", **fields)
+        return await deciding.decide(self._connections, Caller(user_id, tenant_id), "reject", fields)
 
     async def session(
         self,
@@ -223,20 +209,17 @@ class Client:
         limit: int = 100,
         cursor: str | None = None,
     ) -> Session:
-        owner = await sessions.find_owner(self._connections, crew, session_id, user_id, tenant_id)
+        """Read a session: its newest `limit` messages, its summary, its slots and its memories."""
+        owner = await sessions.find_owner(self._connections, crew, session_id, Caller(user_id, tenant_id))
         return await sessions.read_session(self._connections, owner, limit, cursor)
 
     async def memories(
         self, crew: str, user_id: str, *, tenant_id: str | None = None, query: str | None = None
     ) -> list[Memory]:
         """A user's memories from all of their sessions, or those that hold the words of `query`."""
-        check_reader(user_id, tenant_id)
-        owner = Owner(
-            crew=(await self._connections.crew(crew)).name,
-            session_id="",
-            user_id=user_id,
-            tenant_id=tenant_id,
-        )
+        caller = Caller(user_id, tenant_id)
+        info = await self._connections.crew(crew)
+        owner = Owner(crew=info.name, session_id="", user_id=caller.user_id, tenant_id=caller.tenant_id)
         memories = await self._connections.store.memories(owner).all()
         return memories if query is None else search_by_words(memories, query)
 
@@ -244,14 +227,13 @@ class Client:
         self, crew: str, session_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Deletion:
         """Cancel its live turns, and remove its data, its histories and its personal audit fields."""
-        return await deletion.delete_session(
-            self._connections,
-            await sessions.find_owner(self._connections, crew, session_id, user_id, tenant_id),
-        )
+        owner = await sessions.find_owner(self._connections, crew, session_id, Caller(user_id, tenant_id))
+        return await deletion.delete_session(self._connections, owner)
 
     async def delete_user(self, user_id: str, *, tenant_id: str | None = None) -> Deletion:
         """Delete the user's sessions, long-term slots and memories, in every crew."""
-        check_reader(user_id, tenant_id)
+        check_id("user id", user_id)
+        check_id("tenant id", tenant_id)
         return await deletion.delete_user(self._connections, user_id, tenant_id)
 
     async def audit(
@@ -270,21 +252,24 @@ class Client:
         limit: int = 1000,
         cursor: str | None = None,
     ) -> Page[AuditEvent]:
-        """Oldest first."""
+        """List the crew's audit log, oldest first."""
         _check_choice("decision", decision, _DECISIONS)
-        wanted = {
-            "turn_id": turn_id,
-            "agent": agent,
-            "tool": tool,
-            "decision": decision,
-            "session_id": session_id,
-        }
-        return await listing.audit(
-            self._connections, crew, (user_id, tenant_id), wanted, (since, until), limit, cursor
+        wanted = listing.AuditFilter(
+            turn_id=turn_id,
+            agent=agent,
+            tool=tool,
+            decision=decision,
+            session_id=session_id,
+            since=since,
+            until=until,
         )
+        return await listing.audit(self._connections, crew, Caller(user_id, tenant_id), wanted, limit, cursor)
 
     async def budget(self, crew: str, period: str | None = None) -> BudgetReport:
-        """Spend in a day, as 2030-01-31, or a month, as 2030-01. By default, the budget's today."""
+        """What the crew has spent in a day, given as 2030-01-31, or in a month, given as 2030-01.
+
+        The default is today, in the budget's time zone.
+        """
         settings = (await self._connections.crew(crew)).budget
         if period and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?", period):
             raise UsageError(

@@ -11,12 +11,12 @@ from typing import TypeVar
 from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.core.errors import AccessError, NotFoundError, ServerError, UnknownCrewError
+from steadycrew.client.access import Caller
+from steadycrew.core.errors import NotFoundError, ServerError, UnknownCrewError
 from steadycrew.core.requests import check_id
 from steadycrew.core.secrets import describe
-from steadycrew.core.wire.data import Approval, AuditEvent, Turn
 from steadycrew.core.wire.protocol import WORKFLOW
-from steadycrew.core.wire.records import CrewInfo, Owner
+from steadycrew.core.wire.records import CrewInfo
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.namespaces import NamespaceGuard
 from steadycrew.turns.queue import SessionQueue
@@ -24,9 +24,9 @@ from steadycrew.turns.workflows import TurnWorkflows
 from steadycrew.worker.connecting import Backends
 
 T = TypeVar("T")
-Owned = Owner | Turn | Approval | AuditEvent
 
-PASSING = (
+# A request to Temporal that fails with one of these is worth retrying.
+TRANSIENT_STATUSES = (
     RPCStatusCode.UNAVAILABLE,
     RPCStatusCode.DEADLINE_EXCEEDED,
     RPCStatusCode.CANCELLED,
@@ -35,7 +35,8 @@ PASSING = (
     RPCStatusCode.INTERNAL,
     RPCStatusCode.ABORTED,
 )
-PATIENCE_SECONDS = 15.0
+# How long a client retries a request during an outage of either server, before it raises `ServerError`.
+OUTAGE_TIMEOUT_SECONDS = 15.0
 
 
 class Connections:
@@ -51,7 +52,11 @@ class Connections:
         return self.temporal.get_workflow_handle(turn_id)
 
     async def rpc(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Make a request that is safe to repeat. NOT_FOUND is left for the caller."""
+        """Make a request to Temporal, retrying transient failures. The request must be safe to repeat.
+
+        NOT_FOUND is raised as the `RPCError` that it is, for the caller to handle. Every other `RPCError`
+        becomes a `ServerError`.
+        """
         began = time.monotonic()
         while True:
             try:
@@ -59,7 +64,8 @@ class Connections:
             except RPCError as error:
                 if error.status == RPCStatusCode.NOT_FOUND:
                     raise
-                if error.status not in PASSING or time.monotonic() - began > PATIENCE_SECONDS:
+                timed_out = time.monotonic() - began > OUTAGE_TIMEOUT_SECONDS
+                if timed_out or error.status not in TRANSIENT_STATUSES:
                     address = self.temporal.service_client.config.target_host
                     raise ServerError(
                         f"Temporal at {address} failed ({describe(error):.300}). Check it, then try again."
@@ -67,7 +73,7 @@ class Connections:
             await asyncio.sleep(0.5)
 
     async def is_running_turn(self, turn_id: str) -> bool:
-        """Whether an open workflow has that id, and is a turn. Any other is not ours to touch."""
+        """Whether a running workflow has that id and is a turn. We must never touch other workflows."""
         try:
             described = await self.rpc(self.workflow(turn_id).describe)
         except RPCError:
@@ -75,53 +81,44 @@ class Connections:
         return described.workflow_type == WORKFLOW and described.status == WorkflowExecutionStatus.RUNNING
 
     async def crew(self, name: str) -> CrewInfo:
+        """Look a crew up. Raises if it has never been served, or runs in another Temporal namespace."""
         check_id("crew name", name)
         if info := await self.store.crews.find(name):
             await self.namespaces.check_crew(name)
             return info
-        known = list(await self.store.crews.all())
-        close = get_close_matches(name.rstrip("/").rpartition("/")[2], known, n=1)
-        hint = (
-            f' Did you mean "{close[0]}"?' if close else f" Known crews: {', '.join(known)}." if known else ""
-        )
+        hint = _crew_hint(name, list(await self.store.crews.all()))
         raise UnknownCrewError(
             f'No worker has ever served a crew "{name}".{hint} `steadycrew worker CREW` starts one.'
         )
 
     async def crews(self) -> dict[str, CrewInfo]:
-        """Those of our Temporal namespace. If all run in others, that is a mistake, and is refused."""
-        known, guard = await self.store.crews.all(), self.namespaces
-        others = await asyncio.gather(*map(guard.other_of, known))
+        """The crews that run in our Temporal namespace.
+
+        If there are crews and all of them run elsewhere, this client is probably set to the wrong namespace.
+        That is raised as an error, since an empty list would hide it.
+        """
+        known = await self.store.crews.all()
+        others = await asyncio.gather(*map(self.namespaces.other_namespace_of, known))
         if known and all(others):
-            await guard.check_crew(next(iter(known)))
+            await self.namespaces.check_crew(next(iter(known)))
         return {name: info for (name, info), other in zip(known.items(), others, strict=True) if not other}
 
-    async def head(self, turn_id: str, user_id: str | None = None, tenant_id: str | None = None) -> Head:
-        check_reader(user_id, tenant_id)
+    async def head(self, turn_id: str, caller: Caller) -> Head:
+        """Look a turn up. Raises if it is unknown, is not the caller's, or runs in another namespace."""
         head = await self.store.turn(turn_id).find()
         if head is None:
             raise NotFoundError(
                 f'There is no turn "{turn_id}", or its data has expired. `steadycrew turns` lists them.'
             )
-        check_access(head.ticket, user_id, tenant_id, f'Turn "{turn_id}"')
+        caller.check_access(head.ticket, f'Turn "{turn_id}"')
         if not head.ended:
             await self.namespaces.check_turn(head)
         return head
 
 
-def check_reader(user_id: str | None, tenant_id: str | None) -> None:
-    """A blank id, as a missing header gives, must not pass for the absent one of an operator."""
-    check_id("user id", user_id)
-    check_id("tenant id", tenant_id)
-
-
-def may_see(owner: Owned, user_id: str | None, tenant_id: str | None) -> bool:
-    """No ids is an operator, and a tenant alone is that tenant's. A user is known only within a tenant."""
-    if user_id is not None:
-        return (owner.user_id, owner.tenant_id) == (user_id, tenant_id)
-    return tenant_id in (None, owner.tenant_id)
-
-
-def check_access(owner: Owned, user_id: str | None, tenant_id: str | None, what: str) -> None:
-    if not may_see(owner, user_id, tenant_id):
-        raise AccessError(f"{what} belongs to another user or tenant. Pass the ids that it was sent with.")
+def _crew_hint(name: str, known: list[str]) -> str:
+    # A common slip is to give the crew's folder, such as configs/support, in place of its name.
+    last_part = name.rstrip("/").rpartition("/")[2]
+    if close := get_close_matches(last_part, known, n=1):
+        return f' Did you mean "{close[0]}"?'
+    return f" Known crews: {', '.join(known)}." if known else ""

@@ -1,4 +1,8 @@
-"""Sending a decision, and finding out whether it won."""
+"""Sending a decision on an approval, and finding out whether it took effect.
+
+A decision is a signal to the turn's workflow, and a signal has no reply. A worker checks the decision and
+stores the outcome in Redis, where the sender polls for it. The first valid decision wins.
+"""
 
 from __future__ import annotations
 
@@ -6,70 +10,64 @@ import asyncio
 import json
 import secrets
 import time
-from typing import Any
+from typing import Literal
 
 from temporalio.service import RPCError
 
-from steadycrew.client.connections import Connections, check_access, check_reader
+from steadycrew.client.access import Caller
+from steadycrew.client.connections import Connections
 from steadycrew.core import limits
-from steadycrew.core.base import jsonable, sentence
+from steadycrew.core.base import Json, jsonable, sentence
 from steadycrew.core.errors import DecisionError, LimitError, NotFoundError, UsageError
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Receipt
 from steadycrew.core.wire.protocol import Decision
+from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import lost
 
 _CONFIRM_SECONDS = 30.0
-# A busy worker may be late in reporting that it lives.
+# With no live worker, nobody will confirm. But a busy worker may be late with its report, so wait this long.
 _GRACE_SECONDS = 2.5
 _PAST = {"approve": "approved", "reject": "rejected", "expire": "left to expire", "withdraw": "withdrawn"}
 
 
 async def decide(
-    connections: Connections, user_id: str | None, tenant_id: str | None, **fields: Any
+    connections: Connections, caller: Caller, choice: Literal["approve", "reject"], fields: Json
 ) -> Receipt:
-    check_reader(user_id, tenant_id)
-    decision = _checked(fields)
+    """`fields` are the other fields of the `Decision`, as the user passed them and not yet checked."""
+    decision = _build_decision({"decision": choice, **fields})
     turn = connections.store.turn(protocol.turn_of(decision.approval_id))
-    head, (pending, standing) = await turn.find(), await turn.approvals.find(decision.approval_id)
+    head = await turn.find()
+    pending, earlier = await turn.approvals.find(decision.approval_id)
     if head and pending:
-        check_access(head.ticket, user_id, tenant_id, "The approval")
+        caller.check_access(head.ticket, "The approval")
         await connections.namespaces.check_turn(head)
-    elif head or user_id or tenant_id or not turn.id or not await connections.is_running_turn(turn.id):
+    elif head or not await _may_signal_lost_turn(connections, caller, turn.id):
         raise NotFoundError(
             f'There is no approval "{decision.approval_id}". `steadycrew approvals` lists those that wait.'
         )
-    if standing:
-        raise _lost_to(standing)
+    if earlier:
+        raise _already_decided(earlier)
     if pending and pending.approval.expires_at.timestamp() <= time.time():
-        raise _lost_to(Decision(approval_id=decision.approval_id, decision="expire"))
-    try:
-        if not (head and head.ended):
-            await connections.rpc(
-                lambda: connections.workflow(turn.id).signal(protocol.DECIDE, decision.wire())
-            )
-    except RPCError:
-        head = head and await connections.session_queue.commit_if_abandoned(head)
-        if head and not head.ended:
-            raise DecisionError(
-                f'The namespace "{connections.temporal.namespace}" has no workflow for turn "{turn.id}", so'
-                " the decision was not sent. Check TEMPORAL_NAMESPACE and TEMPORAL_ADDRESS."
-            ) from None
-    if head is None:  # The signal has woken the turn, which will find the same and end.
+        raise _already_decided(Decision(approval_id=decision.approval_id, decision="expire"))
+
+    if head is None or not head.ended:
+        await _signal(connections, turn.id, head, decision)
+    if head is None:
         raise lost(turn.id, "its state")
-    confirmed = await _confirmation(connections, head.ticket.crew, decision)
     return Receipt(
         approval_id=decision.approval_id,
         turn_id=turn.id,
         decision=decision.decision,
         by=decision.by,
-        confirmed=confirmed,
+        confirmed=await _wait_for_outcome(connections, head.ticket.crew, decision),
     )
 
 
-def _checked(fields: dict[str, Any]) -> Decision:
+def _build_decision(fields: Json) -> Decision:
     try:
         size = len(json.dumps(fields, allow_nan=False, default=str))
+        # By the request id, the sender later tells its own decision from anyone else's.
         decision = Decision.model_validate({**jsonable(fields), "request_id": secrets.token_hex(8)})
     except ValueError:
         raise UsageError(
@@ -82,23 +80,51 @@ def _checked(fields: dict[str, Any]) -> Decision:
     return decision
 
 
-def _lost_to(standing: Decision) -> DecisionError:
-    by = f" by {standing.by}" if standing.by else ""
+async def _may_signal_lost_turn(connections: Connections, caller: Caller, turn_id: str) -> bool:
+    """Whether to send the decision to a turn that Redis no longer has.
+
+    Its workflow may still be waiting. The signal wakes it, so that it notices the loss and ends. Only an
+    operator may do this, because nothing is left that says whose turn it is.
+    """
+    return caller.is_operator and bool(turn_id) and await connections.is_running_turn(turn_id)
+
+
+async def _signal(connections: Connections, turn_id: str, head: Head | None, decision: Decision) -> None:
+    try:
+        await connections.rpc(lambda: connections.workflow(turn_id).signal(protocol.DECIDE, decision.wire()))
+    except RPCError:
+        # No such workflow is running. If the turn has ended, the wait for the outcome will say so.
+        if head and not (await connections.session_queue.commit_if_abandoned(head)).ended:
+            raise DecisionError(
+                f'The namespace "{connections.temporal.namespace}" has no workflow for turn "{turn_id}", so'
+                " the decision was not sent. Check TEMPORAL_NAMESPACE and TEMPORAL_ADDRESS."
+            ) from None
+
+
+def _already_decided(earlier: Decision) -> DecisionError:
+    by = f" by {earlier.by}" if earlier.by else ""
     return DecisionError(
-        f"The approval was already {_PAST[standing.decision]}{by}, so this decision has no effect.",
-        decision=standing.decision,
-        by=standing.by,
+        f"The approval was already {_PAST[earlier.decision]}{by}, so this decision has no effect.",
+        decision=earlier.decision,
+        by=earlier.by,
     )
 
 
-async def _confirmation(connections: Connections, crew: str, decision: Decision) -> bool:
-    turn, began = connections.store.turn(protocol.turn_of(decision.approval_id)), time.monotonic()
+async def _wait_for_outcome(connections: Connections, crew: str, decision: Decision) -> bool:
+    """Returns True once the decision has taken effect, or False if no worker has looked at it in time.
+
+    Raises `DecisionError` if it is invalid, another came first, or the turn has ended.
+    """
+    turn = connections.store.turn(protocol.turn_of(decision.approval_id))
+    began = time.monotonic()
     while True:
+        # The head is read first. Otherwise the decision could take effect, and the turn end, between the
+        # two reads, and that would look like a turn that ended without it.
         head = await turn.head()
-        _, standing = await turn.approvals.find(decision.approval_id)
-        if standing and standing.request_id != decision.request_id:
-            raise _lost_to(standing)
-        if standing:
+        _, winner = await turn.approvals.find(decision.approval_id)
+        if winner and winner.request_id != decision.request_id:
+            raise _already_decided(winner)
+        if winner:
             return True
         if refusal := await turn.approvals.refusal(str(decision.request_id)):
             raise DecisionError(f"The decision was refused: {sentence(refusal)} The approval still waits.")
@@ -107,8 +133,8 @@ async def _confirmation(connections: Connections, crew: str, decision: Decision)
                 f'Turn "{turn.id}" has ended ({head.status}), so this decision has no effect.'
             )
         waited = time.monotonic() - began
-        if waited > _CONFIRM_SECONDS or (
-            waited > _GRACE_SECONDS and not await connections.store.crews.workers(crew)
-        ):
+        if waited > _CONFIRM_SECONDS:
+            return False
+        if waited > _GRACE_SECONDS and not await connections.store.crews.workers(crew):
             return False
         await asyncio.sleep(min(0.01 + waited / 5, 0.5))

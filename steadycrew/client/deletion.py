@@ -1,4 +1,8 @@
-"""Deleting a session or a user for good. Indexes go last, so a delete that is cut off can be run again."""
+"""Deleting a session or a user for good.
+
+The indexes that lead to the data are deleted last. So a delete that was cut off can be run again, and finds
+what is left.
+"""
 
 from __future__ import annotations
 
@@ -18,61 +22,79 @@ from steadycrew.core.errors import UsageError
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
 from steadycrew.core.wire.records import CrewInfo, Owner
-from steadycrew.store.session.trails import Trail
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5
-_AT_ONCE = 20
+_MAX_CONCURRENT_DELETES = 20
 
 
 async def delete_session(connections: Connections, owner: Owner) -> Deletion:
-    """Of a session that has expired, or whose id has gone to another user, only `owner`'s turns are left."""
-    store, session = connections.store, connections.store.session(owner)
+    """Delete all that `owner` has under the session's id.
+
+    When a session expires, its turns' histories and audit events remain, and another user may then take its
+    id. In that case only `owner`'s turns and memories are deleted, and the other user's session stays.
+    """
+    store = connections.store
+    session = store.session(owner)
     meta = await session.meta()
-    senders = await Trail(store.connection, owner).senders()
-    owned = ({meta.user_id} if meta else set(senders.values())) <= {owner.user_id}
-    slots = await session.slots() if owned else []
-    done = await _delete_turns(connections, owner, owned=owned)
+    senders = await store.turn_index(owner).senders()
+    if meta:
+        owns_session = meta.user_id == owner.user_id
+    else:
+        owns_session = all(user_id == owner.user_id for user_id in senders.values())
+    slots = await session.slots() if owns_session else []
+    done = await _delete_turns(connections, owner, owns_session=owns_session)
+
     memories = []
-    if owned or owner.user_id:
+    if owns_session or owner.user_id:  # With no user, the memories belong to whoever has the session.
         memories = [one for one in await store.memories(owner).all() if one.session_id == owner.session_id]
         await store.memories(owner).delete(memories)
-    forget = partial(_forget_in_own_store, connections, await connections.crew(owner.crew), owner.tenant_id)
-    if meta is None and owner.user_id:  # Only the crew's own store still knows whose session it is.
-        await forget(session_id=owner.session_id, user_id=owner.user_id)
-    elif owned:
-        await forget(session_id=owner.session_id)
-    if owned:
+
+    info = await connections.crew(owner.crew)
+    if meta is None and owner.user_id:
+        # The session has expired from Redis, so only the crew's own store still knows whose it is. With the
+        # user's id, the worker deletes it there only if it is that user's.
+        await _delete_in_own_store(
+            connections, info, owner.tenant_id, session_id=owner.session_id, user_id=owner.user_id
+        )
+    elif owns_session:
+        await _delete_in_own_store(connections, info, owner.tenant_id, session_id=owner.session_id)
+
+    if owns_session:
         await store.ledger(owner.crew).forget("session", owner)
         await session.delete()
     if owner.user_id:
         await store.user(owner.crew, owner.tenant_id, owner.user_id).remove_session(owner.session_id)
-    return done + Deletion(sessions=int(owned), slots=len(slots), memories=len(memories))
+    return done + Deletion(sessions=1 if owns_session else 0, slots=len(slots), memories=len(memories))
 
 
 async def delete_user(connections: Connections, user_id: str, tenant_id: str | None) -> Deletion:
-    """In every crew. The same id in another tenant is another person, and is left alone."""
-    store, done = connections.store, Deletion()
+    """Delete the user in every crew. The same id in another tenant is another person, and is left alone."""
+    store = connections.store
+    done = Deletion()
     crews = await connections.crews()
     if tenant_id is None:
         await _check_no_tenant_is_needed(connections, list(crews), user_id)
     for crew, info in crews.items():
         user = store.user(crew, tenant_id, user_id)
         owner = partial(Owner, crew=crew, user_id=user_id, tenant_id=tenant_id)
-        # A session may be begun while this runs.
+        # The user may begin a new session meanwhile, so go on until none is left.
         while sessions := await user.sessions():
             for session_id in sessions:
                 done += await delete_session(connections, owner(session_id=session_id))
         memories = await store.memories(owner(session_id="")).all()
         done += Deletion(memories=len(memories), slots=len(await user.slots()))
         await store.ledger(crew).forget("user", owner(session_id=""))
-        await _forget_in_own_store(connections, info, tenant_id, user_id=user_id)
+        await _delete_in_own_store(connections, info, tenant_id, user_id=user_id)
         await user.delete()
     return done
 
 
 async def _check_no_tenant_is_needed(connections: Connections, crews: list[str], user_id: str) -> None:
-    """Or a forgotten tenant would look like a delete that had nothing left to do."""
+    """Refuse if the user exists only within tenants.
+
+    Otherwise a caller who forgot to name the tenant would see a delete succeed that had deleted nothing.
+    """
     store = connections.store
     if any([await store.user(crew, None, user_id).exists() for crew in crews]):
         return
@@ -87,53 +109,62 @@ async def _check_no_tenant_is_needed(connections: Connections, crews: list[str],
         raise UsageError(f'User "{user_id}" is known only within a tenant: {named}. Name the tenant.')
 
 
-async def _delete_turns(connections: Connections, owner: Owner, *, owned: bool) -> Deletion:
-    session, trail = connections.store.session(owner), Trail(connections.store.connection, owner)
-    gate, done = asyncio.Semaphore(_AT_ONCE), Deletion()
+async def _delete_turns(connections: Connections, owner: Owner, *, owns_session: bool) -> Deletion:
+    session = connections.store.session(owner)
+    index = connections.store.turn_index(owner)
+    limiter = asyncio.Semaphore(_MAX_CONCURRENT_DELETES)
+    done = Deletion()
     deleted: set[str] = set()
 
     async def remaining() -> set[str]:
-        sent = {turn for turn, user in (await trail.senders()).items() if user == owner.user_id}
-        return sent.union(await session.turns() if owned else ()) - deleted
+        turns = {turn for turn, user in (await index.senders()).items() if user == owner.user_id}
+        if owns_session:
+            turns.update(await session.turns())
+        return turns - deleted
 
     async def delete(turn_id: str) -> Deletion:
-        async with gate:
+        async with limiter:
             removed = await _delete_turn(connections, owner, turn_id)
-            await trail.remove(turn_id)
+            await index.remove(turn_id)
             return removed
 
-    # A turn may be sent while this runs.
+    # A new turn may be sent meanwhile, so go on until none is left.
     while turns := await remaining():
-        line = [turn for turn in await session.queue() if turn in turns]
-        done += Deletion(cancelled=await _stop_all(connections, line))
-        done = sum(await asyncio.gather(*map(delete, turns)), done)
+        live = [turn for turn in await session.queue() if turn in turns]
+        await _stop_all(connections, live)
+        done += Deletion(cancelled=len(live))
+        for removed in await asyncio.gather(*map(delete, turns)):
+            done += removed
         deleted |= turns
     return done
 
 
-async def _stop_all(connections: Connections, line: list[str]) -> int:
-    """Cancel from the back of the queue, so that no turn starts meanwhile. Terminate what doesn't stop."""
-    for turn_id in reversed(line):
+async def _stop_all(connections: Connections, queue: list[str]) -> None:
+    """Cancel the turns, and terminate those that don't stop in time."""
+    # Last first, or cancelling the running turn would let the next one start.
+    for turn_id in reversed(queue):
         with contextlib.suppress(RPCError):
             await connections.rpc(connections.workflow(turn_id).cancel)
 
-    async def wait_out(turn_id: str) -> None:
-        workflow, head = connections.workflow(turn_id), await connections.store.turn(turn_id).find()
-        seconds = _CANCEL_SECONDS if head and await connections.store.crews.workers(head.ticket.crew) else 0.1
+    async def wait_or_terminate(turn_id: str) -> None:
+        workflow = connections.workflow(turn_id)
+        head = await connections.store.turn(turn_id).find()
+        # It takes a worker to act on a cancel, so with none there is no point in waiting.
+        has_worker = head is not None and await connections.store.crews.workers(head.ticket.crew) > 0
         with contextlib.suppress(WorkflowFailureError, RPCError):
             try:
-                await asyncio.wait_for(workflow.result(), seconds)
+                await asyncio.wait_for(workflow.result(), _CANCEL_SECONDS if has_worker else 0.1)
             except TimeoutError:
                 await connections.rpc(lambda: workflow.terminate(reason="its session was deleted"))
 
-    await asyncio.gather(*map(wait_out, line))
-    return len(line)
+    await asyncio.gather(*map(wait_or_terminate, queue))
 
 
 async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> Deletion:
-    store, turn = connections.store, connections.store.turn(turn_id)
+    store = connections.store
+    turn = store.turn(turn_id)
     head = await turn.find()
-    if head and head.ticket.owner != owner:  # Its id has since gone to another turn.
+    if head and head.ticket.owner != owner:  # The turn has expired, and someone else has reused its id.
         return Deletion()
     for pending in await turn.approvals.undecided():
         await store.crews.unpost(owner.crew, pending.approval.id)
@@ -147,7 +178,7 @@ async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> 
             await connections.rpc(
                 partial(connections.temporal.workflow_service.delete_workflow_execution, request)
             )
-    # The head first: without it, a step that is still running writes nothing more.
+    # The turn's own keys go first. Without its head, a step that is still running can write nothing more.
     await turn.delete()
     stripped = await store.audit(owner.crew).strip(turn_id)
     await store.ledger(owner.crew).forget("turn", owner, turn_id)
@@ -156,9 +187,9 @@ async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> 
 
 
 async def _runs(connections: Connections, crew: str, turn_id: str) -> set[str]:
-    """A turn has one more run for each retry, and each time that it continued as new.
+    """The ids of the turn's workflow runs. Each retry, and each continue-as-new, adds one.
 
-    Once its history has expired, its id may be taken by a workflow that isn't ours to delete.
+    Once the turn's history has expired, its id may be taken by a workflow that isn't ours to delete.
     """
     ours = (protocol.WORKFLOW, protocol.task_queue(crew))
     query = f"WorkflowId = {json.dumps(turn_id, ensure_ascii=False)}"
@@ -171,17 +202,17 @@ async def _runs(connections: Connections, crew: str, turn_id: str) -> set[str]:
     with contextlib.suppress(RPCError):
         run = await connections.rpc(connections.workflow(turn_id).describe)
         newest = {run.run_id} if (run.workflow_type, run.task_queue) == ours else set()
-    # The list lags. Once it has the newest run, it has those before it.
+    # Temporal's list of workflows lags behind. Once it shows the newest run, it shows the earlier ones too.
     deadline = time.monotonic() + _LISTING_SECONDS
     while not newest <= (runs := await connections.rpc(listed)) and time.monotonic() < deadline:
         await asyncio.sleep(0.2)
     return runs | newest
 
 
-async def _forget_in_own_store(
-    connections: Connections, info: CrewInfo, tenant_id: str | None, **key: str
+async def _delete_in_own_store(
+    connections: Connections, info: CrewInfo, tenant_id: str | None, **ids: str
 ) -> None:
+    """Have a worker delete from the crew's own `session.store`. `ids` are `session_id`, `user_id` or both."""
     if info.has_store:
-        await connections.store.crews.order_forgetting(
-            info.name, json.dumps({"crew": info.name, "tenant_id": tenant_id, **key})
-        )
+        key = json.dumps({"crew": info.name, "tenant_id": tenant_id, **ids})
+        await connections.store.crews.queue_deletion(info.name, key)

@@ -18,11 +18,13 @@ from steadycrew.store.connection import Connection
 from steadycrew.store.crew.workers import PRESENT_SECONDS
 
 Status = Literal["ok", "warning", "failed"]
-_PATIENCE = timedelta(seconds=10)
+_REQUEST_TIMEOUT = timedelta(seconds=10)
 _OLDEST_REDIS = (6, 2)
 
 
 class Check(Frozen):
+    """One finding. Unless its status is `ok`, `detail` also says what to do."""
+
     name: str
     status: Status
     detail: str
@@ -33,24 +35,23 @@ def _check(name: str, status: Status, detail: str) -> Check:
 
 
 async def examine(connections: Connections) -> list[Check]:
-    checks = [await _temporal(connections), *await _redis(connections.store.connection)]
-    crews, guard = await connections.store.crews.all(), connections.namespaces
+    checks = [await _check_temporal(connections), *await _check_redis(connections.store.connection)]
+    crews = await connections.store.crews.all()
     if not crews:
         checks.append(_check("workers", "warning", "No crew has been served. Run `steadycrew worker CREW`."))
     for info in crews.values():
-        checks += _crew(info, await connections.store.crews.workers(info.name))
+        checks += _check_crew(info, await connections.store.crews.workers(info.name))
         for report, age in await connections.store.workers(info.name).reports():
-            checks += [
-                _check(f"worker {report.process} of {info.name}", *fault) for fault in _faults(report, age)
-            ]
+            name = f"worker {report.process} of {info.name}"
+            checks += [_check(name, status, detail) for status, detail in _worker_faults(report, age)]
         try:
-            await guard.check_crew(info.name)
+            await connections.namespaces.check_crew(info.name)
         except UsageError as error:
             checks.append(_check(f"namespace of {info.name}", "failed", error.message))
     return checks
 
 
-def _faults(report: WorkerReport, age: float) -> Iterator[tuple[Status, str]]:
+def _worker_faults(report: WorkerReport, age: float) -> Iterator[tuple[Status, str]]:
     if age >= PRESENT_SECONDS:
         yield (
             "warning",
@@ -61,14 +62,15 @@ def _faults(report: WorkerReport, age: float) -> Iterator[tuple[Status, str]]:
     if not report.reaches_temporal:
         yield "failed", "It is cut off from Temporal, and gets no work. Check its network and credentials."
     if report.starved or report.hung:
-        hung = ", ".join(f"{count} of {tool}" for tool, count in report.hung.items())
-        cause = f"Calls that passed their time limit still hold threads: {hung}." if hung else ""
-        state = "It is starved of threads. " * report.starved + cause
-        remedy = "Give the tools' own requests a timeout, and restart the worker."
-        yield "failed" if report.starved else "warning", f"{state.strip()} {remedy}"
+        sentences = ["It is starved of threads."] if report.starved else []
+        if report.hung:
+            hung = ", ".join(f"{count} of {tool}" for tool, count in report.hung.items())
+            sentences.append(f"Calls that passed their time limit still hold threads: {hung}.")
+        sentences.append("Give the tools' own requests a timeout, and restart the worker.")
+        yield "failed" if report.starved else "warning", " ".join(sentences)
 
 
-def _crew(info: CrewInfo, workers: int) -> Iterator[Check]:
+def _check_crew(info: CrewInfo, workers: int) -> Iterator[Check]:
     name = f"workers of {info.name}"
     if workers:
         yield _check(name, "ok", f"{workers} live. The newest is on version {info.version}.")
@@ -83,21 +85,22 @@ def _crew(info: CrewInfo, workers: int) -> Iterator[Check]:
             yield _check(name, "failed" if workers else "warning", detail)
 
 
-async def _temporal(connections: Connections) -> Check:
+async def _check_temporal(connections: Connections) -> Check:
     client = connections.temporal
     where = f"{client.service_client.config.target_host}, namespace {client.namespace}"
     request = DescribeNamespaceRequest(namespace=client.namespace)
     try:
-        described = await client.workflow_service.describe_namespace(request, timeout=_PATIENCE)
+        described = await client.workflow_service.describe_namespace(request, timeout=_REQUEST_TIMEOUT)
     except RPCError as error:
         # An account may be allowed to run workflows and not to describe their namespace.
         status: Status = "warning" if error.status == RPCStatusCode.PERMISSION_DENIED else "failed"
         return _check("temporal", status, f"{where} won't describe itself: {error.message}")
     days = described.config.workflow_execution_retention_ttl.seconds / 86400
-    return _check("temporal", "ok", f"{where}. It keeps closed turns for {days:g} day{'s' * (days != 1)}.")
+    unit = "day" if days == 1 else "days"
+    return _check("temporal", "ok", f"{where}. It keeps closed turns for {days:g} {unit}.")
 
 
-async def _redis(redis: Connection) -> list[Check]:
+async def _check_redis(redis: Connection) -> list[Check]:
     info: Json = {}
     for part in ("server", "persistence", "memory"):
         info |= await redis.report("INFO", part)
@@ -121,8 +124,8 @@ def _version(address: str, info: Json) -> tuple[Status, str]:
     return "ok", f"{address}, {name} {version}."
 
 
-def _persistence(appends: int | None, sync: str | None) -> tuple[Status, str]:
-    if appends == 0:
+def _persistence(aof_enabled: int | None, sync: str | None) -> tuple[Status, str]:
+    if aof_enabled == 0:
         return "failed", "The append-only file is off, so a restart loses recorded calls. Set appendonly yes."
     if sync == "always":
         return "ok", "The append-only file is synced on every write."

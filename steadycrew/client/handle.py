@@ -12,7 +12,8 @@ from urllib.parse import quote
 from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.client.connections import PASSING, Connections, check_access, check_reader
+from steadycrew.client.access import Caller
+from steadycrew.client.connections import TRANSIENT_STATUSES, Connections
 from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
 from steadycrew.core.wire.data import Event, Turn
 from steadycrew.core.wire.protocol import WORKFLOW
@@ -22,20 +23,25 @@ from steadycrew.turns.reading import read_turn
 from steadycrew.workflows.scheduling import error_of
 
 _READ_SECONDS = 1.0
+# A turn whose workflow was terminated never says that it has ended. So whoever waits checks this often.
 _CHECK_SECONDS = 5.0
-_CATCH_UP = timedelta(seconds=10)
+_CATCH_UP_TIMEOUT = timedelta(seconds=10)
+
+
+class _NotInRedis(SteadycrewError):
+    """The turn's workflow is running, but Redis has nothing of the turn.
+
+    Either it was started without our client and no worker has opened it yet, or Redis has lost it.
+    """
 
 
 class TurnHandle:
     """Made by `Client.send` and `Client.turn`. Waiting on it outlasts an outage of either server."""
 
-    def __init__(
-        self, connections: Connections, turn_id: str, user_id: str | None = None, tenant_id: str | None = None
-    ) -> None:
-        check_reader(user_id, tenant_id)
+    def __init__(self, connections: Connections, turn_id: str, caller: Caller) -> None:
         self.turn_id = turn_id
         self._connections = connections
-        self._reader = (user_id, tenant_id)
+        self._caller = caller
 
     def __repr__(self) -> str:
         return f"TurnHandle({self.turn_id!r})"
@@ -43,142 +49,72 @@ class TurnHandle:
     @property
     def ui_url(self) -> str | None:
         """The turn's page in the Temporal UI, if the servers are local or TEMPORAL_UI_URL is set."""
-        base, namespace = self._connections.backends.ui_url, self._connections.temporal.namespace
-        return (
-            base
-            and f"{base.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(self.turn_id, safe='')}"
-        )
-
-    async def _head(self) -> Head:
-        try:
-            return await self._connections.head(self.turn_id, *self._reader)
-        except NotFoundError:
-            # Started without our client, and not opened yet; or lost from Redis.
-            if await self._connections.is_running_turn(self.turn_id):
-                raise _Unopened from None
-            raise
+        base = self._connections.backends.ui_url
+        if not base:
+            return base
+        namespace = quote(self._connections.temporal.namespace)
+        return f"{base.rstrip('/')}/namespaces/{namespace}/workflows/{quote(self.turn_id, safe='')}"
 
     async def state(self) -> Turn:
         """The turn as it is now."""
         try:
-            head = await self._head()
-        except _Unopened:
+            head = await self._current_head()
+        except _NotInRedis:
             raise lost(self.turn_id, "its state") from None
         except NotFoundError as missing:
             return await self._from_history(missing)
-        return await read_turn(
-            self._connections.store,
-            await self._connections.session_queue.commit_if_abandoned(head),
-            full=True,
-        )
-
-    async def _waits_for(self, approval_id: str) -> bool:
-        turn = self._connections.store.turn(self.turn_id)
-        (pending, decision), head = await turn.approvals.find(approval_id), await turn.find()
-        return bool(pending and head and not (decision or head.ended))
-
-    async def _turn_ahead(self) -> str | None:
-        line = await self._connections.store.session((await self._head()).ticket).queue()
-        return line[0] if line and line[0] != self.turn_id else None
-
-    async def _catch_up(self) -> None:
-        """Return once a worker has dealt with the signals sent so far, or soon if there is no worker."""
-        head = await self._connections.store.turn(self.turn_id).find()
-        if head and await self._connections.store.crews.workers(head.ticket.crew):
-            with contextlib.suppress(RPCError, WorkflowQueryFailedError):
-                await self._connections.workflow(self.turn_id).query(
-                    "__temporal_workflow_metadata", rpc_timeout=_CATCH_UP
-                )
+        return await read_turn(self._connections.store, head, full=True)
 
     async def events(self, after: str | None = None) -> AsyncIterator[Event]:
-        """Every event from the start, or from past the one whose id is `after`, up to and with `done`."""
-        stream, position, checked = self._connections.store.turn(self.turn_id).events, after or "0", 0.0
-        with contextlib.suppress(_Unopened):
+        """Yield the turn's events, ending with `done`. With `after`, start after the event with that id."""
+        stream = self._connections.store.turn(self.turn_id).events
+        position = after or "0"
+        with contextlib.suppress(_NotInRedis):
             await self._head()
         async with self._connections.store.connection.reading():
-            ended = False
+            has_ended = False
+            has_had_events = False
+            quiet_since = time.monotonic()
             while True:
-                events = await stream.read(position, 0 if ended else _READ_SECONDS)
-                if events and not checked:
+                events = await stream.read(position, 0 if has_ended else _READ_SECONDS)
+                if events and not has_had_events:
+                    # If the turn was not in Redis above, the caller's access has not been checked yet.
                     await self._head()
+                    has_had_events = True
                 for event in events:
-                    position, checked = event.id, time.monotonic()
+                    position = event.id
+                    quiet_since = time.monotonic()
                     yield event
                     if event.type == "done":
                         return
-                if ended and not events:
+                if events:
+                    continue
+                if has_ended:  # There was no `done` to read: it has expired, or `after` was past it.
                     return
-                if not events and time.monotonic() - checked > _CHECK_SECONDS:
-                    ended, checked = await self._has_ended(), checked and time.monotonic()
-
-    async def _has_ended(self) -> bool:
-        try:
-            return (await self._connections.session_queue.commit_if_abandoned(await self._head())).ended
-        except (_Unopened, ServerError):
-            return False
-        except NotFoundError as missing:
-            await self._from_history(missing)
-            return True
+                if not has_had_events or time.monotonic() - quiet_since > _CHECK_SECONDS:
+                    has_ended = await self._has_ended()
+                    quiet_since = time.monotonic()
 
     async def result(self) -> Turn:
-        """Wait for the end. Raises the typed error that failed the turn, with the turn as its `turn`."""
-        if any(self._reader):  # Refuse another's turn now, and not at its end.
-            with contextlib.suppress(_Unopened, NotFoundError, ServerError):
+        """Wait for the end. If the turn failed, raise its error, whose `turn` attribute is the turn."""
+        if not self._caller.is_operator:
+            # Refuse somebody else's turn now, and not only when it ends.
+            with contextlib.suppress(_NotInRedis, NotFoundError, ServerError):
                 await self._head()
-        while True:
-            closed = await self._closes_within(_CHECK_SECONDS)
-            try:
-                head = await self._head()
-                head = await self._connections.session_queue.commit_if_abandoned(head) if closed else head
-                if head.ended:
-                    turn = await read_turn(self._connections.store, head, full=True)
-                    break
-            except (_Unopened, ServerError):
-                pass
-            except NotFoundError as missing:
-                turn = await self._from_history(missing)
-                break
-            await asyncio.sleep(0.2 if closed else 0)
+        turn = await self._wait_for_end()
         if turn.error:
             error = turn.error.exception()
             error.turn = turn
             raise error
         return turn
 
-    async def _closes_within(self, seconds: float) -> bool:
-        try:
-            await asyncio.wait_for(self._connections.workflow(self.turn_id).result(), seconds)
-        except TimeoutError:
-            return False
-        except RPCError as error:
-            await asyncio.sleep(0.5 if error.status in PASSING else 0)
-        except WorkflowFailureError:
-            pass
-        return True
-
-    async def _from_history(self, missing: NotFoundError) -> Turn:
-        """With its data gone from Redis, a turn's outcome is still in Temporal for a time."""
-        try:
-            if (await self._connections.workflow(self.turn_id).describe()).workflow_type != WORKFLOW:
-                raise missing
-            turn = Turn.model_validate(await self._connections.workflow(self.turn_id).result())
-        except WorkflowFailureError as failure:
-            raise (
-                missing
-                if any(self._reader) and error_of(failure).type != "StateLostError"
-                else error_of(failure).exception()
-            ) from None
-        except (RPCError, ValueError):
-            raise missing from None
-        check_access(turn, *self._reader, f'Turn "{self.turn_id}"')
-        return turn
-
     async def cancel(self) -> None:
         """Ask the turn to stop. It does so once a worker has seen the request; `result` waits for that."""
         try:
-            head = await self._connections.session_queue.commit_if_abandoned(await self._head())
-        except _Unopened:
-            if any(self._reader):
+            head = await self._current_head()
+        except _NotInRedis:
+            # Nothing says whose turn it is, so only an operator may cancel it.
+            if not self._caller.is_operator:
                 raise lost(self.turn_id, "its state") from None
         else:
             if head.status == "cancelled":
@@ -196,6 +132,82 @@ class TurnHandle:
                 f'Turn "{self.turn_id}" is not running, so there is nothing to cancel.'
             ) from None
 
+    async def _head(self) -> Head:
+        """The head as it is stored. This also checks that the caller may see the turn."""
+        try:
+            return await self._connections.head(self.turn_id, self._caller)
+        except NotFoundError:
+            if await self._connections.is_running_turn(self.turn_id):
+                raise _NotInRedis from None
+            raise
 
-class _Unopened(SteadycrewError):
-    """Its workflow runs, and Redis has nothing of it."""
+    async def _current_head(self) -> Head:
+        """Like `_head`, but a turn whose workflow is gone is first committed, so that it shows as ended."""
+        return await self._connections.session_queue.commit_if_abandoned(await self._head())
+
+    async def _has_ended(self) -> bool:
+        try:
+            return (await self._current_head()).ended
+        except (_NotInRedis, ServerError):
+            return False
+        except NotFoundError as missing:
+            await self._from_history(missing)  # This raises unless the turn existed and is the caller's.
+            return True
+
+    async def _wait_for_end(self) -> Turn:
+        while True:
+            may_be_closed = await self._wait_for_workflow(_CHECK_SECONDS)
+            try:
+                head = await self._current_head() if may_be_closed else await self._head()
+                if head.ended:
+                    return await read_turn(self._connections.store, head, full=True)
+            except (_NotInRedis, ServerError):
+                pass
+            except NotFoundError as missing:
+                return await self._from_history(missing)
+            # If the wait above returned at once, this pause keeps the loop from spinning.
+            await asyncio.sleep(0.2 if may_be_closed else 0)
+
+    async def _wait_for_workflow(self, seconds: float) -> bool:
+        """Returns False if it is still open after `seconds`, and True if it closed or Temporal can't say."""
+        try:
+            await asyncio.wait_for(self._connections.workflow(self.turn_id).result(), seconds)
+        except TimeoutError:
+            return False
+        except RPCError as error:
+            await asyncio.sleep(0.5 if error.status in TRANSIENT_STATUSES else 0)
+        except WorkflowFailureError:
+            pass
+        return True
+
+    async def _from_history(self, missing: NotFoundError) -> Turn:
+        """The outcome of a turn that is gone from Redis, read from Temporal. Raises `missing` if none."""
+        workflow = self._connections.workflow(self.turn_id)
+        try:
+            if (await workflow.describe()).workflow_type != WORKFLOW:
+                raise missing
+            turn = Turn.model_validate(await workflow.result())
+        except WorkflowFailureError as failure:
+            # A failure doesn't say whose turn it was, so only an operator may see it. The exception is that
+            # Redis has lost the turn, which its sender needs to know, and which gives no content away.
+            error = error_of(failure)
+            if self._caller.is_operator or error.type == "StateLostError":
+                raise error.exception() from None
+            raise missing from None
+        except (RPCError, ValueError):
+            raise missing from None
+        self._caller.check_access(turn, f'Turn "{self.turn_id}"')
+        return turn
+
+    async def _catch_up(self) -> None:
+        """Wait until the workflow has handled the signals sent so far. With no worker, return at once.
+
+        Temporal answers a query only after the signals that came before it, so any query serves. This one
+        is built into every workflow.
+        """
+        head = await self._connections.store.turn(self.turn_id).find()
+        if head and await self._connections.store.crews.workers(head.ticket.crew):
+            with contextlib.suppress(RPCError, WorkflowQueryFailedError):
+                await self._connections.workflow(self.turn_id).query(
+                    "__temporal_workflow_metadata", rpc_timeout=_CATCH_UP_TIMEOUT
+                )

@@ -1,18 +1,25 @@
-"""Lists across crews: turns, the inbox and the audit log."""
+"""Listing turns, the inbox and the audit log, a page at a time.
+
+Redis keeps these lists only by crew and by time. Every other filter is applied here, as entries are read.
+In a filter, a field that is None matches everything.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from steadycrew.client.connections import Connections, check_reader, may_see
-from steadycrew.core.errors import BY_NAME, UsageError
+from steadycrew.client.access import Caller
+from steadycrew.client.connections import Connections
+from steadycrew.core.errors import BY_NAME, ServerError, UsageError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
 from steadycrew.core.wire.protocol import turn_of
+from steadycrew.store.crew.scanning import IndexEntry, scan_index
 from steadycrew.store.session.paging import check_limit
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.reading import read_turn
@@ -20,69 +27,93 @@ from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 T = TypeVar("T")
 
-_AT_ONCE = 50
-# An approval is listed a moment before its turn has it.
-_POSTING_SECONDS = 120
+_MAX_CONCURRENT_READS = 50
+_NO_LIMIT = 10**6
+# An approval is put in the inbox a moment before it is stored with its turn. So an entry whose approval is
+# missing counts as a leftover, and is removed, only once it is this old.
+_LEFTOVER_SECONDS = 120
 
 
-def matches(item: Any, wanted: Mapping[str, Any]) -> bool:
-    return all(value is None or getattr(item, name) == value for name, value in wanted.items())
+@dataclass(frozen=True)
+class TurnFilter:
+    status: str | None
+    error: str | None
+    session_id: str | None
+    since: datetime | None
+    until: datetime | None
 
 
-async def _crews(connections: Connections, crew: str | None) -> list[str]:
-    return [(await connections.crew(crew)).name] if crew is not None else list(await connections.crews())
+@dataclass(frozen=True)
+class ApprovalFilter:
+    turn_id: str | None = None
+    session_id: str | None = None
+    tool: str | None = None
+    kind: str | None = None
+
+    def matches(self, approval: Approval) -> bool:
+        return (
+            self.turn_id in (None, approval.turn_id)
+            and self.session_id in (None, approval.session_id)
+            and self.tool in (None, approval.tool)
+            and self.kind in (None, approval.kind)
+        )
 
 
-async def _page(
-    batches: AsyncIterator[list[tuple[str, str, str]]],
-    read: Callable[[str, str, str], Awaitable[T | None]],
-    limit: int,
-) -> Page[T]:
-    found: list[tuple[str, T]] = []
-    async for batch in batches:
-        items = await asyncio.gather(*(read(*entry) for entry in batch))
-        found += [(entry[0], item) for entry, item in zip(batch, items, strict=True) if item is not None]
-        if len(found) > limit:
-            break
-    return Page(
-        items=[item for _, item in found[:limit]],
-        next_cursor=found[limit - 1][0] if len(found) > limit else None,
-    )
+@dataclass(frozen=True)
+class AuditFilter:
+    turn_id: str | None
+    agent: str | None
+    tool: str | None
+    decision: str | None
+    session_id: str | None
+    since: datetime | None
+    until: datetime | None
+
+    def matches(self, event: AuditEvent) -> bool:
+        # Timestamps are compared, because the bounds may have no time zone.
+        return (
+            self.turn_id in (None, event.turn_id)
+            and self.agent in (None, event.agent)
+            and self.tool in (None, event.tool)
+            and self.decision in (None, event.decision)
+            and self.session_id in (None, event.session_id)
+            and (self.since is None or event.time.timestamp() >= self.since.timestamp())
+            and (self.until is None or event.time.timestamp() <= self.until.timestamp())
+        )
 
 
 async def turns(
     connections: Connections,
     crew: str | None,
-    reader: tuple[str | None, str | None],
-    wanted: Mapping[str, Any],
-    times: tuple[datetime | None, datetime | None],
+    caller: Caller,
+    wanted: TurnFilter,
     limit: int,
     cursor: str | None,
 ) -> Page[Turn]:
-    async def read(_: str, crew: str, turn_id: str) -> Turn | None:
-        head = await connections.store.turn(turn_id).find()
-        if head is None or head.ticket.crew != crew or not may_see(head.ticket, *reader):
-            return None
-        if not matches(head.ticket, {"session_id": wanted["session_id"]}):
-            return None
-        turn = await read_turn(
-            connections.store, await connections.session_queue.commit_if_abandoned(head), full=False
-        )
-        right_error = wanted["error"] in (None, turn.error and turn.error.type)
-        return turn if right_error and wanted["status"] in (None, turn.status) else None
-
-    check_reader(*reader)
     check_limit(limit)
-    if (error := wanted["error"]) is not None and error not in BY_NAME:
-        raise UsageError(f'There is no error type "{error:.80}".' + nearest(error, BY_NAME))
-    since, until = (moment.timestamp() if moment else None for moment in times)
-    batches = connections.store.crews.scan(
+    if wanted.error is not None and wanted.error not in BY_NAME:
+        raise UsageError(f'There is no error type "{wanted.error:.80}".' + nearest(wanted.error, BY_NAME))
+
+    async def read(entry: IndexEntry) -> Turn | None:
+        head = await connections.store.turn(entry.id).find()
+        # The turn may have expired, and its id may since have been used in another crew.
+        if head is None or head.ticket.crew != entry.crew:
+            return None
+        if not caller.may_see(head.ticket) or wanted.session_id not in (None, head.ticket.session_id):
+            return None
+        head = await connections.session_queue.commit_if_abandoned(head)
+        turn = await read_turn(connections.store, head, full=False)
+        error = turn.error.type if turn.error else None
+        return turn if wanted.error in (None, error) and wanted.status in (None, turn.status) else None
+
+    batches = scan_index(
+        connections.store.connection,
         "turns",
-        await _crews(connections, crew),
+        await _crew_names(connections, crew),
         cursor,
-        batch=min(limit, _AT_ONCE),
-        since=since or 0,
-        until=until,
+        batch_size=min(limit, _MAX_CONCURRENT_READS),
+        since=wanted.since.timestamp() if wanted.since else 0,
+        until=wanted.until.timestamp() if wanted.until else None,
     )
     return await _page(batches, read, limit)
 
@@ -90,69 +121,110 @@ async def turns(
 async def approvals(
     connections: Connections,
     crew: str | None,
-    reader: tuple[str | None, str | None],
-    wanted: Mapping[str, Any],
+    caller: Caller,
+    wanted: ApprovalFilter,
     limit: int,
     cursor: str | None,
     skip: Callable[[str], bool] = lambda _: False,
 ) -> Page[Approval]:
+    """The approvals that are still open. On the way, this clears the inbox of those whose turn is over.
+
+    `skip` is called with each id in the inbox, and returns true for an approval that needn't be read.
+    """
+    check_limit(limit)
+    store = connections.store
+    # Checking a turn takes a request to Temporal, so the approvals of one turn share it.
     heads: dict[str, asyncio.Future[Head | None]] = {}
 
-    async def live_head(turn_id: str) -> Head | None:
-        head = await connections.store.turn(turn_id).find()
-        return head and await connections.session_queue.commit_if_abandoned(head)
+    async def current_head(turn_id: str) -> Head | None:
+        head = await store.turn(turn_id).find()
+        return await connections.session_queue.commit_if_abandoned(head) if head else None
 
-    async def read(position: str, crew: str, approval_id: str) -> Approval | None:
-        if skip(approval_id) or wanted.get("turn_id") not in (None, turn_of(approval_id)):
+    async def read(entry: IndexEntry) -> Approval | None:
+        turn_id = turn_of(entry.id)
+        if skip(entry.id) or wanted.turn_id not in (None, turn_id):
             return None
-        turn_id = turn_of(approval_id)
-        pending, decision = await connections.store.turn(turn_id).approvals.find(approval_id)
+        pending, decision = await store.turn(turn_id).approvals.find(entry.id)
         if pending is None:
-            if time.time() - float(position.partition(":")[0]) > _POSTING_SECONDS:
-                await connections.store.crews.unpost(crew, approval_id)
+            if time.time() - entry.time > _LEFTOVER_SECONDS:
+                await store.crews.unpost(entry.crew, entry.id)
             return None
         approval = pending.approval
-        closed = decision or approval.expires_at.timestamp() <= time.time()
-        if closed or not (matches(approval, wanted) and may_see(approval, *reader)):
+        if decision or approval.expires_at.timestamp() <= time.time():
+            return None
+        if not (wanted.matches(approval) and caller.may_see(approval)):
             return None
         if turn_id not in heads:
-            heads[turn_id] = asyncio.ensure_future(live_head(turn_id))
+            heads[turn_id] = asyncio.ensure_future(current_head(turn_id))
         head = await heads[turn_id]
         if head is None or head.ended:
-            await connections.store.crews.unpost(crew, approval_id)
+            await store.crews.unpost(entry.crew, entry.id)
             return None
-        return with_current_approvers(approval, await newest_plan(connections.store, crew))
+        return with_current_approvers(approval, await newest_plan(store, entry.crew))
 
-    check_reader(*reader)
-    check_limit(limit)
-    batches = connections.store.crews.scan(
-        "inbox", await _crews(connections, crew), cursor, batch=min(limit, _AT_ONCE)
-    )
+    crews = await _crew_names(connections, crew)
+    batch_size = min(limit, _MAX_CONCURRENT_READS)
+    batches = scan_index(store.connection, "inbox", crews, cursor, batch_size=batch_size)
     return await _page(batches, read, limit)
 
 
+async def watch_approvals(
+    connections: Connections, crew: str | None, caller: Caller, poll_seconds: float
+) -> AsyncIterator[Approval]:
+    yielded: set[str] = set()
+    in_inbox: set[str] = set()
+
+    def was_yielded(approval_id: str) -> bool:
+        in_inbox.add(approval_id)
+        return approval_id in yielded
+
+    while True:
+        in_inbox.clear()
+        try:
+            page = await approvals(connections, crew, caller, ApprovalFilter(), _NO_LIMIT, None, was_yielded)
+        except ServerError:  # The request has waited for the server already, so no pause is needed.
+            continue
+        # Forget those that have left the inbox, so that the set doesn't grow for ever.
+        yielded.intersection_update(in_inbox)
+        for approval in page.items:
+            yielded.add(approval.id)
+            yield approval
+        await asyncio.sleep(poll_seconds)
+
+
 async def audit(
-    connections: Connections,
-    crew: str,
-    reader: tuple[str | None, str | None],
-    wanted: Mapping[str, Any],
-    times: tuple[datetime | None, datetime | None],
-    limit: int,
-    cursor: str | None,
+    connections: Connections, crew: str, caller: Caller, wanted: AuditFilter, limit: int, cursor: str | None
 ) -> Page[AuditEvent]:
-    check_reader(*reader)
     check_limit(limit)
-    since, until = (moment.timestamp() if moment else None for moment in times)
+    log = connections.store.audit((await connections.crew(crew)).name)
     found: list[AuditEvent] = []
-    async for event in connections.store.audit((await connections.crew(crew)).name).scan(cursor, since or 0):
-        moment = event.time.timestamp()
-        if (
-            matches(event, wanted)
-            and may_see(event, *reader)
-            and moment >= (since or 0)
-            and (until is None or moment <= until)
-        ):
+    async for event in log.scan(cursor, wanted.since.timestamp() if wanted.since else 0):
+        if wanted.matches(event) and caller.may_see(event):
             if len(found) == limit:
                 return Page(items=found, next_cursor=found[-1].id)
             found.append(event)
     return Page(items=found)
+
+
+async def _crew_names(connections: Connections, crew: str | None) -> list[str]:
+    if crew is None:
+        return list(await connections.crews())
+    return [(await connections.crew(crew)).name]
+
+
+async def _page(
+    batches: AsyncIterator[list[IndexEntry]],
+    read: Callable[[IndexEntry], Awaitable[T | None]],
+    limit: int,
+) -> Page[T]:
+    """The first `limit` items. `read` returns None for an entry that is to be left out."""
+    items: list[T] = []
+    cursors: list[str] = []
+    async for batch in batches:
+        for entry, item in zip(batch, await asyncio.gather(*map(read, batch)), strict=True):
+            if item is not None:
+                items.append(item)
+                cursors.append(entry.cursor)
+        if len(items) > limit:
+            return Page(items=items[:limit], next_cursor=cursors[limit - 1])
+    return Page(items=items, next_cursor=None)

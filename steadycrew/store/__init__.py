@@ -1,4 +1,9 @@
-"""The only code that speaks to Redis. Each write is atomic within one hash tag, and safe to repeat."""
+"""The only code that speaks to Redis.
+
+Keys are grouped by what they belong to: a turn, a session, a user or a crew. The keys of one group share a
+hash tag, so that one Lua script can change them atomically, in a cluster too. Nothing is atomic across
+groups. Instead every write is safe to repeat, so work that was cut off halfway is simply done again.
+"""
 
 from __future__ import annotations
 
@@ -15,39 +20,44 @@ from steadycrew.store.crew.permits import Permits
 from steadycrew.store.crew.workers import Workers
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
-from steadycrew.store.session.trails import Trail
+from steadycrew.store.session.turn_index import TurnIndex
 from steadycrew.store.session.users import UserData
 from steadycrew.store.turn.head import TurnData
 
 
 class Store:
+    """The way in to each kind of stored data, over one connection."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.crews = Crews(connection)
         self.permits = Permits(connection)
         self.breakers = Breakers(connection)
-        # A step asks for its turn many times. What is kept is key names, and no data.
+        # `store.turn(turn_id)` is cached, because a step calls it many times. A `TurnData` holds only key
+        # names, so it can't be stale.
         self.turn = lru_cache(maxsize=1024)(partial(TurnData, connection))
 
     @classmethod
     async def connect(cls, url: str, *, patience: float | None) -> Store:
-        """`patience` is how long a command waits out an outage, in seconds. None is for ever."""
+        """During an outage, a command is retried for `patience` seconds. None means for ever."""
         return cls(await Connection.open(url, patience=patience))
 
     async def close(self) -> None:
         await self.connection.close()
 
     async def index_turn(self, ticket: Ticket) -> None:
-        """List the turn under its crew, and its session under its user."""
-        writes = [self.crews.add_turn(ticket), Trail(self.connection, ticket).add(ticket)]
+        """List the turn under its crew and its session, and the session under its user."""
+        writes = [self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket)]
         if ticket.user_id:
-            writes.append(
-                self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)
-            )
+            user = self.user(ticket.crew, ticket.tenant_id, ticket.user_id)
+            writes.append(user.add_session(ticket.session_id))
         await asyncio.gather(*writes)
 
     def session(self, owner: Owner) -> SessionData:
         return SessionData(self.connection, owner)
+
+    def turn_index(self, owner: Owner) -> TurnIndex:
+        return TurnIndex(self.connection, owner)
 
     def user(self, crew: str, tenant_id: str | None, user_id: str) -> UserData:
         return UserData(self.connection, crew, tenant_id, user_id)

@@ -1,11 +1,10 @@
-"""A connection to Redis or Redis Cluster that waits out outages."""
+"""A connection to Redis or Redis Cluster that retries its commands during an outage."""
 
 from __future__ import annotations
 
 import asyncio
 import hashlib
 import math
-import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
@@ -22,40 +21,32 @@ from redis.backoff import NoBackoff
 
 from steadycrew.core.errors import ServerError, UsageError
 from steadycrew.core.secrets import describe
+from steadycrew.store.transient import is_transient, remedy_for
 
 log = structlog.get_logger("steadycrew")
 
-# Lua that many scripts start with: the server's clock, in seconds.
+# Lua that many scripts start with. It sets `now` to the server's time, in seconds since the epoch.
 NOW = "local clock = redis.call('TIME'); local now = clock[1] + clock[2] / 1e6\n"
 
-_PASSING = (
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ReadOnlyError,
-    exceptions.OutOfMemoryError,
-    exceptions.TryAgainError,
-    exceptions.ClusterError,
-    exceptions.RedisClusterException,
-    OSError,
-)
-# Refusals that pass with time. Words may come before the error's code: redis-py's own in a pipeline, and
-# before Redis 7 the place in a script. Redis refuses only a script's first write, so none is left half done.
-_PASSING_REPLY = re.compile(
-    r"(^|caused error: \W*|@user_script: ?\d+: -)(BUSY|MISCONF|MASTERDOWN|NOREPLICAS|OOM|READONLY) "
-)
 _COMMAND_CONNECTIONS = 64
-_UNBOUNDED = 100_000
-_LONGEST_PAUSE = 1.0
-_WARN_AFTER, _WARN_EVERY = 1.0, 15.0
-# Time for every command that was waiting, in any process, to have been sent again.
-_HEAD_START = 3 * _LONGEST_PAUSE
+_UNLIMITED_CONNECTIONS = 100_000
+_FIRST_BACKOFF_SECONDS = 0.05
+_MAX_BACKOFF_SECONDS = 1.0
+_WARN_AFTER_SECONDS = 1.0
+_WARN_EVERY_SECONDS = 15.0
+# This long after an outage, every command that it held up, in any process, has been sent again.
+_RECOVERY_SECONDS = 3 * _MAX_BACKOFF_SECONDS
 
 _last_after_outage: ContextVar[bool] = ContextVar("steadycrew_last_after_outage", default=False)
 
 
 @contextmanager
 def last_after_outage() -> Iterator[None]:
-    """After an outage, commands in this block wait until those that it held up have gone through."""
+    """After an outage, commands in this block wait until the commands that it held up have gone through.
+
+    Leases run out during an outage, even those of attempts that are alive. This gives such an attempt the
+    time to renew its lease before a new attempt asks for it.
+    """
     token = _last_after_outage.set(True)
     try:
         yield
@@ -65,7 +56,10 @@ def last_after_outage() -> Iterator[None]:
 
 @contextmanager
 def _keeping_cancels() -> Iterator[None]:
-    """redis-py sends under `asyncio.wait_for`, which before Python 3.12 can swallow a cancel."""
+    """Raise `CancelledError` if the task was cancelled inside this block, even if that was swallowed.
+
+    redis-py sends under `asyncio.wait_for`, which can swallow a cancel before Python 3.12.
+    """
     task = asyncio.current_task()
     assert task is not None
     before = task.cancelling()
@@ -87,10 +81,10 @@ def _client(url: str, *, cluster: bool, connections: int) -> Any:
         "protocol": 2,
         "socket_timeout": 15,
         "socket_connect_timeout": 3,
-        "retry": Retry(NoBackoff(), 0),
+        "retry": Retry(NoBackoff(), 0),  # `Connection` does the retrying.
     }
     if cluster:
-        return RedisCluster.from_url(url, max_connections=_UNBOUNDED, **options)
+        return RedisCluster.from_url(url, max_connections=_UNLIMITED_CONNECTIONS, **options)
     pool = BlockingConnectionPool.from_url(url, max_connections=connections, timeout=None, **options)
     return Redis.from_pool(pool)
 
@@ -102,27 +96,28 @@ async def _close_idle(client: Any) -> None:
         await client.connection_pool.disconnect(inuse_connections=False)
 
 
-def _remedy(cause: str) -> str:
-    if "maxmemory" in cause:
-        return "It is full: raise its maxmemory, or delete sessions that you no longer need."
-    return "Start it, or correct REDIS_URL. `steadycrew up` runs local servers."
-
-
 class Connection:
+    """Any command may be sent more than once, since a lost reply looks the same as a lost request."""
+
     def __init__(self, url: str, *, cluster: bool, patience: float | None) -> None:
+        # The host and port without the password, for messages.
         self.address = urlsplit(url).netloc.rpartition("@")[2]
+        # This rises whenever Redis may have restarted or failed over, and so may have lost its newest
+        # writes. Compare it before and after a series of writes to learn whether to repeat them.
+        self.interruptions = 0
         self._url = url
         self._cluster = cluster
         self._patience = patience
         self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS)
-        # Blocking reads have their own pool, so that readers can never starve a turn.
-        self._readers = _client(url, cluster=cluster, connections=_UNBOUNDED)
-        self._reading = self._most_reading = 0
-        # Rises whenever Redis may have restarted or failed over, and so may have lost its newest writes.
-        self.interruptions = 0
+        # A blocking read occupies a connection while it waits. These reads have their own pool, so that
+        # clients that follow events can never leave a turn without a connection.
+        self._read_pool = _client(url, cluster=cluster, connections=_UNLIMITED_CONNECTIONS)
+        self._readers = 0
+        self._peak_readers = 0
         self._scripts_run: set[str] = set()
-        self._away = False
-        self._back_at = self._warned_at = -math.inf
+        self._in_outage = False
+        self._outage_ended_at = -math.inf
+        self._warned_at = -math.inf
 
     @classmethod
     async def open(cls, url: str, *, patience: float | None) -> Connection:
@@ -150,18 +145,18 @@ class Connection:
             return False
 
     def twin(self) -> Connection:
-        """The same server, for use on another event loop."""
+        """A new connection to the same server, with pools of its own. Another event loop needs one."""
         return Connection(self._url, cluster=self._cluster, patience=self._patience)
 
     async def close(self) -> None:
         await self._redis.aclose()
-        await self._readers.aclose()
+        await self._read_pool.aclose()
 
     async def do(self, *command: Any) -> Any:
-        return await self._patiently(lambda: self._redis.execute_command(*command), self._patience)
+        return await self._with_retries(lambda: self._redis.execute_command(*command), self._patience)
 
     async def many(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
-        """Send the commands together. They are not one transaction."""
+        """Send the commands in one pipeline. They are not a transaction."""
 
         async def send() -> Any:
             pipeline = self._redis.pipeline(transaction=False)
@@ -169,85 +164,105 @@ class Connection:
                 pipeline.execute_command(*command)
             return await pipeline.execute()
 
-        return list(await self._patiently(send, self._patience)) if commands else []
+        return list(await self._with_retries(send, self._patience)) if commands else []
 
     async def lua(self, script: str, keys: Sequence[str], *args: Any) -> Any:
         ran_before = script in self._scripts_run
         try:
             answer = await self.do("EVALSHA", _sha(script), len(keys), *keys, *args)
         except exceptions.NoScriptError:
-            self.interruptions += ran_before  # A restart empties the script cache.
+            if ran_before:  # Redis has forgotten the script, as it does when it restarts.
+                self.interruptions += 1
             answer = await self.do("EVAL", script, len(keys), *keys, *args)
         self._scripts_run.add(script)
         return answer
 
     async def report(self, *command: str) -> dict[str, Any]:
-        """The answer to INFO or CONFIG GET, or nothing where the host refuses the command."""
+        """The answer to INFO or CONFIG GET. It is empty if the host refuses the command."""
         try:
             answer = await self.do(*command)
         except exceptions.ResponseError:
             return {}
-        nodes = [value for value in answer.values() if isinstance(value, dict)] if self._cluster else []
-        return dict(nodes[0] if nodes and len(nodes) == len(answer) else answer)
+        # A cluster may give one answer for each node. The first then stands for all.
+        if self._cluster and answer and all(isinstance(value, dict) for value in answer.values()):
+            return dict(next(iter(answer.values())))
+        return dict(answer)
 
     @asynccontextmanager
     async def reading(self) -> AsyncIterator[None]:
-        """Hold this around `wait_for_entries`. Idle connections close each time half the readers leave."""
-        self._reading += 1
-        self._most_reading = max(self._most_reading, self._reading)
+        """Hold this around calls of `wait_for_entries`, so that their connections get closed afterwards.
+
+        Each time that the number of readers has halved, the idle connections of their pool are closed.
+        """
+        self._readers += 1
+        self._peak_readers = max(self._peak_readers, self._readers)
         try:
             yield
         finally:
-            self._reading -= 1
-            if self._reading <= self._most_reading // 2:
-                self._most_reading = self._reading
-                await _close_idle(self._readers)
+            self._readers -= 1
+            if self._readers <= self._peak_readers // 2:
+                self._peak_readers = self._readers
+                await _close_idle(self._read_pool)
 
     async def wait_for_entries(
         self, stream: str, after: str, seconds: float
     ) -> list[tuple[str, dict[str, str]]]:
-        block = max(1, int(seconds * 1000))
-        found = await self._patiently(lambda: self._readers.xread({stream: after}, 500, block), None)
+        """The stream's entries after the id `after`, waiting up to `seconds` for the first one.
+
+        During an outage this is retried for ever, whatever the limit for other commands.
+        """
+        block_ms = max(1, int(seconds * 1000))  # To Redis, 0 would mean no limit.
+        found = await self._with_retries(
+            lambda: self._read_pool.xread({stream: after}, count=500, block=block_ms), None
+        )
         return list(found[0][1]) if found else []
 
-    async def _patiently(self, attempt: Callable[[], Awaitable[Any]], patience: float | None) -> Any:
-        began, pause = time.monotonic(), 0.0
+    def note_outage(self) -> None:
+        """Note the end of an outage that another connection saw. This one may have been idle during it."""
+        self._outage_ended_at = time.monotonic()
+
+    async def _with_retries(self, send: Callable[[], Awaitable[Any]], timeout: float | None) -> Any:
+        """Retry transient errors with exponential backoff, and raise `ServerError` after `timeout`."""
+        began = time.monotonic()
+        backoff = 0.0  # The first retry is immediate.
         while True:
             try:
                 with _keeping_cancels():
                     if _last_after_outage.get():
                         await self._wait_for_delayed_commands()
-                    answer = await attempt()
-            except (*_PASSING, exceptions.ResponseError) as error:
-                if not isinstance(error, _PASSING) and not _PASSING_REPLY.search(str(error)):
+                    answer = await send()
+            except Exception as error:
+                if not is_transient(error):
                     raise
                 cause = describe(error)
                 if isinstance(error, exceptions.ReadOnlyError) or "READONLY " in cause:
-                    # After a failover the address leads to the new primary, but open connections don't.
+                    # After a failover the address leads to the new primary, but the connections that are
+                    # open still lead to the old one, which is now a replica.
                     await _close_idle(self._redis)
             else:
                 self._note_answer()
                 return answer
-            self._away = True
-            self.interruptions += 1
-            if time.monotonic() > max(began + _WARN_AFTER, self._warned_at + _WARN_EVERY):
-                self._warned_at = time.monotonic()
-                log.warning("waiting for Redis", address=self.address, cause=cause)
-            if patience is not None and time.monotonic() - began >= patience:
-                raise ServerError(f"Can't use Redis at {self.address} ({cause}). {_remedy(cause)}")
-            await asyncio.sleep(pause)
-            pause = min(2 * pause or 0.05, _LONGEST_PAUSE)
+            self._note_failure(cause, began)
+            if timeout is not None and time.monotonic() - began >= timeout:
+                raise ServerError(f"Can't use Redis at {self.address} ({cause}). {remedy_for(cause)}")
+            await asyncio.sleep(backoff)
+            backoff = min(2 * backoff, _MAX_BACKOFF_SECONDS) if backoff else _FIRST_BACKOFF_SECONDS
 
     async def _wait_for_delayed_commands(self) -> None:
-        while self._away or time.monotonic() < self._back_at + _HEAD_START:
+        while self._in_outage or time.monotonic() < self._outage_ended_at + _RECOVERY_SECONDS:
             await self._redis.ping()
             self._note_answer()
-            await asyncio.sleep(self._back_at + _HEAD_START - time.monotonic())
+            await asyncio.sleep(self._outage_ended_at + _RECOVERY_SECONDS - time.monotonic())
 
-    def note_outage(self) -> None:
-        """For one that was seen on another connection, while this one may have been idle."""
-        self._back_at = time.monotonic()
+    def _note_failure(self, cause: str, first_sent_at: float) -> None:
+        self._in_outage = True
+        self.interruptions += 1
+        now = time.monotonic()
+        if now - first_sent_at > _WARN_AFTER_SECONDS and now - self._warned_at > _WARN_EVERY_SECONDS:
+            self._warned_at = now
+            log.warning("waiting for Redis", address=self.address, cause=cause)
 
     def _note_answer(self) -> None:
-        if self._away:
-            self._away, self._back_at = False, time.monotonic()
+        if self._in_outage:
+            self._in_outage = False
+            self._outage_ended_at = time.monotonic()

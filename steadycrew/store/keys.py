@@ -1,4 +1,7 @@
-"""Key names. They are stored data: a change needs a new format version and a migration."""
+"""The prefixes of key names, such as `sc1:{turn:ID}:`.
+
+Key names are stored data, so a change needs a new format version and a migration.
+"""
 
 from __future__ import annotations
 
@@ -12,11 +15,16 @@ FORMAT = "sc1"
 
 @lru_cache(maxsize=4096)
 def _tag(*parts: str | None) -> str:
-    """The start of all keys in one cluster slot. Quoting keeps ids with colons or braces apart."""
+    """A prefix with a hash tag, which puts all keys that share it on the same node of a cluster.
+
+    The parts are quoted, so that an id with a colon or a brace can't produce the prefix of another id.
+    """
     return f"{FORMAT}:{{{':'.join(quote(part or '', safe='') for part in parts)}}}:"
 
 
+# A hash with the `CrewInfo` of every crew that has been served.
 REGISTRY = _tag("crews") + "registry"
+# The prefix of all rate limits. They share a tag, so that a request can take from several at once.
 LIMITS = _tag("limits")
 
 

@@ -1,4 +1,7 @@
-"""A hash whose fields can be listed in order, by prefix. Checkpoints and a graph's store are kept in it."""
+"""A hash whose fields can be listed in order, by prefix. LangGraph's checkpoints and store are kept in it.
+
+It is two keys: the hash itself, and an index, which is a sorted set of the names of its fields.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,10 @@ from dataclasses import dataclass
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.leases import Lease
 
-# ARGV[1] and ARGV[2] are a field of KEYS[3], and the holder that it must start with.
+# The start of both scripts below, which checks the `Fence`.
+# KEYS: the hash, its index, the fence's key. ARGV: the fence's field, the holder that it must name.
+# With no fence there is no third key, and both arguments are ''.
+# A script returns 0, having written nothing, if the fence names another holder. Otherwise it returns 1.
 _GUARD = """
 if KEYS[3] and redis.call('EXISTS', KEYS[3]) == 0 then return 1 end
 if ARGV[1] ~= '' and string.match(redis.call('HGET', KEYS[3], ARGV[1]) or '', '%S*') ~= ARGV[2] then
@@ -16,6 +22,8 @@ if ARGV[1] ~= '' and string.match(redis.call('HGET', KEYS[3], ARGV[1]) or '', '%
 end
 """
 
+# Further ARGV, for each field: HSET or HSETNX, its name, its value.
+# The hash and its index are set to expire together with the fence's key.
 _PUT = (
     _GUARD
     + """
@@ -29,6 +37,7 @@ return 1
 """
 )
 
+# Further ARGV: the names of the fields to delete.
 _DELETE = (
     _GUARD
     + """
@@ -40,14 +49,16 @@ return 1
 """
 )
 
+# It sorts after every other character, so it makes the upper bound of a range of names with one prefix.
 _LAST_CHARACTER = "\U0010ffff"
 
 
 @dataclass(frozen=True)
 class Fence:
-    """Writes go through only while `field` of the hash `key` names the holder of `lease`.
+    """Lets writes through only while `field` of the hash `key` holds the fencing token of `lease`.
 
-    Once that hash is gone they are dropped, so that a straggler leaves nothing behind a deletion.
+    Once that hash is gone, writes are silently dropped. A step that is still running therefore can't bring
+    back the data of a turn or a session that was deleted.
     """
 
     key: str
@@ -59,31 +70,38 @@ class OrderedHash:
     def __init__(self, connection: Connection, key: str, fence: Fence | None = None) -> None:
         self._redis = connection
         self._fence = fence
-        self._keys = [key, f"{key}:index", *([fence.key] if fence else [])]
+        self._hash = key
+        self._index = f"{key}:index"
 
     async def _write(self, script: str, *args: str) -> None:
         fence = self._fence
-        guard = (fence.field, fence.lease.holder) if fence else ("", "")
-        if not await self._redis.lua(script, self._keys, *guard, *args) and fence:
+        if fence is None:
+            await self._redis.lua(script, [self._hash, self._index], "", "", *args)
+            return
+        names = [self._hash, self._index, fence.key]
+        if not await self._redis.lua(script, names, fence.field, fence.lease.holder, *args):
             raise fence.lease.give_up()
 
     async def put(self, values: Mapping[str, str], unless_set: Mapping[str, str] | None = None) -> None:
-        writes = [("HSET", *pair) for pair in values.items()]
-        writes += [("HSETNX", *pair) for pair in (unless_set or {}).items()]
-        if writes:
-            await self._write(_PUT, *(part for write in writes for part in write))
+        """Set `values`, and those fields of `unless_set` that don't exist yet, in one atomic write."""
+        arguments: list[str] = []
+        for field, value in values.items():
+            arguments += ["HSET", field, value]
+        for field, value in (unless_set or {}).items():
+            arguments += ["HSETNX", field, value]
+        if arguments:
+            await self._write(_PUT, *arguments)
 
     async def get(self, fields: Sequence[str]) -> list[str | None]:
-        return list(await self._redis.do("HMGET", self._keys[0], *fields)) if fields else []
+        return list(await self._redis.do("HMGET", self._hash, *fields)) if fields else []
 
     async def fields(self, prefix: str) -> list[str]:
-        return list(
-            await self._redis.do("ZRANGEBYLEX", self._keys[1], f"[{prefix}", f"({prefix}{_LAST_CHARACTER}")
-        )
+        bounds = (f"[{prefix}", f"({prefix}{_LAST_CHARACTER}")
+        return list(await self._redis.do("ZRANGEBYLEX", self._index, *bounds))
 
     async def last(self, prefix: str) -> str | None:
         bounds = (f"({prefix}{_LAST_CHARACTER}", f"[{prefix}")
-        found = await self._redis.do("ZREVRANGEBYLEX", self._keys[1], *bounds, "LIMIT", 0, 1)
+        found = await self._redis.do("ZREVRANGEBYLEX", self._index, *bounds, "LIMIT", 0, 1)
         return str(found[0]) if found else None
 
     async def items(self, prefix: str) -> dict[str, str]:

@@ -1,7 +1,8 @@
-"""Parsing what is read again and again. Each step reads much the same window as the step before it."""
+"""Parsing what Redis returns."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import TypeVar, cast
 
@@ -9,14 +10,25 @@ from steadycrew.core.base import Frozen
 
 T = TypeVar("T", bound=Frozen)
 
-_LONGEST = 16_000
+_MAX_CACHED_CHARS = 16_000
+
+
+def hash_fields(reply: Sequence[str]) -> dict[str, str]:
+    """A hash that a Lua script has returned. There, HGETALL gives a flat list of names and values."""
+    return dict(zip(reply[::2], reply[1::2], strict=True))
 
 
 @lru_cache(maxsize=2048)
-def _kept(kind: type[Frozen], text: str) -> Frozen:
+def _parse_cached(kind: type[Frozen], text: str) -> Frozen:
     return kind.model_validate_json(text)
 
 
 def parse_shared(kind: type[T], text: str) -> T:
-    """Kept by its text, so it is never stale. The result is shared, so nothing in it may be changed."""
-    return cast(T, _kept(kind, text)) if len(text) <= _LONGEST else kind.model_validate_json(text)
+    """Parse JSON through a cache. The result is shared with other callers, so never change anything in it.
+
+    Each step reads much the same messages as the step before it, which makes the cache worthwhile. Its key
+    is the JSON text itself, so an entry can't be stale.
+    """
+    if len(text) > _MAX_CACHED_CHARS:
+        return kind.model_validate_json(text)
+    return cast(T, _parse_cached(kind, text))

@@ -1,6 +1,8 @@
 """Keeping a crew's data in Redis together with the one Temporal namespace that runs its turns.
 
-From any other namespace a live turn's workflow can't be found, and would be taken for one that is gone.
+A process that is set to another namespace can't find a live turn's workflow. It would conclude that the
+workflow is gone, and fail the turn. So workers record their namespace in Redis, and everyone checks theirs
+against it. Namespaces are compared by name and by id, since two servers can both have one called "default".
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.workflows import SHORT_TIMEOUT
 
+# Once a crew was found to be in our namespace, it is not checked again for this long.
 _TRUSTED_SECONDS = 10.0
 
 
@@ -32,8 +35,12 @@ class NamespaceGuard:
     def name(self) -> str:
         return self._own.name
 
-    async def own(self) -> Namespace:
-        """Asks Temporal. If that is away, or doesn't let this account see the id, what is known stands."""
+    async def refresh_own(self) -> Namespace:
+        """Our namespace, with its id fetched anew from Temporal.
+
+        If Temporal is down, or doesn't let this account describe the namespace, this returns what was known
+        before, which may have no id.
+        """
         try:
             described = await self._temporal.workflow_service.describe_namespace(
                 DescribeNamespaceRequest(namespace=self.name), timeout=SHORT_TIMEOUT
@@ -44,10 +51,14 @@ class NamespaceGuard:
         return self._own
 
     async def _is_own(self, other: Namespace) -> bool:
-        known = self._own.id is not None and self._own.is_same(other)
-        return known or (other.name == self.name and (await self.own()).is_same(other))
+        if other.name != self.name:
+            return False
+        if self._own.id is not None and self._own.is_same(other):
+            return True
+        # We don't know our id yet, or the one that we know may be out of date.
+        return (await self.refresh_own()).is_same(other)
 
-    async def other_of(self, crew: str) -> Namespace | None:
+    async def other_namespace_of(self, crew: str) -> Namespace | None:
         """The namespace that the crew runs in, if that is not ours."""
         if crew in self._agreed_at and time.monotonic() - self._agreed_at[crew] < _TRUSTED_SECONDS:
             return None
@@ -56,32 +67,47 @@ class NamespaceGuard:
         if theirs is None or await self._is_own(theirs):
             self._agreed_at[crew] = time.monotonic()
             return None
-        # A development server that was started afresh has a new id, and its workers may not be back yet.
-        return theirs if theirs.name != self.name or await workers.live() else None
+        # If only the id differs, a development server may have been started afresh, and the stored id be
+        # that of its predecessor. So that counts as another namespace only while a live worker reports it.
+        if theirs.name != self.name or await workers.live():
+            return theirs
+        return None
 
     async def check_crew(self, crew: str) -> None:
-        if theirs := await self.other_of(crew):
+        """Raise `UsageError` if the crew runs in another namespace."""
+        if theirs := await self.other_namespace_of(crew):
             raise self._mismatch(f'Crew "{crew}"', theirs.name)
 
     async def check_turn(self, head: Head) -> None:
+        """Raise `UsageError` if the turn, or its crew, runs in another namespace."""
         if head.namespace not in (None, self.name):
             raise self._mismatch(f'Turn "{head.ticket.turn_id}"', str(head.namespace))
         await self.check_crew(head.ticket.crew)
 
     async def is_foreign(self, head: Head) -> bool:
-        return head.namespace not in (None, self.name) or await self.other_of(head.ticket.crew) is not None
+        """Whether the turn, or its crew, is known to run in another namespace."""
+        if head.namespace not in (None, self.name):
+            return True
+        return await self.other_namespace_of(head.ticket.crew) is not None
 
-    async def surely_runs(self, head: Head) -> bool:
-        """Whether the turn is known to be ours, so that a workflow which we can't find is really gone."""
+    async def is_surely_ours(self, head: Head) -> bool:
+        """Whether the turn is known to run in our namespace. If so, a workflow that we can't find is gone.
+
+        This is stricter than `not is_foreign`: a crew whose namespace was never recorded is neither.
+        """
         theirs = await self._store.workers(head.ticket.crew).namespace()
         return head.namespace in (None, self.name) and theirs is not None and await self._is_own(theirs)
 
     async def check_worker(self, plan: Plan) -> None:
-        """A crew can move to another namespace once it has no worker, and no approval waits, in the old."""
+        """Raise `UsageError` if a worker that is starting would take the crew from another namespace.
+
+        A crew may move once the old namespace has no live worker, and no approval can still be waiting there.
+        """
         workers = self._store.workers(plan.name)
-        if theirs := await self.other_of(plan.name):
+        if theirs := await self.other_namespace_of(plan.name):
             asked_at = await self._store.crews.last_posted_at(plan.name)
-            if time.time() < asked_at + plan.policy.approval_timeout_seconds or await workers.live():
+            approval_may_wait = time.time() < asked_at + plan.policy.approval_timeout_seconds
+            if approval_may_wait or await workers.live():
                 raise self._mismatch(f'Crew "{plan.name}"', theirs.name)
 
     def _mismatch(self, subject: str, theirs: str) -> UsageError:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 
 from steadycrew.core.errors import SessionBusyError, TurnCancelledError, TurnConflictError
+from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.protocol import CommitRequest
 from steadycrew.core.wire.records import Ticket
 from steadycrew.store import Store
@@ -14,7 +15,8 @@ from steadycrew.turns.commit import commit
 from steadycrew.turns.namespaces import NamespaceGuard
 from steadycrew.turns.workflows import NOT_STARTED, TurnWorkflows
 
-# A client takes its place before it starts the workflow, and may wait out an outage in between.
+# A client queues its turn before it starts the workflow, and may be held up by an outage in between. So a
+# turn that has no workflow counts as abandoned only once it is this many seconds old.
 _TIME_TO_START = 90.0
 
 
@@ -33,29 +35,34 @@ class SessionQueue:
         self._namespaces = namespaces
 
     async def join(
-        self, ticket: Ticket, how: str, *, epoch: int = 0, check_holder: bool = True
+        self, ticket: Ticket, mode: str, *, epoch: int = 0, check_holder: bool = True
     ) -> str | None:
         """Take a place in the session. Returns the turn that holds it, or None if that is this one.
 
-        `how` is the crew's `on_busy`, or `resume` for a turn that is being retried. With `check_holder`, a
-        holder whose workflow is gone is first cleared away.
+        `mode` is the crew's `on_busy`, or `resume` for a turn that is being retried. With `check_holder`, a
+        holder whose workflow is gone is first cleared away, and `interrupt` cancels the turns ahead. Without
+        it, no request is made to Temporal.
         """
-        session, turn_id = self._store.session(ticket), ticket.turn_id
+        session = self._store.session(ticket)
+        turn_id = ticket.turn_id
         while True:
             try:
-                line = await session.join(turn_id, how, epoch)
+                queue = await session.join(turn_id, mode, epoch)
             except MovedOn:
                 raise moved_on(ticket) from None
-            if line[0] == turn_id or not (check_holder and await self._remove_if_ended(ticket, line[0])):
+            holder = queue[0]
+            if holder == turn_id or not check_holder:
                 break
-        if turn_id not in line:
+            if not await self._remove_if_ended(ticket, holder):
+                break
+        if turn_id not in queue:
             raise SessionBusyError(
-                f'Session "{ticket.session_id}" is busy with turn "{line[0]}". Wait for that to end,'
+                f'Session "{ticket.session_id}" is busy with turn "{holder}". Wait for that to end,'
                 " or cancel it."
             )
-        if how == "interrupt" and check_holder:
-            await self._interrupt(line[: line.index(turn_id)], turn_id)
-        return None if line[0] == turn_id else line[0]
+        if mode == "interrupt" and check_holder:
+            await self._interrupt(queue[: queue.index(turn_id)], turn_id)
+        return None if holder == turn_id else holder
 
     async def _interrupt(self, turns_ahead: list[str], newcomer: str) -> None:
         head = await self._store.turn(newcomer).find() if turns_ahead else None
@@ -67,10 +74,12 @@ class SessionQueue:
                 await self._store.turn(turn_id).mark_stopping()
 
     async def _remove_if_ended(self, ticket: Ticket, holder: str) -> bool:
-        """Returns whether `holder` has left the queue."""
+        """Take `holder` out of the queue if it has ended or is gone. Returns whether it has left."""
         head = await self._store.turn(holder).find()
-        if head is not None and not (head := await self.commit_if_abandoned(head)).ended:
-            return False
+        if head is not None:
+            head = await self.commit_if_abandoned(head)
+            if not head.ended:
+                return False
         session = self._store.session(ticket)
         next_turn = await session.commit(holder, epoch=head.epoch if head else None)
         if next_turn != ticket.turn_id:
@@ -78,23 +87,32 @@ class SessionQueue:
         return holder not in await session.queue()
 
     async def commit_if_abandoned(self, head: Head) -> Head:
-        """Commit a turn that is open in Redis though its workflow is gone. Returns its head as it now is."""
+        """Commit a turn that is open in Redis though its workflow is gone. Returns its head as it now is.
+
+        A workflow that was terminated, or timed out, gets no chance to commit. Its turn would hold the
+        session for ever, so whoever next reads the turn or waits behind it commits it instead.
+        """
+        if head.ended:
+            return head
         turn = self._store.turn(head.ticket.turn_id)
-        error = None if head.ended else await self._workflows.why_not_running(turn.id)
-        if error is None:
+        error = await self._workflows.why_not_running(turn.id)
+        if error is None or not await self._is_abandoned(head, error):
             return head
-        if error is NOT_STARTED:
-            may_yet_start = head.run is None and time.time() - head.ticket.created_at < _TIME_TO_START
-            if may_yet_start or not await self._namespaces.surely_runs(head):
-                return head
-        elif await self._namespaces.is_foreign(head):
-            return head
-        now = await turn.find()
-        if now is None or now.ended or now.epoch != head.epoch:
-            return now or head
+        # While we asked Temporal, the turn may have committed by itself, and may even have been retried.
+        latest = await turn.find()
+        if latest is None or latest.ended or latest.epoch != head.epoch:
+            return latest or head
         cancelled = error.type == TurnCancelledError.__name__
         closing = CommitRequest(
-            turn=turn.id, status="cancelled" if cancelled else "failed", error=error, epoch=now.epoch
+            turn=turn.id, status="cancelled" if cancelled else "failed", error=error, epoch=latest.epoch
         )
-        await self._workflows.wake(await commit(self._store, closing))
+        next_turn = await commit(self._store, closing)
+        await self._workflows.wake(next_turn)
         return await turn.find() or head
+
+    async def _is_abandoned(self, head: Head, why_not_running: ErrorInfo) -> bool:
+        """Rule out that the turn's workflow has yet to start, or runs in a namespace that we can't see."""
+        if why_not_running is not NOT_STARTED:
+            return not await self._namespaces.is_foreign(head)
+        may_yet_start = head.run is None and time.time() - head.ticket.created_at < _TIME_TO_START
+        return not may_yet_start and await self._namespaces.is_surely_ours(head)

@@ -1,4 +1,8 @@
-"""A worker's reports to Redis: the crews that it serves, that it is alive, and how it fares."""
+"""A worker's reports to Redis: the crews that it serves, that it is alive, and how it fares.
+
+The answers matter too. From them the worker learns each crew's newest version, that Redis may have lost
+writes, or that it is cut off from Redis and should leave the work to others.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +31,7 @@ from steadycrew.crew.code.models import key_variable
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.crew.workers import PRESENT_SECONDS, Acknowledged
+from steadycrew.turns.crew_info import info_from_plan
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.sweep import sweep
 
@@ -35,12 +40,14 @@ log = structlog.get_logger("steadycrew")
 _REPORT_SECONDS = 1.5
 # After this many reports in a row that got no answer in time, the worker counts as cut off.
 _MOST_MISSES = 3
-_LAG_SECONDS = 0.5
-_TEMPORAL_SECONDS = 3.0
-_UPKEEP_SECONDS = 2.0
+# A timeout that fires later than this shows that our own event loop was blocked.
+_LOOP_LAG_SECONDS = 0.5
+_PROBE_SECONDS = 3.0
+_DELETION_SECONDS = 2.0
 
 
 def info_of(crew: Crew) -> CrewInfo:
+    """What this worker tells clients and `doctor` about the crew."""
     plan = crew.plan
     models = [
         model
@@ -49,17 +56,15 @@ def info_of(crew: Crew) -> CrewInfo:
         for model in node.model.with_fallbacks()
     ]
     variables = {key_variable(model, crew.environment) for model in models}
-    return CrewInfo(
-        name=crew.name,
-        version=plan.version,
-        on_busy=plan.session.on_busy,
-        guards_input=plan.guards_input,
-        takes_input=plan.is_verified_task,
-        budget=plan.policy.budget,
-        key_variables={name: bool(crew.environment.key(name)) for name in sorted(filter(None, variables))},
-        has_store=crew.plugins.store is not None,
-        trial=plan.trial,
+    is_set = {name: bool(crew.environment.key(name)) for name in sorted(filter(None, variables))}
+    return info_from_plan(plan).model_copy(
+        update={"key_variables": is_set, "has_store": crew.plugins.store is not None}
     )
+
+
+def _lost_writes(last: Acknowledged, answer: Acknowledged) -> bool:
+    """Whether Redis has forgotten our last report, and so may have lost other writes too."""
+    return answer.previous < last.at
 
 
 class Presence:
@@ -72,31 +77,38 @@ class Presence:
         self._id = secrets.token_hex(6)
         self._namespace = Namespace(name=temporal.namespace)
         self._reaches_temporal = True
+        # By crew: when our version was first registered, in case Redis loses that.
         self._registered_at: dict[str, float] = {}
-        self._last: dict[str, Acknowledged] = {}
+        # By crew: the answer to the last report.
+        self._last_answer: dict[str, Acknowledged] = {}
+        # By crew: the connection's count of interruptions when a sweep was last started.
         self._interruptions: dict[str, int] = {}
-        self._outage_ended_at = -PRESENT_SECONDS
+        # When a report last got no answer in time.
+        self._last_miss_at = -PRESENT_SECONDS
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
     async def kept(self) -> AsyncIterator[None]:
-        """Raises `UsageError` if a crew runs in another Temporal namespace."""
+        """Register the crews, keep reporting while the block runs, and then sign off.
+
+        Raises `UsageError` if a crew runs in another Temporal namespace.
+        """
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._store.close)
-            crews, guard = self._runtime.crews.values(), self._runtime.namespaces
-            self._namespace = await guard.own()
+            crews = self._runtime.crews.values()
+            self._namespace = await self._runtime.namespaces.refresh_own()
             for crew in crews:
-                await guard.check_worker(crew.plan)
+                await self._runtime.namespaces.check_worker(crew.plan)
             stack.push_async_callback(self._leave)
             for crew in crews:
-                self._runtime.store.crews.keep_at_hand(crew.plan)
+                self._runtime.store.crews.cache_plan(crew.plan)
                 is_first = not await self._store.workers(crew.name).live()
                 answer = await self._report(crew)
-                if is_first:  # Nobody was there to see what became of Redis meanwhile.
+                if is_first:  # Redis may have lost writes while there was no worker to notice.
                     self._spawn(
                         sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=False)
                     )
-            for work in (self._keep_reporting(), self._keep_probing_temporal(), self._keep_forgetting()):
+            for work in (self._keep_reporting(), self._keep_probing_temporal(), self._keep_deleting()):
                 self._spawn(work)
             yield
 
@@ -114,9 +126,9 @@ class Presence:
                 for crew in self._runtime.crews:
                     await self._store.workers(crew).leave(self._id)
 
-    async def _report(self, crew: Crew) -> Acknowledged:
-        workers, threads = self._store.workers(crew.name), self._runtime.threads
-        report = WorkerReport(
+    def _build_report(self, crew: Crew) -> WorkerReport:
+        threads = self._runtime.threads
+        return WorkerReport(
             id=self._id,
             process=f"{os.getpid()}@{socket.gethostname()}",
             version=crew.version,
@@ -125,66 +137,81 @@ class Presence:
             polling=self._polling.is_wanted and self._reaches_temporal,
             reaches_temporal=self._reaches_temporal,
             starved=threads.starved,
-            hung=dict((+threads.hung).most_common(5)),
+            hung=dict((+threads.hung).most_common(5)),  # The plus drops the tools whose count is zero.
         )
-        # After an outage every worker looks dead until it has reported, those of the newest version too.
-        settled = time.monotonic() - self._outage_ended_at >= PRESENT_SECONDS
-        last = self._last.get(crew.name)
-        answer = last and await workers.report(report, may_go_back=settled)
-        is_unknown = answer is None
+
+    async def _report(self, crew: Crew) -> Acknowledged:
+        """Send one report. Register and announce the crew too, if Redis may lack that."""
+        workers = self._store.workers(crew.name)
+        report = self._build_report(crew)
+        # Just after an outage every worker looks dead, including those of the newest version. An older
+        # version must not become the newest only because its worker was the first to report again.
+        may_go_back = time.monotonic() - self._last_miss_at >= PRESENT_SECONDS
+        last = self._last_answer.get(crew.name)
+        answer = await workers.report(report, may_go_back=may_go_back) if last else None
+        # Either this is the first report, or Redis has lost our version.
+        had_to_register = answer is None
         while answer is None:
             first_at = self._registered_at.get(crew.name)
             self._registered_at[crew.name] = await workers.register(crew.plan, first_at)
-            answer = await workers.report(report, may_go_back=settled)
-        changed = is_unknown or last is None or last.newest != answer.newest or answer.previous < last.at
-        if changed and (crew.plan.trial or answer.newest == crew.version):
+            answer = await workers.report(report, may_go_back=may_go_back)
+
+        announcement_may_be_stale = (
+            last is None or had_to_register or last.newest != answer.newest or _lost_writes(last, answer)
+        )
+        if announcement_may_be_stale and (crew.plan.trial or answer.newest == crew.version):
             await self._store.crews.announce(info_of(crew))
         if answer.newest:
             self._runtime.newest[crew.name] = await self._store.crews.plan(crew.name, answer.newest)
-        self._last[crew.name] = answer
+        self._last_answer[crew.name] = answer
         return answer
 
     async def _keep_reporting(self) -> None:
         misses = 0
         while True:
-            await asyncio.sleep(0 if misses else _REPORT_SECONDS)
+            await asyncio.sleep(0 if misses else _REPORT_SECONDS)  # A miss has taken that long already.
             try:
                 misses = await self._report_all(misses)
             except Exception as error:
                 log.warning("can't report to Redis", error=describe(error))
                 await asyncio.sleep(_REPORT_SECONDS)
-            self._give_up_work_if(misses >= _MOST_MISSES)
+            self._pause_or_resume(cut_off=misses >= _MOST_MISSES)
 
     async def _report_all(self, misses: int) -> int:
-        """Returns how many times in a row Redis has now failed to answer."""
-        connection, loop = self._store.connection, asyncio.get_running_loop()
+        """Report for every crew. Takes and returns how many times in a row Redis has failed to answer."""
+        loop = asyncio.get_running_loop()
         for crew in self._runtime.crews.values():
-            deadline, before = loop.time() + _REPORT_SECONDS, self._last[crew.name]
+            deadline = loop.time() + _REPORT_SECONDS
+            last = self._last_answer[crew.name]
             try:
                 async with asyncio.timeout_at(deadline):
                     answer = await self._report(crew)
             except TimeoutError:
-                self._outage_ended_at = time.monotonic()
-                # A timeout that itself comes late was this process's doing, and says nothing of Redis.
-                return misses + (loop.time() - deadline < _LAG_SECONDS)
-            if (
-                self._interruptions.get(crew.name, 0) != connection.interruptions
-                or answer.previous < before.at
-            ):
-                self._interruptions[crew.name] = connection.interruptions
+                self._last_miss_at = time.monotonic()
+                # If our own event loop was blocked, the timeout says nothing about Redis.
+                loop_was_blocked = loop.time() - deadline >= _LOOP_LAG_SECONDS
+                return misses if loop_was_blocked else misses + 1
+            interruptions = self._store.connection.interruptions
+            if interruptions != self._interruptions.get(crew.name, 0) or _lost_writes(last, answer):
+                self._interruptions[crew.name] = interruptions
                 self._spawn(sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=True))
         if misses:
             self._runtime.store.connection.note_outage()
         return 0
 
-    def _give_up_work_if(self, cut_off: bool) -> None:
-        if cut_off != self._runtime.cut_off.done():
+    def _pause_or_resume(self, *, cut_off: bool) -> None:
+        """Take no work while this worker can't reach Redis, or can't start a thread."""
+        was_cut_off = self._runtime.cut_off.done()
+        if cut_off != was_cut_off:
             log.warning("cut off from Redis: leaving the work to others" if cut_off else "Redis is back")
         self._runtime.set_cut_off(cut_off)
         self._polling.set_paused(cut_off or self._runtime.threads.exhausted)
 
     async def reaches_temporal(self, seconds: float) -> bool:
-        """By a request within the namespace, which is all that an API key may be allowed."""
+        """Whether Temporal answers for one of our task queues within `seconds`.
+
+        This is no general health check, because an API key may allow only requests within its namespace.
+        """
         queue = TaskQueue(name=task_queue(next(iter(self._runtime.crews))))
         request = DescribeTaskQueueRequest(namespace=self._temporal.namespace, task_queue=queue)
         try:
@@ -196,16 +223,21 @@ class Presence:
         return True
 
     async def _keep_probing_temporal(self) -> None:
-        while True:
-            await asyncio.sleep(_TEMPORAL_SECONDS)
-            self._reaches_temporal = await self.reaches_temporal(_TEMPORAL_SECONDS)
-            # A development server that was started afresh has given the namespace a new id.
-            self._namespace = await self._runtime.namespaces.own()
+        """Keep up to date what the reports say about Temporal.
 
-    async def _keep_forgetting(self) -> None:
-        """Pass clients' deletes on to each crew's own store."""
+        Neither request can stand in for the other. An account may be allowed to poll its task queues and not
+        to describe its namespace. And a development server that is started afresh gives the namespace a new
+        id, which can happen between two probes without either of them failing.
+        """
         while True:
-            await asyncio.sleep(_UPKEEP_SECONDS)
+            await asyncio.sleep(_PROBE_SECONDS)
+            self._reaches_temporal = await self.reaches_temporal(_PROBE_SECONDS)
+            self._namespace = await self._runtime.namespaces.refresh_own()
+
+    async def _keep_deleting(self) -> None:
+        """Pass clients' deletes on to each crew's own `session.store`."""
+        while True:
+            await asyncio.sleep(_DELETION_SECONDS)
             for crew in self._runtime.crews.values():
                 try:
                     await OwnStore(self._runtime.store, crew).forget_deleted()

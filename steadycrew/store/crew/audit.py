@@ -1,4 +1,8 @@
-"""A crew's audit log. Personal fields are kept apart, by turn, so that they can be deleted."""
+"""A crew's audit log.
+
+The events are in a stream that never expires. Their personal fields are kept apart, in a hash for each turn,
+so that deleting a session or a user can remove those and leave the events.
+"""
 
 from __future__ import annotations
 
@@ -11,33 +15,45 @@ from steadycrew.core.wire.data import AuditEvent
 from steadycrew.core.wire.records import Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
-from steadycrew.store.session.trails import trail_key
+from steadycrew.store.session.turn_index import turn_index_key
 
 _PERSONAL = {"session_id", "user_id", "args", "reason"}
 _BATCH = 500
+# An entry's id has the time by Redis's clock, and its event the time by a worker's. They may differ.
+_CLOCK_SKEW_MS = 60_000
 
-# Expects the keys of `audit_keys` first, and the arguments of `audit_arguments` first.
+# Defines the Lua function `audit()`, which appends an event unless its idempotency key was used before.
+# The script's KEYS must start with `audit_keys`, and its ARGV with `audit_arguments`.
+#
+# A delete finds the personal fields through the session's turn index. They never expire, so from now on
+# the index must not expire either.
 AUDIT = """
 local function audit()
-  if ARGV[1] ~= '' and redis.call('HSETNX', KEYS[1], 'audit:' .. ARGV[1], 1) == 1 then
-    redis.call('HSET', KEYS[3], redis.call('XADD', KEYS[2], '*', 'event', ARGV[2]), ARGV[3])
-    redis.call('PERSIST', KEYS[4])
+  local once, log, personal_fields, turn_index = unpack(KEYS, 1, 4)
+  local key, event, personal = unpack(ARGV, 1, 3)
+  if key ~= '' and redis.call('HSETNX', once, 'audit:' .. key, 1) == 1 then
+    redis.call('HSET', personal_fields, redis.call('XADD', log, '*', 'event', event), personal)
+    redis.call('PERSIST', turn_index)
   end
 end
 """
 
 
 def audit_keys(turn: Ticket | AuditEvent) -> list[str]:
-    """The last is the session's trail, which has to last as long as the personal fields do."""
-    parts = (f"once:{turn.turn_id}", "audit", f"audit:{turn.turn_id}")
-    trail = trail_key(turn.crew, turn.tenant_id, turn.session_id)
-    return [*(keys.crew(turn.crew) + part for part in parts), trail]
+    prefix = keys.crew(turn.crew)
+    return [
+        f"{prefix}once:{turn.turn_id}",  # The idempotency keys of the turn's audit events and payments.
+        f"{prefix}audit",
+        f"{prefix}audit:{turn.turn_id}",
+        turn_index_key(turn.crew, turn.tenant_id, turn.session_id),
+    ]
 
 
 def audit_arguments(key: str, event: AuditEvent | None) -> tuple[str, str, str]:
+    """The idempotency key, the lasting fields and the personal ones. With no event, nothing is logged."""
     if event is None:
         return "", "", ""
-    # An approver who is also the user is personal data of that user.
+    # If users decide their own approvals, the approver's name is their personal data too.
     personal = _PERSONAL | ({"by"} if event.by and event.by == event.user_id else set())
     return (
         key,
@@ -52,14 +68,14 @@ class AuditLog:
         self._prefix = keys.crew(crew)
 
     async def add(self, key: str, event: AuditEvent) -> None:
-        """Within a turn, only the first event under `key` is kept."""
+        """`key` is an idempotency key: within a turn, only the first event with that key is kept."""
         await self._redis.lua(AUDIT + "audit()", audit_keys(event), *audit_arguments(key, event))
 
     async def scan(self, cursor: str | None, since: float = 0.0) -> AsyncIterator[AuditEvent]:
-        """Oldest first."""
+        """The events after `cursor`, oldest first. Some may be a little older than `since`."""
         if cursor is not None and not re.fullmatch(r"\d{1,19}-\d{1,19}", cursor):
             raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
-        start = f"({cursor}" if cursor else str(max(0, int(since * 1000) - 60_000))
+        start = f"({cursor}" if cursor else str(max(0, int(since * 1000) - _CLOCK_SKEW_MS))
         while entries := await self._redis.do("XRANGE", self._prefix + "audit", start, "+", "COUNT", _BATCH):
             events = [{**json.loads(fields["event"]), "id": entry} for entry, fields in entries]
             lookups = [("HGET", f"{self._prefix}audit:{event['turn_id']}", event["id"]) for event in events]
@@ -68,7 +84,7 @@ class AuditLog:
             start = f"({entries[-1][0]}"
 
     async def strip(self, turn_id: str) -> int:
-        """Remove the personal fields of a turn's events, and count the events."""
+        """Remove the personal fields of a turn's events, and return how many events had some."""
         key = f"{self._prefix}audit:{turn_id}"
         count, _ = await self._redis.many([("HLEN", key), ("DEL", key)])
         return int(count)

@@ -2,50 +2,57 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import AsyncIterator, Sequence
-from typing import Literal
+from collections.abc import Sequence
 
-from steadycrew.core.errors import StateLostError, UsageError
+from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.records import CrewInfo, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 
+# Counts a crew's live workers. KEYS: its workers, scored by when their presence runs out.
 _WORKERS = NOW + "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 
-# Each ending also clears a few turns whose data has expired, so the index stays as small as the data.
+# Notes when an ended turn's data will expire, and takes its open approvals out of the inbox.
+# KEYS: the crew's list of turns, its ended turns scored by expiry, its inbox, the turn's idempotency keys.
+# ARGV: the turn's id, its retention in seconds, then the id of each open approval. Returns nothing.
+#
+# Members of a sorted set can't expire by themselves. So each call also removes a few turns whose data has
+# expired, which keeps the list from growing for ever.
 _TURN_ENDED = (
     NOW
     + """
-redis.call('ZADD', KEYS[2], now + ARGV[2], ARGV[1])
-redis.call('EXPIRE', KEYS[4], math.ceil(ARGV[2]))
-for i = 3, #ARGV do redis.call('ZREM', KEYS[3], ARGV[i]) end
-for _, turn in ipairs(redis.call('ZRANGEBYSCORE', KEYS[2], '-inf', now, 'LIMIT', 0, 20)) do
-  redis.call('ZREM', KEYS[1], turn)
-  redis.call('ZREM', KEYS[2], turn)
+local turns, expiring, inbox, once = unpack(KEYS)
+local ended_turn, retention = ARGV[1], ARGV[2]
+redis.call('ZADD', expiring, now + retention, ended_turn)
+redis.call('EXPIRE', once, math.ceil(retention))
+for i = 3, #ARGV do redis.call('ZREM', inbox, ARGV[i]) end
+for _, turn in ipairs(redis.call('ZRANGEBYSCORE', expiring, '-inf', now, 'LIMIT', 0, 20)) do
+  redis.call('ZREM', turns, turn)
+  redis.call('ZREM', expiring, turn)
 end
 """
 )
-
-Index = Literal["turns", "inbox"]
-_SCAN = 200
 
 
 class Crews:
     def __init__(self, connection: Connection) -> None:
         self._redis = connection
+        # By crew and version. A version is the hash of its plan, so an entry can't be stale.
         self._plans: dict[tuple[str, str], Plan] = {}
 
     async def announce(self, info: CrewInfo) -> None:
-        """Tell clients of the crew. A trial never takes the place of what a real worker announced."""
-        standing = await self.find(info.name) if info.trial else None
-        if standing is None or standing.trial:
+        """Publish the crew for clients to find.
+
+        A trial, such as `steadycrew run --scripted`, never replaces what a real worker has published.
+        """
+        existing = await self.find(info.name) if info.trial else None
+        if existing is None or existing.trial:
             await self._redis.do("HSET", keys.REGISTRY, info.name, info.dumps())
 
-    def keep_at_hand(self, plan: Plan) -> None:
-        """Have `plan` answer with this very object, and with no request."""
+    def cache_plan(self, plan: Plan) -> None:
+        """Make `self.plan` return this very object for its version, without asking Redis."""
         self._plans[plan.name, plan.version] = plan
 
     async def all(self) -> dict[str, CrewInfo]:
@@ -70,11 +77,15 @@ class Crews:
     async def workers(self, crew: str) -> int:
         return int(await self._redis.lua(_WORKERS, [keys.crew(crew) + "workers"]))
 
-    async def order_forgetting(self, crew: str, key: str) -> None:
-        """Leave word for a worker, which has the code to reach a user's own store."""
+    async def queue_deletion(self, crew: str, key: str) -> None:
+        """Ask for a delete in the crew's own `session.store`. Only a worker has the code to reach that.
+
+        `key` is JSON that names the session or the user.
+        """
         await self._redis.do("SADD", keys.crew(crew) + "forget", key)
 
     async def to_forget(self, crew: str) -> list[str]:
+        """The keys given to `queue_deletion` that no worker has dealt with yet."""
         return list(await self._redis.do("SMEMBERS", keys.crew(crew) + "forget"))
 
     async def forgotten(self, crew: str, key: str) -> None:
@@ -84,6 +95,7 @@ class Crews:
         return sorted(await self._redis.do("SMEMBERS", keys.crew(crew) + "tenants"))
 
     async def add_turn(self, ticket: Ticket, *, reopened: bool = False) -> None:
+        """List the turn and its tenant. For a turn that was `reopened` by a retry, undo `end_turn` too."""
         prefix, turn = keys.crew(ticket.crew), ticket.turn_id
         commands: list[tuple[object, ...]] = [("ZADD", prefix + "turns", ticket.created_at, turn)]
         if ticket.tenant_id:
@@ -93,6 +105,7 @@ class Crews:
         await self._redis.many(commands)
 
     async def end_turn(self, ticket: Ticket, retention: float, approvals: Sequence[str]) -> None:
+        """Keep the turn listed for `retention` more seconds, and take its `approvals` out of the inbox."""
         parts = ("turns", "expiring", "inbox", f"once:{ticket.turn_id}")
         names = [keys.crew(ticket.crew) + part for part in parts]
         await self._redis.lua(_TURN_ENDED, names, ticket.turn_id, retention, *approvals)
@@ -114,50 +127,3 @@ class Crews:
 
     async def unpost(self, crew: str, approval_id: str) -> None:
         await self._redis.do("ZREM", keys.crew(crew) + "inbox", approval_id)
-
-    async def scan(
-        self,
-        index: Index,
-        crews: Sequence[str],
-        cursor: str | None,
-        *,
-        batch: int = _SCAN,
-        since: float = 0.0,
-        until: float | None = None,
-    ) -> AsyncIterator[list[tuple[str, str, str]]]:
-        """Batches of (cursor, crew, id) across `crews`: turns newest first, approvals oldest first."""
-        sign = -1 if index == "turns" else 1
-        position = _parse_cursor(cursor)
-        command = "ZREVRANGEBYSCORE" if sign < 0 else "ZRANGEBYSCORE"
-        start, stop = (until or time.time() + 86400, since) if sign < 0 else (since, until or "+inf")
-        size = batch
-        while True:
-            bounds = (position[0] if position else start, stop, "WITHSCORES", "LIMIT", 0, size + 1)
-            answers = await self._redis.many([(command, keys.crew(crew) + index, *bounds) for crew in crews])
-            found = [
-                (float(score), member, crew)
-                for crew, answer in zip(crews, answers, strict=True)
-                for member, score in zip(answer[::2], answer[1::2], strict=True)
-            ]
-            found.sort(reverse=sign < 0)
-            more = len(found) > size
-            fresh = [
-                entry
-                for entry in found[: size + 1]
-                if position is None or (entry[:2] < position if sign < 0 else entry[:2] > position)
-            ]
-            if fresh:
-                position = fresh[-1][:2]
-                yield [(f"{score!r}:{member}", crew, member) for score, member, crew in fresh]
-            if not more:
-                return
-            size = batch if fresh else 2 * size  # A whole batch had the same time.
-
-
-def _parse_cursor(cursor: str | None) -> tuple[float, str] | None:
-    if cursor is None:
-        return None
-    score, _, member = cursor.partition(":")
-    if not member or not score.replace(".", "", 1).isdecimal():
-        raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
-    return float(score), member

@@ -1,4 +1,13 @@
-"""A crew's spend. Money is reserved before a call and settled after it, each in one atomic step."""
+"""A crew's spend. Money is reserved before a call and settled after it, each in one atomic write.
+
+Amounts are whole numbers of nanodollars. A budget has *scopes* (the crew, a tenant, a user, a session, a
+turn), each with limits for some *windows* (total, daily, monthly). Each crew, tenant and so on has an
+*account*, which is a hash with these fields:
+
+    WINDOW           the sum spent in the window
+    WINDOW:period    the day or month that this sum is for, such as 20300131
+    hold:TURN:CALL   an amount that is reserved for a call, and when that expires, with a space between
+"""
 
 from __future__ import annotations
 
@@ -6,6 +15,7 @@ import json
 import time
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal, TypedDict
 from zoneinfo import ZoneInfo
 
 from steadycrew.core.base import digest
@@ -17,11 +27,19 @@ from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.crew.audit import AUDIT, audit_arguments, audit_keys
 
+# The setting that holds each window's limit.
 _WINDOWS = {"total": "limit_usd", "daily": "daily_limit_usd", "monthly": "monthly_limit_usd"}
 _IDLE_ACCOUNT_SECONDS = 60 * 86400
 
-# Keys: the audit's four, the day's and the month's report, then the accounts.
-# An account holds, for each window, the period that it is counting and the sum so far; and the holds.
+# Reserves, releases or pays an amount in all of a call's accounts, or in none of them.
+# KEYS: the four of `audit_keys`, the day's report, the month's report, then each account.
+# ARGV: the three of `audit_arguments`, then a `_Move` as JSON.
+# Returns nothing on success. If a limit is in the way it returns the scope, the window, the limit and the
+# sum spent, followed by 'held' if the amount would fit were it not for other calls' holds.
+#
+# A call is paid for only once: after its payment, every move for that call does nothing.
+# `spent` is nil once an account's sum is for a past period. `held` adds up the holds of other calls, and
+# deletes those that have expired.
 _MOVE = (
     NOW
     + AUDIT
@@ -48,17 +66,17 @@ local function held(account)
 end
 
 if move.check and amount > 0 then
-  local crowded = nil
+  local blocked_by_holds = nil
   for i, account in ipairs(move.accounts) do
     local key = KEYS[6 + i]
     for window, limit in pairs(account.limits) do
       local sum = spent(key, window) or 0
       local refusal = {account.scope, window, limit, string.format('%.0f', sum)}
       if sum + amount > tonumber(limit) then return refusal end
-      if sum + held(key) + amount > tonumber(limit) then crowded = refusal end
+      if sum + held(key) + amount > tonumber(limit) then blocked_by_holds = refusal end
     end
   end
-  if crowded then table.insert(crowded, 'held'); return crowded end
+  if blocked_by_holds then table.insert(blocked_by_holds, 'held'); return blocked_by_holds end
 end
 
 for i, account in ipairs(move.accounts) do
@@ -90,26 +108,55 @@ end
 )
 
 
+_MoveKind = Literal["reserve", "release", "pay"]
+
+
+class _Account(TypedDict):
+    scope: str
+    # By window. Amounts are passed as text, because Lua would write a large number with an exponent.
+    limits: dict[str, str]
+    # In seconds, or False for an account that never expires. JSON's null would count as true in Lua.
+    ttl: int | Literal[False]
+
+
+class _Move(TypedDict):
+    kind: _MoveKind
+    # Whether to refuse an amount that would exceed a limit.
+    check: bool
+    turn: str
+    call: str
+    amount: str
+    # How long a reservation lasts.
+    seconds: float
+    # The current period of each window.
+    periods: dict[str, int]
+    # The fields of the reports that a payment is added to.
+    labels: list[str]
+    # In the same order as their keys.
+    accounts: list[_Account]
+
+
 @dataclass(frozen=True)
 class Charge:
-    """`what` is `tool:<name>` or `model:<name>`."""
-
     ticket: Ticket
     budget: BudgetSettings
+    # The call's id, which is the idempotency key of its payment.
     call: str
     agent: str
+    # What is paid for: `tool:<name>` or `model:<name>`.
     what: str
     amount: int
 
 
 @dataclass(frozen=True)
 class Refusal:
-    """`for_now` means that only reservations are in the way, and they may yet come back."""
+    """The limit that a charge would exceed."""
 
     scope: str
     window: str
     limit: int
     spent: int
+    # True if only other calls' reservations are in the way. They may yet be released or cost less.
     for_now: bool
 
 
@@ -120,7 +167,7 @@ class Ledger:
         self._prefix = keys.crew(crew)
 
     async def reserve(self, charge: Charge, seconds: float, *, force: bool = False) -> Refusal | None:
-        """Hold the amount until it is settled or released, or `seconds` pass. Repeating it renews it."""
+        """Hold the amount until it is settled or released, or `seconds` pass. A repeat renews the hold."""
         return await self._move("reserve", charge, check=not force, seconds=seconds)
 
     async def release(self, charge: Charge) -> None:
@@ -131,44 +178,60 @@ class Ledger:
         await self._move("pay", charge, check=False)
 
     async def pay(self, charge: Charge, event: AuditEvent) -> Refusal | None:
-        """Charge a price that is known beforehand, and audit it, or do neither."""
+        """Charge a price that is known beforehand and write its audit event, both or neither."""
         return await self._move("pay", charge, check=True, event=event)
 
     async def _move(
-        self, kind: str, charge: Charge, *, check: bool, seconds: float = 0, event: AuditEvent | None = None
+        self,
+        kind: _MoveKind,
+        charge: Charge,
+        *,
+        check: bool,
+        seconds: float = 0,
+        event: AuditEvent | None = None,
     ) -> Refusal | None:
         today = datetime.now(ZoneInfo(charge.budget.timezone))
-        accounts, names = [], []
+        accounts = self._accounts_for(charge)
+        move = _Move(
+            kind=kind,
+            check=check,
+            turn=charge.ticket.turn_id,
+            call=charge.call,
+            amount=str(charge.amount),
+            seconds=seconds,
+            periods={"total": 0, "daily": int(f"{today:%Y%m%d}"), "monthly": int(f"{today:%Y%m}")},
+            labels=["total", f"agent:{charge.agent}", charge.what],
+            accounts=list(accounts.values()),
+        )
+        reports = [f"{self._prefix}report:{today:%Y-%m-%d}", f"{self._prefix}report:{today:%Y-%m}"]
+        answer = await self._redis.lua(
+            _MOVE,
+            [*audit_keys(charge.ticket), *reports, *accounts.keys()],
+            *audit_arguments(f"allow:{charge.call}", event),
+            json.dumps(move),
+        )
+        if not answer:
+            return None
+        scope, window, limit, spent, *flags = answer
+        return Refusal(scope, window, int(limit), int(spent), for_now="held" in flags)
+
+    def _accounts_for(self, charge: Charge) -> dict[str, _Account]:
+        """The accounts to charge, by key: the crew's, and that of each other scope that has a limit."""
+        accounts = {}
         for scope, settings in charge.budget.scopes().items():
             amounts = {window: getattr(settings, field) for window, field in _WINDOWS.items()}
             limits = {window: str(nanos(usd)) for window, usd in amounts.items() if usd is not None}
             if limits or scope == "crew":
-                names.append(self._account(scope, charge.ticket, charge.ticket.turn_id))
-                lasting = scope == "crew" or (scope != "turn" and "total" in limits)
-                ttl = not lasting and _IDLE_ACCOUNT_SECONDS
-                accounts.append({"scope": scope, "limits": limits, "ttl": ttl})
-        move = {
-            "kind": kind,
-            "check": check,
-            "turn": charge.ticket.turn_id,
-            "call": charge.call,
-            "amount": str(charge.amount),
-            "seconds": seconds,
-            "periods": {"total": 0, "daily": int(f"{today:%Y%m%d}"), "monthly": int(f"{today:%Y%m}")},
-            "labels": ["total", f"agent:{charge.agent}", charge.what],
-            "accounts": accounts,
-        }
-        reports = [f"{self._prefix}report:{today:%Y-%m-%d}", f"{self._prefix}report:{today:%Y-%m}"]
-        all_keys = [*audit_keys(charge.ticket), *reports, *names]
-        answer = await self._redis.lua(
-            _MOVE, all_keys, *audit_arguments(f"allow:{charge.call}", event), json.dumps(move)
-        )
-        return answer and Refusal(
-            answer[0], answer[1], int(answer[2]), int(answer[3]), for_now=len(answer) > 4
-        )
+                # If an account with a total limit expired, its owner could spend that total again.
+                is_permanent = scope == "crew" or (scope != "turn" and "total" in limits)
+                key = self._account_key(scope, charge.ticket, charge.ticket.turn_id)
+                accounts[key] = _Account(
+                    scope=scope, limits=limits, ttl=False if is_permanent else _IDLE_ACCOUNT_SECONDS
+                )
+        return accounts
 
-    def _account(self, scope: str, owner: Owner, turn_id: str = "") -> str:
-        """Turns with no user share one user's account, so that leaving the id out gets round no limit."""
+    def _account_key(self, scope: str, owner: Owner, turn_id: str = "") -> str:
+        """All turns with no user id share one user account, so that leaving the id out avoids no limit."""
         holders = {
             "crew": (),
             "tenant": (owner.tenant_id,),
@@ -179,20 +242,26 @@ class Ledger:
         return f"{self._prefix}account:{scope}:{digest(*holders[scope])}"
 
     async def forget(self, scope: str, owner: Owner, turn_id: str = "") -> None:
-        await self._redis.do("DEL", self._account(scope, owner, turn_id))
+        """Delete the account of a turn, a session or a user that is being deleted."""
+        await self._redis.do("DEL", self._account_key(scope, owner, turn_id))
 
     async def report(self, budget: BudgetSettings, period: str) -> BudgetReport:
         """`period` is a day, as 2030-01-31, or a month, as 2030-01."""
-        account = self._account("crew", Owner(crew=self._crew, session_id=""))
+        account = self._account_key("crew", Owner(crew=self._crew, session_id=""))
         sums, fields = await self._redis.many(
             [("HGETALL", f"{self._prefix}report:{period}"), ("HGETALL", account)]
         )
         holds = [value.split() for name, value in fields.items() if name.startswith("hold:")]
-        limit = budget.daily_limit_usd if period.count("-") == 2 else budget.monthly_limit_usd
+        reserved = sum(int(size) for size, expiry in holds if float(expiry) > time.time())
+        is_day = period.count("-") == 2
+        limit = budget.daily_limit_usd if is_day else budget.monthly_limit_usd
 
         def by(kind: str) -> dict[str, float]:
-            labelled = (label.partition(":") + (amount,) for label, amount in sorted(sums.items()))
-            return {name: dollars(int(amount)) for label, _, name, amount in labelled if label == kind}
+            return {
+                label.removeprefix(f"{kind}:"): dollars(int(amount))
+                for label, amount in sorted(sums.items())
+                if label.startswith(f"{kind}:")
+            }
 
         return BudgetReport(
             crew=self._crew,
@@ -200,7 +269,7 @@ class Ledger:
             timezone=budget.timezone,
             limit_usd=None if limit is None else float(limit),
             spent_usd=dollars(int(sums.get("total", 0))),
-            reserved_usd=dollars(sum(int(size) for size, expiry in holds if float(expiry) > time.time())),
+            reserved_usd=dollars(reserved),
             by_agent=by("agent"),
             by_model=by("model"),
             by_tool=by("tool"),

@@ -1,4 +1,13 @@
-"""Rate limits that hold across all workers: sliding windows of a minute, and leased permits."""
+"""Rate limits that hold across all workers.
+
+A *bucket* is one named rate limit, and a request needs a *permit* in each bucket that applies to it. Every
+script here takes three KEYS for each bucket:
+
+    permits    a sorted set of the requests in flight, scored by when their permit expires. A permit is a
+               lease, so that a dead worker doesn't use up `max_concurrent` for ever.
+    requests   a sorted set of the requests of the last minute, scored by when they began
+    tokens     a hash with the tokens of each of those requests, and their `sum`
+"""
 
 from __future__ import annotations
 
@@ -9,7 +18,9 @@ from steadycrew.core.settings.policy import RateLimit
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 
-# Three keys for each bucket: its permits by expiry, its requests by time, and their tokens.
+# Takes a permit in every bucket, or in none. A repeat with the same id succeeds, and is not counted again.
+# ARGV: the permit's id, the estimated tokens, the lease in seconds, a JSON list of each bucket's limits.
+# Returns '0' on success, or the seconds to wait. It is text, because Redis would cut a number to an integer.
 _ACQUIRE = (
     NOW
     + """
@@ -34,10 +45,11 @@ for i, limit in ipairs(cjson.decode(ARGV[4])) do
   end
   local over = limit.tokens_per_minute and size('sum') + tokens - limit.tokens_per_minute or 0
   if over > 0 and redis.call('ZCARD', permits) > 0 then
-    -- Requests in flight count at their estimate, and most give some of it back when they end.
+    -- Look again soon. Requests in flight count at their estimate, and most turn out to need less.
     wait = math.max(wait, 0.2)
   elseif over > 0 then
-    -- A request larger than the whole limit goes once the window is empty.
+    -- Wait until enough tokens have left the window. A request that is larger than the whole limit
+    -- goes through once the window is empty.
     local entries = redis.call('ZRANGE', requests, 0, -1, 'WITHSCORES')
     for j = 1, #entries, 2 do
       if over <= 0 then break end
@@ -58,6 +70,7 @@ return '0'
 """
 )
 
+# Extends a permit in every bucket. ARGV: the permit's id, the lease in seconds. Returns nothing.
 _RENEW = (
     NOW
     + """
@@ -68,6 +81,8 @@ end
 """
 )
 
+# Frees a permit in every bucket. Its request goes on counting until it is a minute old.
+# ARGV: the permit's id, the true count of tokens or '' to keep the estimate. Returns nothing.
 _RELEASE = """
 for i = 1, #KEYS, 3 do
   redis.call('ZREM', KEYS[i], ARGV[1])

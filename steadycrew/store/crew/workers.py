@@ -1,4 +1,8 @@
-"""What each worker of a crew reports of itself, and which version of the crew is therefore the newest."""
+"""What each worker of a crew reports of itself, and which version of the crew is therefore the newest.
+
+Versions are ordered by when each was first registered. The *newest* is the latest that a live worker serves,
+not counting trials such as `steadycrew run --scripted`. Its policy holds for the turns of every version.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +13,23 @@ from steadycrew.core.wire.records import Namespace, WorkerReport
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 
+# A worker counts as live for this long after each report.
 PRESENT_SECONDS = 6.0
 # How long the last report of a worker that fell silent is kept, for `doctor` to show.
 _SILENT_SECONDS = 300
-_PARTS = ("workers", "workers:reports", "versions", "versions:served", "newest", "namespace")
+# The ends of the names of the crew's keys, in the order in which `_ELECT` takes them.
+_KEY_PARTS = (
+    "workers",  # sorted set: worker ids, scored by when they stop counting as live
+    "workers:reports",  # hash: each worker's last report, as `time|version|JSON`, with no version for a trial
+    "versions",  # sorted set: versions, scored by when each was first registered
+    "versions:served",  # hash: when a worker last reported each version
+    "newest",  # string: the newest version
+    "namespace",  # string: the Temporal namespace of the worker that reported last
+)
 
-# A report is stored as `time|version|JSON`. A trial's version is left empty.
+# Defines the Lua function `elect(may_go_back)`, which updates the newest version. The script's KEYS must
+# start with _KEY_PARTS. Without `may_go_back`, only a later version can replace the current one. The
+# current one wins a tie, and also stays if no worker is live.
 _ELECT = """
 local live, reports, versions, served, newest, namespace = unpack(KEYS)
 local function elect(may_go_back)
@@ -30,7 +45,12 @@ local function elect(may_go_back)
 end
 """
 
-# A plan that is stored already and has no place was registered by a release that kept no order.
+# Stores a plan, and gives its version a place in the order unless it has one.
+# KEYS: versions, the plan's key. ARGV: the version, the plan, the time of its first registration or ''.
+# Returns the time of its first registration.
+#
+# A plan that is stored already but has no place was stored by an older release of steadycrew, which kept no
+# order. It gets the time 0, so that it sorts before all others.
 _REGISTER = (
     NOW
     + """
@@ -41,6 +61,10 @@ return redis.call('ZSCORE', KEYS[1], ARGV[1])
 """
 )
 
+# Stores a worker's report, clears out those of long-silent workers, and elects the newest version.
+# KEYS: _KEY_PARTS, then the key of the worker's plan. ARGV: named in the script's first line.
+# Returns the fields of `Acknowledged`. If Redis lacks the plan it writes nothing and returns nil, so the
+# newest version is always one whose plan can be read.
 _REPORT = (
     NOW
     + _ELECT
@@ -62,9 +86,15 @@ return {tostring(now), before or '0', redis.call('GET', newest)}
 """
 )
 
+# Removes a worker that is stopping, and elects the newest version without it.
+# KEYS: _KEY_PARTS. ARGV: the worker's id. Returns nothing.
 _LEAVE = NOW + _ELECT + "redis.call('ZREM', live, ARGV[1]); redis.call('HDEL', reports, ARGV[1]); elect(true)"
+
+# KEYS: workers:reports. Returns Redis's time and all reports, so that their ages go by one clock.
 _REPORTS = NOW + "return {tostring(now), redis.call('HVALS', KEYS[1])}"
 
+# KEYS: versions, versions:served. ARGV: a version, another version, a number of seconds.
+# Returns 1 if the first was registered after the second, and was served within those seconds.
 _SERVED_LATER = (
     NOW
     + """
@@ -74,6 +104,8 @@ return later and (redis.call('HGET', KEYS[2], ARGV[1]) or 0) + ARGV[3] > now
 """
 )
 
+# Notes that a sweep begins now, unless one has begun since the given time.
+# KEYS: the time of the last sweep. ARGV: the given time. Returns OK if the caller is to sweep, or else nil.
 _CLAIM_SWEEP = (
     NOW
     + """
@@ -85,10 +117,13 @@ return redis.call('SET', KEYS[1], now, 'EX', 600)
 
 @dataclass(frozen=True)
 class Acknowledged:
-    """Times are by Redis's clock. `previous` is that of the last report which Redis has from this worker."""
+    """Redis's answer to a worker's report. The times are by Redis's clock."""
 
     at: float
+    # When this worker reported before, as far as Redis knows, or 0. If that is earlier than the `at` of the
+    # last answer, Redis has lost writes.
     previous: float
+    # The crew's newest version.
     newest: str | None
 
 
@@ -96,55 +131,74 @@ class Workers:
     def __init__(self, connection: Connection, crew: str) -> None:
         self._redis = connection
         self._prefix = keys.crew(crew)
-        self._keys = [self._prefix + part for part in _PARTS]
+        self._keys = [self._prefix + part for part in _KEY_PARTS]
 
     async def register(self, plan: Plan, first_at: float | None) -> float:
-        """Store a version, and return when it was first registered. Pass that back if Redis loses it."""
-        names = [self._keys[2], f"{self._prefix}plan:{plan.version}"]
-        # In full, defaults too: a pinned plan must not change when a later release changes a default.
+        """Store a version, and return the time when it was first registered.
+
+        If Redis loses the version, pass that time back as `first_at`, so that it gets its old place again.
+        """
+        names = [self._prefix + "versions", f"{self._prefix}plan:{plan.version}"]
+        # Defaults are stored too, so that a pinned plan doesn't change when a later release changes one.
         arguments = (plan.version, plan.model_dump_json(), "" if first_at is None else first_at)
         return float(await self._redis.lua(_REGISTER, names, *arguments))
 
     async def report(self, report: WorkerReport, *, may_go_back: bool) -> Acknowledged | None:
-        """None if the worker's version has to be registered first.
+        """Store the report. Returns None, having stored nothing, if its version has to be registered first.
 
-        Only with `may_go_back` can an earlier version become the newest, as a later one's workers are gone.
+        With `may_go_back`, an earlier version becomes the newest if the later ones have no live worker.
         """
         answer = await self._redis.lua(
             _REPORT,
             [*self._keys, f"{self._prefix}plan:{report.version}"],
-            *(report.id, "" if report.trial else report.version, report.dumps(), report.namespace.dumps()),
-            *(int(may_go_back), PRESENT_SECONDS, _SILENT_SECONDS),
+            report.id,
+            "" if report.trial else report.version,
+            report.dumps(),
+            report.namespace.dumps(),
+            int(may_go_back),
+            PRESENT_SECONDS,
+            _SILENT_SECONDS,
         )
-        return answer and Acknowledged(float(answer[0]), float(answer[1]), answer[2])
+        if not answer:
+            return None
+        at, previous, newest = answer
+        return Acknowledged(float(at), float(previous), newest)
 
     async def leave(self, worker: str) -> None:
         await self._redis.lua(_LEAVE, self._keys, worker)
 
     async def reports(self) -> list[tuple[WorkerReport, float]]:
         """Each worker's last report, with its age in seconds. One that stopped in good order has none."""
-        now, stored = await self._redis.lua(_REPORTS, self._keys[1:2])
-        parts = (value.split("|", 2) for value in stored)
-        found = [(WorkerReport.model_validate_json(text), float(now) - float(at)) for at, _, text in parts]
-        return [(report, age) for report, age in found if age < _SILENT_SECONDS]
+        now, stored = await self._redis.lua(_REPORTS, [self._prefix + "workers:reports"])
+        found = []
+        for value in stored:
+            reported_at, _version, report = value.split("|", 2)
+            age = float(now) - float(reported_at)
+            if age < _SILENT_SECONDS:
+                found.append((WorkerReport.model_validate_json(report), age))
+        return found
 
     async def live(self) -> list[WorkerReport]:
         return [report for report, age in await self.reports() if age < PRESENT_SECONDS]
 
     async def newest(self) -> str | None:
-        """Of the versions that live workers serve, the last to be registered. With none live, it stays."""
-        version: str | None = await self._redis.do("GET", self._keys[4])
+        """The crew's newest version. While no worker is live, it stays as it was."""
+        version: str | None = await self._redis.do("GET", self._prefix + "newest")
         return version
 
     async def namespace(self) -> Namespace | None:
-        """Where the crew's workers run its turns. None if only the first release has served it."""
-        stored = await self._redis.do("GET", self._keys[5])
+        """The Temporal namespace in which the crew's workers run its turns.
+
+        It is None if only steadycrew's first release, which didn't report it, has served the crew.
+        """
+        stored = await self._redis.do("GET", self._prefix + "namespace")
         return Namespace.model_validate_json(stored) if stored else None
 
     async def served_lately(self, version: str, *, later_than: str, seconds: float) -> bool:
-        """Whether `version` came after the other, and has had a worker within that many seconds."""
-        return bool(await self._redis.lua(_SERVED_LATER, self._keys[2:4], version, later_than, seconds))
+        """Whether `version` was registered after `later_than`, and had a worker in the last `seconds`."""
+        names = [self._prefix + "versions", self._prefix + "versions:served"]
+        return bool(await self._redis.lua(_SERVED_LATER, names, version, later_than, seconds))
 
     async def claim_sweep(self, needed_since: float) -> bool:
-        """False if another worker has begun a sweep of the crew's turns since then."""
+        """Whether this worker is to sweep the crew's turns. It isn't if another has begun since then."""
         return bool(await self._redis.lua(_CLAIM_SWEEP, [self._prefix + "swept"], needed_since))

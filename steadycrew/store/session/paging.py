@@ -10,7 +10,12 @@ from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.data import Memory, Message, Page
 from steadycrew.store.session.sessions import SessionData
 
-_BATCH = 20
+_EXCHANGES_PER_READ = 20
+# A query word this long also matches inside a longer word.
+_MIN_SUBSTRING_CHARS = 4
+
+# The position of an exchange in its session, and the index of a message in that exchange.
+_Place = tuple[int, int]
 
 
 def check_limit(limit: int) -> None:
@@ -19,39 +24,51 @@ def check_limit(limit: int) -> None:
 
 
 async def message_page(session: SessionData, limit: int, cursor: str | None) -> Page[Message]:
-    """The `limit` messages before `cursor`, which names an exchange and a message in it."""
+    """The last `limit` messages before `cursor`, oldest first. With no cursor, the session's last."""
     check_limit(limit)
-    if cursor is not None and not re.fullmatch(r"\d{1,12}:\d{1,12}", cursor):
-        raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
+    before = None if cursor is None else _parse_cursor(cursor)
     meta = await session.meta()
     length = meta.length if meta else 0
-    before = tuple(map(int, cursor.split(":"))) if cursor else (length, 0)
-    found: list[tuple[tuple[int, int], Message]] = []
+    before = before or (length, 0)
+    found: list[tuple[_Place, Message]] = []
     stop = min(before[0] + 1, length)
+    # Read backwards until there is a message more than the page needs, which shows that a page follows.
     while stop > 0 and len(found) <= limit:
-        start = max(0, stop - _BATCH)
+        start = max(0, stop - _EXCHANGES_PER_READ)
         exchanges = [await session.uncut(exchange) for exchange in await session.exchanges(start, stop)]
-        found[:0] = [
+        earlier = [
             ((position, index), message.model_copy(update={"native": None}))
             for position, exchange in enumerate(exchanges, start)
             for index, message in enumerate(exchange.messages)
             if (position, index) < before
         ]
+        found = earlier + found
         stop = start
     page = found[-limit:]
-    following = "{}:{}".format(*page[0][0]) if len(found) > limit else None
-    return Page(items=[message for _, message in page], next_cursor=following)
+    next_cursor = None
+    if len(found) > limit:
+        (position, index), _ = page[0]
+        next_cursor = f"{position}:{index}"
+    return Page(items=[message for _, message in page], next_cursor=next_cursor)
+
+
+def _parse_cursor(cursor: str) -> _Place:
+    match = re.fullmatch(r"(\d{1,12}):(\d{1,12})", cursor)
+    if match is None:
+        raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
+    return int(match[1]), int(match[2])
 
 
 def search_by_words(memories: Sequence[Memory], query: str) -> list[Memory]:
-    """Those that hold any word of `query`. The more words, the earlier; ties keep their order."""
+    """The memories that hold any word of `query`. Those with more come first, and ties keep their order."""
     words = set(re.findall(r"\w+", query.casefold()))
+    # A short word would match inside too many others. But some scripts put no spaces between words, so a
+    # word that is not ASCII has to match inside others whatever its length.
+    substrings = {word for word in words if len(word) >= _MIN_SUBSTRING_CHARS or not word.isascii()}
 
     def score(memory: Memory) -> int:
         text = f"{memory.key} {as_text(memory.value)} {' '.join(memory.categories)}".casefold()
         tokens = set(re.findall(r"[^\W_]+", text))
-        return sum(
-            word in tokens or (word in text and (len(word) > 3 or not word.isascii())) for word in words
-        )
+        return sum(1 for word in words if word in tokens or (word in substrings and word in text))
 
     return sorted((memory for memory in memories if score(memory)), key=score, reverse=True)

@@ -13,89 +13,22 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.ordered import Fence, OrderedHash
 from steadycrew.store.parsing import parse_shared
+from steadycrew.store.session import session_scripts
 from steadycrew.store.turn.leases import Lease
 
-_PARTS = ("meta", "queue", "turns", "exchanges", "slots", "whole", "graph", "graph:index")
-_ANONYMOUS_PARTS = ("memories", "memories:rank", "memories:vectors", "items", "items:index")
+# With an agent's name, the field of `meta` that holds the fencing token of the writer of its checkpoints.
 _WRITER = "writer:"
-
-_JOIN = """
-local owner = redis.call('HGET', KEYS[1], 'user')
-if owner and owner ~= ARGV[2] then return 'foreign' end
-if not redis.call('LPOS', KEYS[2], ARGV[1]) then
-  local busy = redis.call('LLEN', KEYS[2]) > 0
-  if ARGV[3] == 'resume' and (busy or redis.call('HGET', KEYS[1], 'last') ~= ARGV[1]) then return 'moved' end
-  if ARGV[3] ~= 'reject' or not busy then
-    redis.call('HSET', KEYS[1], 'user', ARGV[2])
-    redis.call('RPUSH', KEYS[2], ARGV[1])
-    redis.call('SADD', KEYS[3], ARGV[1])
-    if redis.call('PTTL', KEYS[1]) > 0 then
-      for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end
-    end
-  end
-end
-if ARGV[4] ~= '0' and redis.call('EXISTS', KEYS[1]) == 1 then
-  redis.call('HSET', KEYS[1], 'retried', ARGV[1], 'retries', ARGV[4])
-end
-return redis.call('LRANGE', KEYS[2], 0, -1)
-"""
-
-# Only the turn at the head of the queue writes, and it leaves in the same instant. So it writes once.
-# A retried turn is at the head once more, where a commit that is left over from before must not count.
-_COMMIT = """
-local retried, retries = unpack(redis.call('HMGET', KEYS[1], 'retried', 'retries'))
-if retried == ARGV[1] and ARGV[6] ~= '' and tonumber(retries) > tonumber(ARGV[6]) then return false end
-if redis.call('LINDEX', KEYS[2], 0) == ARGV[1] and ARGV[2] ~= '' then
-  local position = tonumber(ARGV[2])
-  redis.call('HSET', KEYS[1], 'last', ARGV[1])
-  if ARGV[3] ~= '' then
-    redis.call('HINCRBY', KEYS[1], 'messages', #cjson.decode(ARGV[3]).messages)
-    if redis.call('LLEN', KEYS[4]) > position then
-      local replaced = cjson.decode(redis.call('LINDEX', KEYS[4], position))
-      redis.call('HINCRBY', KEYS[1], 'messages', -#replaced.messages)
-      redis.call('LSET', KEYS[4], position, ARGV[3])
-    else
-      redis.call('RPUSH', KEYS[4], ARGV[3])
-    end
-    if tonumber(redis.call('HGET', KEYS[1], 'exported') or 0) > position then
-      redis.call('HSET', KEYS[1], 'exported', position)
-    end
-    redis.call('DEL', KEYS[5])
-    for name, slot in pairs(cjson.decode(ARGV[4])) do redis.call('HSET', KEYS[5], name, slot) end
-    for i = 7, #ARGV, 2 do redis.call('HSET', KEYS[6], ARGV[i], ARGV[i + 1]) end
-  end
-end
-redis.call('LREM', KEYS[2], 0, ARGV[1])
-if retried == ARGV[1] then redis.call('HDEL', KEYS[1], 'retried', 'retries') end
-local following = redis.call('LINDEX', KEYS[2], 0)
-if not following and ARGV[5] ~= '' then
-  for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[5]) end
-end
-return following
-"""
-
-_FILL = """
-if redis.call('EXISTS', KEYS[4]) == 1 or redis.call('EXISTS', KEYS[1]) == 0 then return end
-for i = 3, #ARGV do
-  redis.call('RPUSH', KEYS[4], ARGV[i])
-  redis.call('HINCRBY', KEYS[1], 'messages', #cjson.decode(ARGV[i]).messages)
-end
-for name, slot in pairs(cjson.decode(ARGV[1])) do redis.call('HSET', KEYS[5], name, slot) end
-if ARGV[2] ~= '' then redis.call('HSET', KEYS[1], 'summary', ARGV[2]) end
-redis.call('HSET', KEYS[1], 'exported', #ARGV - 2)
-"""
-
-_SET = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"
 
 
 class SessionMeta(Frozen):
-    """`last` is the turn that committed last. `exported` counts the exchanges that a user's store has."""
-
     user_id: str | None = None
+    # How many exchanges the session has, and how many messages they hold in all.
     length: int = 0
     messages: int = 0
+    # The id of the turn that committed last.
     last: str | None = None
     summary: Summary | None = None
+    # How many of the exchanges the crew's own `session.store` has received.
     exported: int = 0
 
 
@@ -110,33 +43,49 @@ def foreign(owner: Owner) -> AccessError:
 
 
 class SessionData:
+    """All that Redis holds for one session. `session_scripts` describes its keys."""
+
     def __init__(self, connection: Connection, owner: Owner) -> None:
         self._redis = connection
         self._owner = owner
         self._prefix = keys.session(owner)
-        self._keys = [self._prefix + part for part in (*_PARTS, *_ANONYMOUS_PARTS)]
+        self._keys = [self._prefix + part for part in session_scripts.KEY_PARTS]
+        # The contents of LangGraph's store, which all sessions of a user share.
         self.items = OrderedHash(connection, keys.long_term(owner) + "items")
 
     async def claim_checkpoints(self, agent: str, lease: Lease) -> None:
         """Become the one attempt that may write the state of the agent's graph.
 
-        In a cluster a session is not on its turn's node, so no script here can see the lease. The lease is
-        checked after the claim instead: whoever takes the step later then also claims later, and wins.
+        In a cluster, a session's keys may be on another node than its turn's, so no script can check the
+        lease and write here at once. Instead the attempt stores its fencing token in the session first, and
+        checks its lease second. If that check passes, any attempt that takes the step later also stores its
+        token later, and so fences this one out.
         """
-        await self._redis.lua(_SET, self._keys[:1], _WRITER + agent, lease.holder)
+        await self._set_meta(_WRITER + agent, lease.holder)
         await lease.renew(self._redis)
 
     def checkpoints(self, agent: str, lease: Lease) -> OrderedHash:
-        return OrderedHash(self._redis, self._prefix + "graph", Fence(self._keys[0], _WRITER + agent, lease))
+        """The graph checkpoints that last for the session. Call `claim_checkpoints` before writing."""
+        fence = Fence(self._prefix + "meta", _WRITER + agent, lease)
+        return OrderedHash(self._redis, self._prefix + "graph", fence)
 
-    async def join(self, turn_id: str, how: str, epoch: int = 0) -> list[str]:
-        """Queue the turn, unless `how` is reject and another is there. Returns the queue."""
-        answer = await self._redis.lua(_JOIN, self._keys, turn_id, self._owner.user_id or "", how, epoch)
+    async def join(self, turn_id: str, mode: str, epoch: int = 0) -> list[str]:
+        """Add the turn to the session's queue, and return the queue.
+
+        `mode` is the crew's `on_busy`, or `resume` for a turn that is being retried. With `reject`, the turn
+        is left out if the session is busy. With `resume`, this raises `MovedOn` if the retry comes too late.
+        """
+        user_id = self._owner.user_id or ""
+        answer = await self._redis.lua(session_scripts.JOIN, self._keys, turn_id, user_id, mode, epoch)
         if answer == "foreign":
             raise foreign(self._owner)
         if answer == "moved":
             raise MovedOn
         return list(answer)
+
+    async def has_moved_on(self, turn_id: str) -> bool:
+        """Whether it is too late to retry the turn, by the same rule as in `join`. This changes nothing."""
+        return bool(await self._redis.lua(session_scripts.HAS_MOVED_ON, self._keys, turn_id))
 
     async def commit(
         self,
@@ -144,13 +93,18 @@ class SessionData:
         position: int | None = None,
         exchange: Exchange | None = None,
         slots: Sequence[Slot] = (),
-        whole: Mapping[str, str] | None = None,
+        full_texts: Mapping[str, str] | None = None,
         ttl: float | None = None,
         epoch: int | None = None,
     ) -> str | None:
-        """Leave the queue, saving the exchange of a turn that was admitted. Returns the next turn."""
-        following: str | None = await self._redis.lua(
-            _COMMIT,
+        """Take the turn out of the queue, and return the turn that is now first in it.
+
+        A turn that has run passes the `position` at which to save its `exchange`, the session's new `slots`,
+        and the `full_texts` of the messages that were truncated. If the queue is left empty, the session
+        expires in `ttl` seconds. Nothing happens if the turn has been retried since `epoch`.
+        """
+        next_turn: str | None = await self._redis.lua(
+            session_scripts.COMMIT,
             self._keys,
             turn_id,
             "" if position is None else position,
@@ -158,21 +112,23 @@ class SessionData:
             _slots_json(slots),
             int(ttl * 1000) if ttl else "",
             "" if epoch is None else epoch,
-            *(part for pair in (whole or {}).items() for part in pair),
+            *(part for pair in (full_texts or {}).items() for part in pair),
         )
-        return following
+        return next_turn
 
     async def fill(
         self, exchanges: Sequence[Exchange], slots: Sequence[Slot], summary: Summary | None
     ) -> None:
-        """Take the session's past from a user's own store, if Redis has none."""
+        """Take the session's past from the crew's own `session.store`, if Redis has none."""
         stored = [exchange.dumps() for exchange in exchanges]
         await self._redis.lua(
-            _FILL, self._keys, _slots_json(slots), summary.dumps() if summary else "", *stored
+            session_scripts.FILL, self._keys, _slots_json(slots), summary.dumps() if summary else "", *stored
         )
 
     async def meta(self) -> SessionMeta | None:
-        fields, length = await self._redis.many([("HGETALL", self._keys[0]), ("LLEN", self._keys[3])])
+        fields, length = await self._redis.many(
+            [("HGETALL", self._prefix + "meta"), ("LLEN", self._prefix + "exchanges")]
+        )
         if "user" not in fields:
             return None
         return SessionMeta(
@@ -185,17 +141,20 @@ class SessionData:
         )
 
     async def exchanges(self, start: int, stop: int) -> list[Exchange]:
-        stored = await self._redis.do("LRANGE", self._keys[3], start, stop - 1) if stop > start else []
+        """The exchanges from `start` up to, but not including, `stop`. All of them must exist."""
+        if stop <= start:
+            return []
+        stored = await self._redis.do("LRANGE", self._prefix + "exchanges", start, stop - 1)
         if len(stored) < stop - start:
             raise StateLostError(
                 f'Redis no longer holds the messages of session "{self._owner.session_id}".'
-                " Restore Redis from"
-                " a backup, or start a new session. `steadycrew doctor` checks persistence and eviction."
+                " Restore Redis from a backup, or start a new session."
+                " `steadycrew doctor` checks persistence and eviction."
             )
         return [parse_shared(Exchange, exchange) for exchange in stored]
 
     async def uncut(self, exchange: Exchange) -> Exchange:
-        """The exchange with its large tool results whole."""
+        """The exchange with the full text of each tool result that was truncated."""
         if not exchange.cut:
             return exchange
         texts = await self._redis.do("HMGET", self._prefix + "whole", *exchange.cut.values())
@@ -205,26 +164,30 @@ class SessionData:
         return exchange.model_copy(update={"messages": messages, "cut": {}})
 
     async def slots(self) -> list[Slot]:
-        return [Slot.model_validate_json(slot) for slot in await self._redis.do("HVALS", self._keys[4])]
+        stored = await self._redis.do("HVALS", self._prefix + "slots")
+        return [Slot.model_validate_json(slot) for slot in stored]
 
     async def save_summary(self, summary: Summary) -> None:
-        await self._redis.lua(_SET, self._keys[:1], "summary", summary.dumps())
+        await self._set_meta("summary", summary.dumps())
 
     async def hand_to(self, user_id: str | None) -> None:
-        """Give the session to the owner that a user's own store knows it by."""
-        await self._redis.lua(_SET, self._keys[:1], "user", user_id or "")
+        """Correct the session's owner, when the crew's own `session.store` knows it as another user's."""
+        await self._set_meta("user", user_id or "")
 
     async def mark_exported(self, count: int) -> None:
-        await self._redis.lua(_SET, self._keys[:1], "exported", count)
+        await self._set_meta("exported", count)
 
     async def queue(self) -> list[str]:
-        return list(await self._redis.do("LRANGE", self._keys[1], 0, -1))
+        return list(await self._redis.do("LRANGE", self._prefix + "queue", 0, -1))
 
     async def turns(self) -> list[str]:
-        return sorted(await self._redis.do("SMEMBERS", self._keys[2]))
+        return sorted(await self._redis.do("SMEMBERS", self._prefix + "turns"))
 
     async def delete(self) -> None:
         await self._redis.do("DEL", *self._keys)
+
+    async def _set_meta(self, field: str, value: str | int) -> None:
+        await self._redis.lua(session_scripts.SET_META, [self._prefix + "meta"], field, value)
 
 
 def _slots_json(slots: Sequence[Slot]) -> str:

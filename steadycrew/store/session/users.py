@@ -4,27 +4,36 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from steadycrew.core.wire.data import Slot
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 
-_PARTS = (
-    *("sessions", "slots", "slots:versions"),
-    *("memories", "memories:rank", "memories:vectors"),
-    *("items", "items:index"),
+# The ends of a user's key names.
+_KEY_PARTS = (
+    "sessions",  # set: the ids of the user's sessions
+    "slots",  # hash: each long-term slot, as `updated_at|JSON`
+    "slots:versions",  # hash: `current` counts changes to the slots, and `exported` is the last one exported
+    "memories",  # with the next two, see `Memories`
+    "memories:rank",
+    "memories:vectors",
+    "items",  # with the next, an `OrderedHash` with the contents of LangGraph's store
+    "items:index",
 )
 
-# Slot by slot, and the newer write wins, so that sessions that run at once keep each other's slots.
+# Applies a turn's changes to the user's slots. Each slot is merged on its own and the newer write wins, so
+# that sessions which run at the same time don't undo each other's changes.
+# KEYS: slots, slots:versions. ARGV: a JSON list of `_Change`. Returns nothing.
 _MERGE = """
 local changed = false
 for _, change in ipairs(cjson.decode(ARGV[1])) do
-  local name, updated_at, slot = change[1], tonumber(change[2]), change[3]
-  local stored, wanted = redis.call('HGET', KEYS[1], name), change[2] .. '|' .. slot
-  if not stored or tonumber(string.match(stored, '(.-)|')) <= updated_at then
+  local name, updated_at, slot, may_create = unpack(change)
+  local stored, wanted = redis.call('HGET', KEYS[1], name), updated_at .. '|' .. slot
+  if not stored or tonumber(string.match(stored, '(.-)|')) <= tonumber(updated_at) then
     if slot == '' then
       changed = redis.call('HDEL', KEYS[1], name) == 1 or changed
-    elseif stored ~= wanted and (stored or change[4]) then
+    elseif stored ~= wanted and (stored or may_create) then
       redis.call('HSET', KEYS[1], name, wanted)
       changed = true
     end
@@ -33,60 +42,82 @@ end
 if changed then redis.call('HINCRBY', KEYS[2], 'current', 1) end
 """
 
+# Loads the user's slots into Redis, unless it has any or has ever changed any.
+# KEYS: slots, slots:versions. ARGV: the name and the value of each slot. Returns nothing.
 _FILL = """
 if redis.call('EXISTS', KEYS[1], KEYS[2]) > 0 then return end
 for i = 1, #ARGV, 2 do redis.call('HSET', KEYS[1], ARGV[i], ARGV[i + 1]) end
 """
 
-# It may go down: an older version that arrived last is what the user's store now holds.
+# Notes which version of the slots the crew's own `session.store` holds, unless the user was deleted.
+# The number may go down. If two exports race and the older one arrives last, that is what the store holds.
+# KEYS: slots:versions. ARGV: the version. Returns nothing.
 _EXPORTED = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'exported', ARGV[1]) end"
+
+
+class _Change(NamedTuple):
+    name: str
+    updated_at: str
+    # The slot as JSON, or an empty string to delete it.
+    slot: str
+    may_create: bool
 
 
 class UserData:
     def __init__(self, connection: Connection, crew: str, tenant_id: str | None, user_id: str) -> None:
         self._redis = connection
-        self._keys = [keys.user(crew, tenant_id, user_id) + part for part in _PARTS]
+        prefix = keys.user(crew, tenant_id, user_id)
+        self._keys = [prefix + part for part in _KEY_PARTS]
+        self._sessions = prefix + "sessions"
+        self._slots = prefix + "slots"
+        self._versions = prefix + "slots:versions"
 
     async def add_session(self, session_id: str) -> None:
-        await self._redis.do("SADD", self._keys[0], session_id)
+        await self._redis.do("SADD", self._sessions, session_id)
 
     async def remove_session(self, session_id: str) -> None:
-        await self._redis.do("SREM", self._keys[0], session_id)
+        await self._redis.do("SREM", self._sessions, session_id)
 
     async def sessions(self) -> list[str]:
-        return sorted(await self._redis.do("SMEMBERS", self._keys[0]))
+        return sorted(await self._redis.do("SMEMBERS", self._sessions))
 
     async def slots(self) -> list[Slot]:
-        stored = await self._redis.do("HVALS", self._keys[1])
+        stored = await self._redis.do("HVALS", self._slots)
         return [Slot.model_validate_json(value.partition("|")[2]) for value in stored]
 
     async def merge_slots(
         self, written: Sequence[Slot], touched: Sequence[Slot] = (), removed: Sequence[Slot] = ()
     ) -> None:
-        """`touched` slots were only read, so one that another session has deleted stays deleted."""
-        changes = [(slot.name, repr(slot.updated_at), slot.dumps(), True) for slot in written]
-        changes += [(slot.name, repr(slot.updated_at), slot.dumps(), False) for slot in touched]
-        changes += [(slot.name, repr(slot.updated_at), "", False) for slot in removed]
+        """Apply a turn's changes. Where another session has changed a slot more recently, that stands.
+
+        `touched` are the slots that the turn inherited and at most read. They are updated but never created,
+        so one that another session has deleted meanwhile stays deleted.
+        """
+        changes = [
+            *(_Change(slot.name, repr(slot.updated_at), slot.dumps(), may_create=True) for slot in written),
+            *(_Change(slot.name, repr(slot.updated_at), slot.dumps(), may_create=False) for slot in touched),
+            *(_Change(slot.name, repr(slot.updated_at), "", may_create=False) for slot in removed),
+        ]
         if changes:
-            await self._redis.lua(_MERGE, self._keys[1:3], json.dumps(changes))
+            await self._redis.lua(_MERGE, [self._slots, self._versions], json.dumps(changes))
 
     async def knows_slots(self) -> bool:
         """Whether Redis has the user's slots, even if the last of them has been deleted."""
-        return bool(await self._redis.do("EXISTS", *self._keys[1:3]))
+        return bool(await self._redis.do("EXISTS", self._slots, self._versions))
 
     async def fill_slots(self, slots: Sequence[Slot]) -> None:
-        """Take the slots from a user's own store, unless Redis knows them by now."""
+        """Take the slots from the crew's own `session.store`, unless Redis knows them by now."""
         pairs = [part for slot in slots for part in (slot.name, f"{slot.updated_at!r}|{slot.dumps()}")]
         if pairs:
-            await self._redis.lua(_FILL, self._keys[1:3], *pairs)
+            await self._redis.lua(_FILL, [self._slots, self._versions], *pairs)
 
     async def unexported_version(self) -> str | None:
-        """The version of the slots, if a user's own store has another."""
-        current, exported = await self._redis.do("HMGET", self._keys[2], "current", "exported")
+        """The slots' current version, or None if the crew's own `session.store` has it already."""
+        current, exported = await self._redis.do("HMGET", self._versions, "current", "exported")
         return None if current == exported else str(current)
 
     async def mark_exported(self, version: str) -> None:
-        await self._redis.lua(_EXPORTED, self._keys[2:3], version)
+        await self._redis.lua(_EXPORTED, [self._versions], version)
 
     async def exists(self) -> bool:
         return bool(await self._redis.do("EXISTS", *self._keys))

@@ -9,8 +9,14 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.leases import Lease, Mode
 
-_ASKED, _DECIDED, _REFUSED = "asked:", "decided:", "refused:"
+# The prefixes of the fields in a turn's hash of approvals.
+_ASKED = "asked:"  # Followed by an approval's id. The value is a `Pending`.
+_DECIDED = "decided:"  # Followed by an approval's id. The value is a `Decision`.
+_REFUSED = "refused:"  # Followed by a decision's request id. The value says why it was invalid.
 
+# A body for `Lease.write`. It sets a field and publishes its event, unless the field is set already, so the
+# first value always wins. If the turn has ended, the hash is set to expire with the rest of it.
+# KEYS[5]: the approvals. args: the field, its value, the event or ''. Returns the value that is stored.
 _SET_ONCE = """
 if redis.call('HSETNX', KEYS[5], args[1], args[2]) == 1 and args[3] ~= '' then
   append({{args[1], 1, args[3]}})
@@ -33,7 +39,7 @@ class Approvals:
         return str(await lease.write(self._redis, _SET_ONCE, ["approvals"], *arguments, mode=mode))
 
     async def ask(self, lease: Lease, pending: Pending) -> Pending:
-        """Returns the approval as it was first asked."""
+        """Store the approval and publish its event. If it was asked before, return that earlier one."""
         approval = pending.approval
         event = Event(type="approval", agent=approval.agent, step=pending.step, approval=approval)
         stored = await self._set_once(lease, _ASKED + approval.id, pending.dumps(), event)
@@ -42,7 +48,7 @@ class Approvals:
     async def decide(
         self, lease: Lease, pending: Pending, decision: Decision, mode: Mode = "write"
     ) -> Decision:
-        """Returns the decision that stands, which is the first one."""
+        """Store the decision and publish its event. If another came first, return that one."""
         event = Event(
             type="approval_resolved",
             agent=pending.approval.agent,
@@ -57,7 +63,7 @@ class Approvals:
         return Decision.model_validate_json(stored)
 
     async def refuse(self, lease: Lease, request_id: str, reason: str) -> None:
-        """Leave word for the sender of an invalid decision."""
+        """Store why a decision is invalid. A signal has no reply, so its sender polls `refusal`."""
         await self._set_once(lease, _REFUSED + request_id, reason, None)
 
     async def refusal(self, request_id: str) -> str | None:

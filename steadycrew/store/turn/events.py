@@ -12,7 +12,10 @@ from steadycrew.core.wire.data import Event
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 
-# Expects the head, the stream and the hash of what was seen as the first three keys.
+# Defines the Lua function `append(events)`, which publishes a list in the form that `encoded` makes.
+# The script's first three KEYS must be the turn's head, events and seen.
+# It skips an event that was published before, so a retried step shows nothing twice. It publishes nothing
+# once the turn has ended, so that `done` is always the last event.
 APPEND = """
 local function append(events)
   local status = redis.call('HGET', KEYS[1], 'status')
@@ -29,10 +32,12 @@ _APPEND_ONLY = APPEND + "append(cjson.decode(ARGV[1]))"
 
 
 class Emission(NamedTuple):
-    """An event that is published once, however often it is sent. Under one `key`, `number` must rise."""
+    """An event to publish. It is published only once, however often it is sent."""
 
+    # The idempotency key, which has to be unique within the event's step.
     key: str
     event: Event
+    # A series of events can share a key. Each is published only if its number is the highest so far.
     number: int = 1
 
 
@@ -44,11 +49,13 @@ class EventStream:
     def __init__(self, connection: Connection, turn_id: str) -> None:
         self._redis = connection
         self._turn = turn_id
-        self._keys = [keys.turn(turn_id) + part for part in ("head", "events", "seen")]
+        prefix = keys.turn(turn_id)
+        self._stream = prefix + "events"
+        self._append_keys = [prefix + "head", self._stream, prefix + "seen"]
 
     async def publish(self, emissions: Sequence[Emission]) -> None:
         if emissions:
-            await self._redis.lua(_APPEND_ONLY, self._keys, json.dumps(encoded(emissions)))
+            await self._redis.lua(_APPEND_ONLY, self._append_keys, json.dumps(encoded(emissions)))
 
     async def read(self, after: str, seconds: float) -> list[Event]:
         """The events past `after`, waiting up to `seconds` for one. Hold `Connection.reading` meanwhile."""
@@ -56,5 +63,5 @@ class EventStream:
             raise UsageError(f"{after!r:.80} is no event id. Pass the `id` of the last event that you saw.")
         return [
             Event.model_validate({**json.loads(fields["event"]), "id": entry, "turn_id": self._turn})
-            for entry, fields in await self._redis.wait_for_entries(self._keys[1], after, seconds)
+            for entry, fields in await self._redis.wait_for_entries(self._stream, after, seconds)
         ]

@@ -1,4 +1,4 @@
-"""A turn's head: who it belongs to, what it is pinned to, and how it ended."""
+"""A turn in Redis. Its head is the hash that says whose it is, what state it is in, and how it ended."""
 
 from __future__ import annotations
 
@@ -14,108 +14,41 @@ from steadycrew.core.wire.records import Pin, Record, SlotWrite, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.ordered import Fence, OrderedHash
+from steadycrew.store.parsing import hash_fields
+from steadycrew.store.turn import head_scripts
 from steadycrew.store.turn.approvals import Approvals
 from steadycrew.store.turn.events import EventStream
 from steadycrew.store.turn.journal import FACT, Journal, lost, rolled_back
-from steadycrew.store.turn.leases import HAS_RECEIPTS, Lease
+from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.step_journal import StepJournal
 
-_PARTS = ("head", "journal", "marks", "whole", "slots", "approvals", "events", "seen", "graph", "graph:index")
-
-_CREATE = """
-if redis.call('HSETNX', KEYS[1], 'ticket', ARGV[1]) == 1 then
-  redis.call('HSET', KEYS[1], 'status', 'queued')
-  redis.call('HSET', KEYS[2], ARGV[2], ARGV[3])
-end
-return redis.call('HGET', KEYS[1], 'ticket')
-"""
-
-_REOPEN = """
-local status, epoch, ending = unpack(redis.call('HMGET', KEYS[1], 'status', 'epoch', 'ending_id'))
-if status ~= 'failed' or (epoch or '0') ~= ARGV[1] then return end
-redis.call('HSET', KEYS[1], 'status', 'queued', 'epoch', ARGV[1] + 1)
-redis.call('XDEL', KEYS[7], ending)
-redis.call('HDEL', KEYS[1], 'ended_at', 'error', 'output', 'ending_id', 'stopping')
-for _, key in ipairs(KEYS) do redis.call('PERSIST', key) end
-for _, field in ipairs(redis.call('HKEYS', KEYS[6])) do
-  local id = string.match(field, '^asked:(.*)')
-  if id and redis.call('HEXISTS', KEYS[6], 'decided:' .. id) == 0 then
-    redis.call('HDEL', KEYS[6], field)
-    redis.call('HDEL', KEYS[8], field)
-  end
-end
-"""
-
-_CLAIM = """
-local status, run = unpack(redis.call('HMGET', KEYS[1], 'status', 'run'))
-if run ~= ARGV[1] and (status == 'queued' or status == 'running') then
-  redis.call('HSETNX', KEYS[1], 'plan', ARGV[2])
-  redis.call('HSET', KEYS[1], 'run', ARGV[1], 'namespace', ARGV[3])
-end
-return redis.call('HGETALL', KEYS[1])
-"""
-
-_STOPPING = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'stopping', 1) end"
-
-_ADMIT = """
-if redis.call('HGET', KEYS[1], 'status') ~= 'queued' then return end
-redis.call('HSET', KEYS[1], 'status', 'running')
-if redis.call('HSETNX', KEYS[1], 'pin', ARGV[1]) == 1 then
-  for i = 2, #ARGV, 2 do redis.call('HSET', KEYS[2], ARGV[i], ARGV[i + 1]) end
-end
-"""
-
-# A retried turn that Redis has taken back to its earlier failure gets the error here, as it won't end again.
-_SEAL = (
-    HAS_RECEIPTS
-    + """
-local status, epoch = unpack(redis.call('HMGET', KEYS[1], 'status', 'epoch'))
-if not status or (ARGV[3] ~= '' and tonumber(epoch or 0) > tonumber(ARGV[3])) then return {} end
-if not has_receipts(KEYS[3], ARGV[1]) then
-  redis.call('HSET', KEYS[1], 'rolled_back', 1)
-  if status == 'failed' then redis.call('HSET', KEYS[1], 'error', ARGV[2]) end
-end
-if status == 'running' then redis.call('HSET', KEYS[1], 'stopping', 1) end
-return redis.call('HGETALL', KEYS[1])
-"""
-)
-
+# Stores a fact, but only while the turn is running.
+# KEYS: head, journal, marks. ARGV: the fact's field, its value. Returns nothing.
 _KEEP = (
     "if redis.call('HGET', KEYS[1], 'status') == 'running' then redis.call('HSET', KEYS[3], unpack(ARGV)) end"
 )
 
-_END = (
-    HAS_RECEIPTS
-    + """
-local status, epoch = unpack(redis.call('HMGET', KEYS[1], 'status', 'epoch'))
-if (status ~= 'queued' and status ~= 'running') or tonumber(epoch or 0) > tonumber(ARGV[6]) then return 1 end
-if not has_receipts(KEYS[3], ARGV[4]) then return 0 end
-if ARGV[5] ~= '' then redis.call('HSET', KEYS[3], 'snapshot', ARGV[5]) end
-for field, value in pairs(cjson.decode(ARGV[1])) do redis.call('HSET', KEYS[1], field, value) end
-redis.call('HSET', KEYS[1], 'ending_id', redis.call('XADD', KEYS[7], '*', 'event', ARGV[2]))
-for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ARGV[3]) end
-return 1
-"""
-)
-
 
 class Head(Frozen):
-    """`epoch` counts retries of the whole turn. `output` names the record that is its result.
-
-    `namespace` is the Temporal namespace that runs it. If `rolled_back`, Redis has lost some of its writes.
-    """
-
     ticket: Ticket
+    # One of queued, running, completed, failed and cancelled. A turn that waits for a person is running.
     status: str
+    # The version of the crew that the turn runs on. It is None until a worker has opened the turn.
     plan: str | None = None
+    # The id of the workflow run that last claimed the turn.
     run: str | None = None
+    # How often the whole turn has been retried. It tells a delayed write from before a retry from a new one.
     epoch: int = 0
+    # What the turn inherited from its session. It is None until the turn has been first in the queue.
     pin: Pin | None = None
     spend: Spend = Spend()
+    # The id of the step whose record is the turn's result.
     output: str | None = None
     error: ErrorInfo | None = None
     ended_at: float | None = None
+    # The Temporal namespace that runs the turn.
     namespace: str | None = None
+    # Whether Redis is known to have lost some of the turn's writes, as it can in a failover.
     rolled_back: bool = False
 
     @property
@@ -129,60 +62,72 @@ class Head(Frozen):
         return cls.model_validate({**fields, **parsed, "spend": spend})
 
 
-def _head_of(fields: list[str]) -> Head:
-    return Head.parse(dict(zip(fields[::2], fields[1::2], strict=True)))
-
-
 class TurnData:
+    """All that Redis holds for one turn. `head_scripts` describes its keys and its changes of state."""
+
     def __init__(self, connection: Connection, turn_id: str) -> None:
         self.id = turn_id
         self._redis = connection
         self._prefix = keys.turn(turn_id)
-        self._keys = [self._prefix + part for part in _PARTS]
+        self._keys = [self._prefix + part for part in head_scripts.KEY_PARTS]
         self.journal = Journal(connection, turn_id)
         self.events = EventStream(connection, turn_id)
         self.approvals = Approvals(connection, turn_id)
+
+    def _keys_of(self, *parts: str) -> list[str]:
+        return [self._prefix + part for part in parts]
 
     def step_journal(self, lease: Lease) -> StepJournal:
         return StepJournal(self._redis, self.id, lease)
 
     def checkpoints(self, lease: Lease) -> OrderedHash:
+        """The graph checkpoints that last only for this turn. Only the holder of `lease` can write."""
         fence = Fence(self._prefix + "marks", f"lease:{lease.step}", lease)
         return OrderedHash(self._redis, self._prefix + "graph", fence)
 
     async def create(self, ticket: Ticket, message: Record) -> Ticket:
-        """Returns the ticket that holds the id, which is an earlier one if there is any."""
-        stored = await self._redis.lua(_CREATE, self._keys[:2], ticket.dumps(), INPUT, message.dumps())
+        """Store a new, queued turn and return its ticket. If the id is taken, return the earlier ticket."""
+        stored = await self._redis.lua(
+            head_scripts.CREATE, self._keys_of("head", "journal"), ticket.dumps(), INPUT, message.dumps()
+        )
         return Ticket.model_validate_json(stored)
 
     async def find(self) -> Head | None:
-        fields = await self._redis.do("HGETALL", self._keys[0])
+        fields = await self._redis.do("HGETALL", self._prefix + "head")
         return Head.parse(fields) if "ticket" in fields else None
 
     async def head(self) -> Head:
+        """Like `find`, for a turn that must exist. Raises `StateLostError` if it doesn't."""
         head = await self.find()
         if head is None:
             raise lost(self.id, "its state")
         return head
 
     async def reopen(self, epoch: int) -> None:
-        """Queue a turn that failed in `epoch` again. Its open questions are asked afresh; decisions stay."""
-        await self._redis.lua(_REOPEN, self._keys, epoch)
+        """Queue the turn again if it failed in `epoch`. Decisions stay, and open approvals are dropped."""
+        await self._redis.lua(head_scripts.REOPEN, self._keys, epoch)
 
     async def claim(self, run_id: str, plan: str, namespace: str) -> Head:
-        """Give the turn to a run of its workflow, and pin its plan, unless it has ended."""
-        fields = await self._redis.lua(_CLAIM, self._keys[:1], run_id, plan, namespace)
-        if not fields:
+        """Give the turn to a run of its workflow, unless it has ended. The first claim pins its plan."""
+        reply = await self._redis.lua(head_scripts.CLAIM, self._keys_of("head"), run_id, plan, namespace)
+        if not reply:
             raise lost(self.id, "its state")
-        return _head_of(fields)
+        return Head.parse(hash_fields(reply))
 
     async def admit(self, pin: Pin, inherited: Iterable[SlotWrite]) -> None:
-        pairs = [part for write in inherited for part in (write.slot.name, f"|{write.dumps()}")]
-        await self._redis.lua(_ADMIT, [self._keys[0], self._prefix + "slots"], pin.dumps(), *pairs)
+        """Set the turn running, now that it is first in its session's queue."""
+        slots: list[str] = []
+        for write in inherited:
+            # A slot is stored as `stamp|JSON`, and one that no step has written has an empty stamp.
+            slots += [write.slot.name, f"|{write.dumps()}"]
+        await self._redis.lua(head_scripts.ADMIT, self._keys_of("head", "slots"), pin.dumps(), *slots)
 
     async def mark_stopping(self) -> None:
-        """After a cancel. A worker may be handed a waiting tool call before it hears of the cancel."""
-        await self._redis.lua(_STOPPING, self._keys[:1])
+        """Let no more tool calls start. Call this after cancelling the turn's workflow.
+
+        Temporal may hand a worker a tool call that was already scheduled before it tells it of the cancel.
+        """
+        await self._redis.lua(head_scripts.MARK_STOPPING, self._keys_of("head"))
 
     async def snapshot(self) -> Json | None:
         """The interpreter's state when the turn last failed."""
@@ -190,28 +135,45 @@ class TurnData:
         return dict(json.loads(stored)) if stored else None
 
     async def seal(self, closing: CommitRequest) -> Head | None:
-        """Let no more calls start, so that the commit reads a final record. Check its receipts.
+        """The first step of a commit: let no more calls start, so that the commit reads a final journal.
 
-        None if the turn is gone, or has been retried since `closing`.
+        The head that is returned has `rolled_back` set if Redis lacks any of the workflow's receipts.
+        Returns None if the turn is gone, or has been retried since `closing` was made.
         """
-        epoch = "" if closing.epoch is None else closing.epoch
-        error = ErrorInfo.of(rolled_back(self.id)).dumps()
-        fields = await self._redis.lua(_SEAL, self._keys[:3], " ".join(closing.receipts), error, epoch)
-        return _head_of(fields) if fields else None
+        reply = await self._redis.lua(
+            head_scripts.BEGIN_COMMIT,
+            self._keys_of("head", "journal", "marks"),
+            " ".join(closing.receipts),
+            ErrorInfo.of(rolled_back(self.id)).dumps(),
+            "" if closing.epoch is None else closing.epoch,
+        )
+        return Head.parse(hash_fields(reply)) if reply else None
 
     async def keep_fact(self, name: str, value: str) -> None:
         """For the commit, which holds no lease."""
         await self._redis.lua(_KEEP, self._keys[:3], FACT + name, value)
 
     async def end(self, closing: CommitRequest, retention: float, epoch: int) -> bool:
-        """False, with nothing written, if Redis has gone back since the turn was sealed."""
-        fields = {"status": closing.status, "ended_at": repr(time.time()), "output": closing.output}
-        fields["error"] = closing.error.dumps() if closing.error else None
-        done = Event(type="done", status=closing.status, error=closing.error)
-        stored = json.dumps({name: value for name, value in fields.items() if value})
-        snapshot = json.dumps(closing.snapshot) if closing.snapshot else ""
-        arguments = (stored, done.dumps(), int(retention * 1000), " ".join(closing.receipts), snapshot, epoch)
-        return bool(await self._redis.lua(_END, self._keys, *arguments))
+        """The last step of a commit: store the outcome, and let the turn expire in `retention` seconds.
+
+        Returns False, having written nothing, if Redis has lost writes since the commit began.
+        """
+        outcome = {"status": closing.status, "ended_at": repr(time.time())}
+        if closing.output:
+            outcome["output"] = closing.output
+        if closing.error:
+            outcome["error"] = closing.error.dumps()
+        has_all_writes = await self._redis.lua(
+            head_scripts.END,
+            self._keys,
+            json.dumps(outcome),
+            Event(type="done", status=closing.status, error=closing.error).dumps(),
+            int(retention * 1000),
+            " ".join(closing.receipts),
+            json.dumps(closing.snapshot) if closing.snapshot else "",
+            epoch,
+        )
+        return bool(has_all_writes)
 
     async def delete(self) -> bool:
         return bool(await self._redis.do("DEL", *self._keys))

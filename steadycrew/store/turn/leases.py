@@ -1,10 +1,25 @@
 """The lease that lets one attempt work on a step, and fences every other attempt out.
 
-Each write of an attempt runs inside one Lua script, which first checks two things:
+An attempt makes up a random *holder* id, which is its fencing token. Each of its writes runs inside one Lua
+script, which first checks two things:
 
 - The attempt still holds the lease. A worker that was frozen or cut off may not, and then writes nothing.
 - Redis still has the attempt's earlier writes. They are counted, and the count is the attempt's *receipt*.
-  The workflow hands each receipt to later steps, so a Redis that has gone back in time can't pass unnoticed.
+  The workflow hands each receipt to later steps, so a Redis that has lost writes can't pass unnoticed.
+
+All this is kept in the turn's `marks` hash:
+
+    lease:STEP       the holder and the time when its lease runs out, with a space between
+    receipt:HOLDER   how many writes the holder has made
+    losses:STEP      how many attempts at the step have let their lease run out
+
+Every script answers with a *verdict* first:
+
+    held             this attempt holds the lease
+    busy             another attempt holds the lease, so this one can't take it yet
+    taken            this attempt has lost the lease
+    rolled back      Redis has lost some of the turn's writes
+    gone             Redis has no such turn
 """
 
 from __future__ import annotations
@@ -21,13 +36,18 @@ from steadycrew.core.errors import SteadycrewError
 from steadycrew.core.wire.records import Record
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.parsing import hash_fields
 from steadycrew.store.turn.events import APPEND
 from steadycrew.store.turn.journal import lost, rolled_back
 
-# Shorter than the heartbeat timeout, so a dead worker's lease has run out when the next attempt starts.
+# This is shorter than the heartbeat timeout, so a dead worker's lease has run out by the next attempt.
 LEASE_SECONDS = 4.0
+# An attempt trusts its lease for this long without asking Redis. The rest is a safety margin.
+_FRESH_SECONDS = 0.75 * LEASE_SECONDS
+_CONFIRM_TRIES = 3
 
-# `receipts` has them with spaces between.
+# Defines the Lua function `has_receipts(marks, receipts)`: whether Redis has counted at least as many writes
+# as each receipt says. A receipt is `holder:count`, and `receipts` is one string with spaces between them.
 HAS_RECEIPTS = """
 local function has_receipts(marks, receipts)
   for receipt in string.gmatch(receipts, '%S+') do
@@ -38,6 +58,15 @@ local function has_receipts(marks, receipts)
 end
 """
 
+# Takes a step's lease, if it is free or has run out. Taking over one that ran out counts as a loss.
+# KEYS: head, marks, journal. ARGV: the step, the holder, the lease's length in seconds, the receipts of the
+# steps before.
+# Returns the verdict. After 'held' come the count of the holder's writes, the head's fields, the step's
+# record or '', and the step's losses.
+#
+# A step that is recorded already needs no lease. Its attempt still gets a receipt, so that later steps
+# notice if Redis loses the record. Steps start only after their turn was admitted, so a turn that is
+# 'queued' means that Redis has lost the admission.
 _TAKE = (
     NOW
     + HAS_RECEIPTS
@@ -63,7 +92,15 @@ return {'held', written, redis.call('HGETALL', head), record, redis.call('HGET',
 """
 )
 
-# A script's own keys start at KEYS[5], and its own arguments are `args`.
+# The wrapper around each write of an attempt. The write itself, called the body, takes the place of `%s`.
+# It runs only if the verdict is 'held', or the mode is a late one.
+# KEYS: head, events, seen, marks, and from KEYS[5] on those of the body.
+# ARGV: the step, the holder, how many writes the attempt knows that it has made, the workflow's run id, the
+# lease's length in seconds, the `Mode`, and then the body's arguments.
+# Returns the verdict. If the body ran, the count of the holder's writes and the body's result follow.
+#
+# A body finds its arguments in `args`. It can use every other local here too, such as `head`, `marks`,
+# `status`, `stopping` and `now`, and can call `extend()` to renew the lease and `append(events)` to publish.
 _FENCE = """
 local head, marks = KEYS[1], KEYS[4]
 local step, holder, known, run, seconds, mode = unpack(ARGV, 1, 6)
@@ -77,7 +114,7 @@ local holds = string.match(redis.call('HGET', marks, 'lease:' .. step) or '', '(
 local verdict = holds and 'held' or 'taken'
 if went_back or (written or 0) < tonumber(known) then
   verdict = 'rolled back'
-  -- Temporal may have given up on this attempt, so the one after it has to learn of this from Redis.
+  -- If Temporal has given up on this attempt, nobody sees its error. The flag tells the next attempt.
   if run == current_run then redis.call('HSET', head, 'rolled_back', 1) end
 end
 if verdict ~= 'held' and not string.find(mode, 'late') then return {verdict} end
@@ -89,8 +126,11 @@ end
 return {verdict, written or 0, answer}
 """
 
+# A body that renews the lease, and returns the turn's status.
 _RENEW = "extend(); return status"
 
+# A body that frees the lease if the attempt still holds it. args: '1' to reset the step's losses too.
+# An attempt that failed before it wrote anything hands out no receipt, so its counter is removed.
 _RELEASE = """
 if holds then
   redis.call('HDEL', marks, 'lease:' .. step)
@@ -99,7 +139,11 @@ end
 if written == 0 and mode == 'late check' then redis.call('HDEL', marks, 'receipt:' .. holder) end
 """
 
-# A `late` write happens whoever holds the lease. A `check` is not counted in the receipt.
+# How a write is fenced and counted:
+#   write        It needs the lease, and is counted in the receipt.
+#   late         It goes through even if the lease is lost, as the result of a call that was made must.
+#   check        It needs the lease, and is not counted, since it would do no harm if Redis lost it.
+#   late check   It goes through even if the lease is lost, and is not counted.
 Mode = Literal["write", "late", "check", "late check"]
 
 
@@ -112,10 +156,13 @@ class LeaseLost(SteadycrewError):
 
 @dataclass(frozen=True)
 class Taken:
-    """`losses` counts the attempts at the step whose lease ran out, as it does when a worker dies."""
+    """What an attempt learns as it takes its lease."""
 
+    # The fields of the turn's head, for `Head.parse`.
     head: dict[str, str]
+    # The step's outcome, if an earlier attempt has recorded it.
     record: Record | None
+    # How many attempts at the step have let their lease run out, as happens when a worker dies.
     losses: int
 
 
@@ -125,16 +172,18 @@ def _fenced(body: str) -> str:
 
 
 class Lease:
-    """One attempt's claim on one step. Once `failure` is set, the attempt has to stop."""
+    """One attempt's claim on one step."""
 
     def __init__(self, turn_id: str, step: str) -> None:
         self.step = step
         self.holder = secrets.token_hex(5)
+        # Why the attempt has to stop. It is kept here because the step's code may catch the exception.
         self.failure: SteadycrewError | None = None
         self._turn = turn_id
         self._prefix = keys.turn(turn_id)
         self._run = ""
         self._written = 0
+        # When the last successful renewal was sent. Redis received it later, so this errs on the safe side.
         self._extended_at = -math.inf
 
     @property
@@ -143,37 +192,48 @@ class Lease:
 
     @property
     def is_fresh(self) -> bool:
-        """Whether it was extended so lately that no other attempt can have taken it, by our own clock."""
-        return self.failure is None and time.monotonic() - self._extended_at < 0.75 * LEASE_SECONDS
+        """Whether the lease was renewed so recently that, by our own clock, it can't have run out."""
+        return self.failure is None and time.monotonic() - self._extended_at < _FRESH_SECONDS
 
     async def take(self, redis: Connection, receipts: Sequence[str]) -> Taken | None:
-        """None while another attempt holds the step. A step that is over is only read."""
-        names, sent_at = [self._prefix + part for part in ("head", "marks", "journal")], time.monotonic()
+        """Take the lease, or return None if another attempt holds it.
+
+        If the step is recorded already, or its turn has ended, this reads its state and takes no lease.
+        """
+        names = [self._prefix + part for part in ("head", "marks", "journal")]
+        sent_at = time.monotonic()
         verdict, *found = await redis.lua(
             _TAKE, names, self.step, self.holder, LEASE_SECONDS, " ".join(receipts)
         )
         if verdict == "busy":
             return None
-        self._heed(verdict)
-        self._written, head, record, losses = found
-        fields = dict(zip(head[::2], head[1::2], strict=True))
-        self._run, self._extended_at = fields.get("run", ""), sent_at
-        return Taken(fields, Record.model_validate_json(record) if record else None, int(losses or 0))
+        self._raise_unless_held(verdict)
+        written, head_reply, record, losses = found
+        head = hash_fields(head_reply)
+        self._written = written
+        self._run = head.get("run", "")
+        self._extended_at = sent_at
+        return Taken(head, Record.model_validate_json(record) if record else None, int(losses or 0))
 
     async def write(
         self, redis: Connection, body: str, parts: Sequence[str], *args: Any, mode: Mode = "write"
     ) -> Any:
-        """Run the Lua `body` on the turn's keys `parts`. Raises if this attempt may no longer write."""
+        """Run the Lua `body` inside `_FENCE`, and return its result. Raises if the attempt may not write.
+
+        `parts` are the ends of the names of the turn's keys that the body gets, from KEYS[5] on.
+        """
         names = [self._prefix + part for part in ("head", "events", "seen", "marks", *parts)]
         claim = (self.step, self.holder, self._written, self._run, LEASE_SECONDS, mode)
-        verdict, *found = await redis.lua(_fenced(body), names, *claim, *args)
-        if not found or verdict == "rolled back":
-            self._heed(verdict)
-        self._written = max(self._written, found[0])
-        return found[1]
+        verdict, *outcome = await redis.lua(_fenced(body), names, *claim, *args)
+        # A late write has an outcome even if the lease is lost. Only a rollback makes it raise then.
+        if not outcome or verdict == "rolled back":
+            self._raise_unless_held(verdict)
+        written, result = outcome
+        self._written = max(self._written, written)
+        return result
 
     async def renew(self, redis: Connection) -> str:
-        """Returns the turn's status."""
+        """Extend the lease, and return the turn's status. Raises if the lease is lost."""
         sent_at = time.monotonic()
         status: str = await self.write(redis, _RENEW, (), mode="check")
         self._extended_at = max(self._extended_at, sent_at)
@@ -182,9 +242,10 @@ class Lease:
     async def confirm(self, redis: Connection) -> None:
         """Raise unless the lease is ours now. Call this just before an effect that Redis can't fence.
 
-        It asks Redis only after a stall. An answer that was itself held up proves nothing, so it asks again.
+        A fresh lease needs no request. A stale one is renewed. If the reply to that was itself delayed, the
+        lease may have run out again meanwhile, so it is renewed once more.
         """
-        for _ in range(3):
+        for _ in range(_CONFIRM_TRIES):
             if self.is_fresh:
                 return
             await self.renew(redis)
@@ -197,18 +258,20 @@ class Lease:
         await self.write(redis, _RELEASE, (), int(forget_losses), mode="late check")
 
     async def release(self, redis: Connection, *, forget_losses: bool) -> None:
-        """Give the lease back, and get a receipt even if nothing else was written."""
+        """Give the lease back after a success. This counts as a write, so there is always a receipt."""
         self._extended_at = -math.inf
         await self.write(redis, _RELEASE, (), int(forget_losses), mode="late")
-        if not self._written:  # Redis has lost the very taking of the lease, so nothing has been checked.
-            self._heed("taken")
+        if not self._written:
+            # Redis has no counter for this holder, so it has lost even the write that took the lease. The
+            # attempt's result has no receipt to vouch for it, and the step has to be tried again.
+            raise self.give_up()
 
     def give_up(self) -> SteadycrewError:
-        """For a write that was refused by other means than the lease. Returns what to raise."""
+        """Note that the attempt has lost its step, and return the error for the caller to raise."""
         self.failure = self.failure or LeaseLost()
         return self.failure
 
-    def _heed(self, verdict: str) -> None:
+    def _raise_unless_held(self, verdict: str) -> None:
         if verdict == "gone":
             self.failure = lost(self._turn, "its state")
         elif verdict == "rolled back":

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steadycrew.cli import options as o
-from steadycrew.cli.harness import DONE, with_client
+from steadycrew.cli import options
+from steadycrew.cli.execution import DONE, with_client
+from steadycrew.cli.parsing import message_content, parse_pairs, parse_time
 from steadycrew.core.errors import SteadycrewError, UsageError
 
 if TYPE_CHECKING:
@@ -24,10 +25,12 @@ ErrorType = Annotated[
     str | None, typer.Option("--error", help="Only turns that failed with this type of error.")
 ]
 _CANCEL_SECONDS = 15
+_NO_LIMIT = 1_000_000
 
 
-async def _announce(client: Client, output: Output, turn: TurnHandle) -> None:
-    from steadycrew.cli.following import waiting_for_worker
+async def _print_started(client: Client, output: Output, turn: TurnHandle) -> None:
+    """For `--no-wait`: print the id of the turn that was started, and warn if no worker can run it."""
+    from steadycrew.cli.rendering import waiting_for_worker
 
     state = await turn.state()
     output.document(state)
@@ -38,21 +41,21 @@ async def _announce(client: Client, output: Output, turn: TurnHandle) -> None:
 
 @app.command()
 def send(
-    name: o.CrewName,
-    message: o.Text = None,
-    session: o.SessionId = None,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    turn_id: o.OwnTurnId = None,
-    inputs: o.Inputs = None,
-    context: o.Contexts = None,
-    attach: o.Attachments = None,
-    max_steps: o.MaxSteps = None,
-    approve: o.Approve = False,
-    by: o.By = None,
-    output_file: o.OutputFile = None,
+    name: options.CrewName,
+    message: options.Text = None,
+    session: options.SessionId = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    turn_id: options.OwnTurnId = None,
+    inputs: options.Inputs = None,
+    context: options.Contexts = None,
+    attach: options.Attachments = None,
+    max_steps: options.MaxSteps = None,
+    approve: options.Approve = False,
+    by: options.By = None,
+    output_file: options.OutputFile = None,
     no_wait: NoWait = False,
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Start a turn on a served crew, and follow it."""
 
@@ -61,52 +64,59 @@ def send(
 
         if no_wait and (approve or output_file):
             raise UsageError("--approve and --output need the turn to be followed. Leave out --no-wait.")
-        given: dict[str, Any] = {
-            "input": o.pairs(inputs, "--input"),
-            "context": o.pairs(context, "--context"),
-            "max_steps": max_steps,
-        }
-        content = o.message_content(message, attach)
+        parsed_input = parse_pairs(inputs, "--input")
+        parsed_context = parse_pairs(context, "--context")
         turn = await client.send(
-            name, content, session_id=session, user_id=user, tenant_id=tenant, turn_id=turn_id, **given
+            name,
+            message_content(message, attach),
+            session_id=session,
+            user_id=user,
+            tenant_id=tenant,
+            turn_id=turn_id,
+            input=parsed_input,
+            context=parsed_context,
+            max_steps=max_steps,
         )
         if no_wait:
-            await _announce(client, output, turn)
+            await _print_started(client, output, turn)
             return DONE
         output.note(f"Turn {turn.turn_id}" + (f": {turn.ui_url}" if turn.ui_url else ""))
-        return await Follower(client, output, approve, by, output_file).follow(turn)
+        return await Follower(client, output, approve=approve, by=by, save_to=output_file).follow(turn)
 
     with_client(command, as_json)
 
 
 @app.command()
 def watch(
-    turn: o.TurnId,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    by: o.By = None,
-    output_file: o.OutputFile = None,
-    as_json: o.AsJson = False,
+    turn: options.TurnId,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    by: options.By = None,
+    output_file: options.OutputFile = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Follow a turn to its end, or to its next approval."""
 
     async def command(client: Client, output: Output) -> int:
         from steadycrew.cli.following import Follower
 
-        return await Follower(client, output, by=by, save_to=output_file).follow(
-            client.turn(turn, user_id=user, tenant_id=tenant)
-        )
+        handle = client.turn(turn, user_id=user, tenant_id=tenant)
+        return await Follower(client, output, by=by, save_to=output_file).follow(handle)
 
     with_client(command, as_json)
 
 
 @app.command()
-def show(turn: o.TurnId, user: o.UserId = None, tenant: o.TenantId = None, as_json: o.AsJson = False) -> None:
+def show(
+    turn: options.TurnId,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    as_json: options.AsJson = False,
+) -> None:
     """Print a turn's state now."""
 
     async def command(client: Client, output: Output) -> None:
-        from steadycrew.cli.following import waiting_for_worker
-        from steadycrew.cli.rendering import describe_turn
+        from steadycrew.cli.rendering import describe_turn, waiting_for_worker
 
         handle = client.turn(turn, user_id=user, tenant_id=tenant)
         state = await handle.state()
@@ -122,7 +132,10 @@ def show(turn: o.TurnId, user: o.UserId = None, tenant: o.TenantId = None, as_js
 
 @app.command()
 def cancel(
-    turn: o.TurnId, user: o.UserId = None, tenant: o.TenantId = None, as_json: o.AsJson = False
+    turn: options.TurnId,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Stop a turn, and withdraw its approvals."""
 
@@ -136,8 +149,13 @@ def cancel(
                 await asyncio.wait_for(handle.result(), _CANCEL_SECONDS)
         state = await handle.state()
         output.document(state)
-        pending = "is asked to stop. It does so once a worker sees that, and any running tool has returned"
-        output.result(f"Turn {turn} {f'is {state.status}' if state.ended_at else pending}.")
+        if state.ended_at:
+            output.result(f"Turn {turn} is {state.status}.")
+        else:
+            output.result(
+                f"Turn {turn} is asked to stop. It does so once a worker sees that, and any running tool has"
+                " returned."
+            )
 
     with_client(command, as_json)
 
@@ -148,14 +166,14 @@ def retry(
     every: Annotated[
         bool, typer.Option("--all", help="Retry every failed turn that the filters match.")
     ] = False,
-    crew: o.CrewFilter = None,
+    crew: options.CrewFilter = None,
     error: ErrorType = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
     no_wait: NoWait = False,
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Finish a failed turn, or all that match. Nothing that was recorded is done again."""
 
@@ -163,22 +181,28 @@ def retry(
         from steadycrew.cli.following import Follower
         from steadycrew.cli.retrying import retry_all
 
-        if bool(turn) == every or (turn and (crew or error or since or until)):
+        has_filters = crew or error or since or until
+        means_one = turn and not every and not has_filters
+        means_all = every and not turn
+        if not (means_one or means_all):
             raise UsageError(
                 "Give either a turn's id, or --all with any of --crew, --error, --since and --until."
             )
         if turn is None:
-            filters = {
-                "error": error,
-                "since": o.moment(since),
-                "until": o.moment(until),
-                "user_id": user,
-                "tenant_id": tenant,
-            }
-            return await retry_all(client, output, crew, filters, wait=not no_wait)
+            failed = await client.turns(
+                crew,
+                status="failed",
+                error=error,
+                since=parse_time(since),
+                until=parse_time(until),
+                user_id=user,
+                tenant_id=tenant,
+                limit=_NO_LIMIT,
+            )
+            return await retry_all(client, output, failed.items, wait=not no_wait)
         handle = await client.retry(turn, user_id=user, tenant_id=tenant)
         if no_wait:
-            await _announce(client, output, handle)
+            await _print_started(client, output, handle)
             return DONE
         return await Follower(client, output).follow(handle)
 
@@ -187,33 +211,34 @@ def retry(
 
 @app.command()
 def turns(
-    crew: o.CrewFilter = None,
+    crew: options.CrewFilter = None,
     status: Annotated[
         str | None, typer.Option(help="queued, running, waiting, completed, failed or cancelled.")
     ] = None,
     error: ErrorType = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    session: o.SessionId = None,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    limit: o.Limit = 50,
-    cursor: o.Cursor = None,
-    as_json: o.AsJson = False,
+    since: options.Since = None,
+    until: options.Until = None,
+    session: options.SessionId = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    limit: options.Limit = 50,
+    cursor: options.Cursor = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """List turns across crews, newest first."""
 
     async def command(client: Client, output: Output) -> None:
-        owner: dict[str, Any] = {"session_id": session, "user_id": user, "tenant_id": tenant}
         page = await client.turns(
             crew,
             status=status,
             error=error,
-            since=o.moment(since),
-            until=o.moment(until),
+            since=parse_time(since),
+            until=parse_time(until),
+            session_id=session,
+            user_id=user,
+            tenant_id=tenant,
             limit=limit,
             cursor=cursor,
-            **owner,
         )
         output.document(page)
         output.table(
@@ -235,5 +260,5 @@ def _row(turn: Turn) -> tuple[object, ...]:
         started,
         turn.session_id,
         turn.user_id,
-        turn.error and turn.error.type,
+        turn.error.type if turn.error else None,
     )

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TextIO
 
 from steadycrew.core.errors import CrewError, SteadycrewError, UsageError
 
@@ -14,18 +14,30 @@ if TYPE_CHECKING:
     from steadycrew.cli.output import Output
     from steadycrew.client.client import Client
 
-DONE, FAILED, BAD_USAGE, WAITING = 0, 1, 2, 3
+# The exit codes.
+DONE = 0
+FAILED = 1
+BAD_USAGE = 2
+WAITING = 3  # The turn waits for an approval.
+
+
+class StopSignal:
+    """Which signal has asked this process to stop, if any. The command itself sees only a cancel."""
+
+    received: int | None = None
 
 
 def execute(
     command: Callable[[Output], Awaitable[int | None]], as_json: bool, *, log_level: str = "ERROR"
 ) -> NoReturn:
+    """Run the command, and exit with the code that it returns. None counts as `DONE`."""
     import asyncio
 
     from steadycrew.cli.logs import configure_logging
     from steadycrew.cli.output import Output
 
-    # What a crew's code, its subprocesses or Temporal's core print must not join the result.
+    # Standard output is for the result alone, but a crew's code, its subprocesses and Temporal's core may
+    # all print. So keep a private copy of the real one, and send everything else to standard error.
     stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
     sys.stdout = sys.stderr
@@ -36,12 +48,14 @@ def execute(
     while not running.done():
         try:
             loop.run_until_complete(running)
-        except SystemExit as error:  # From a callback that a crew's code has put on the loop.
+        except SystemExit as error:  # A callback that a crew's code put on the loop has called `sys.exit`.
             output.note(f"Ignored {error!r}, which a callback raised.", "yellow")
     _exit(running.result(), stdout)
 
 
 def with_client(command: Callable[[Client, Output], Awaitable[int | None]], as_json: bool) -> NoReturn:
+    """Like `execute`, for a command that needs a connected client."""
+
     async def connected(output: Output) -> int | None:
         from steadycrew.client.client import Client
 
@@ -51,13 +65,8 @@ def with_client(command: Callable[[Client, Output], Awaitable[int | None]], as_j
     execute(connected, as_json)
 
 
-class Stop:
-    """Which signal has asked the command to stop, if any."""
-
-    signal: int | None = None
-
-
 async def _guarded(command: Callable[[Output], Awaitable[int | None]], output: Output) -> int:
+    """Run the command, turning signals into a cancel, and our errors into a message and an exit code."""
     import asyncio
     import signal
 
@@ -67,14 +76,15 @@ async def _guarded(command: Callable[[Output], Awaitable[int | None]], output: O
     task = asyncio.current_task()
 
     def stop(number: int) -> None:
-        if Stop.signal is not None and number == signal.SIGINT:
-            os._exit(FAILED)
-        if Stop.signal is None and task:
-            Stop.signal = number
+        if StopSignal.received is not None and number == signal.SIGINT:
+            os._exit(FAILED)  # Ctrl-C during the clean-up means that the user won't wait for it.
+        if StopSignal.received is None and task:
+            StopSignal.received = number
             task.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM) if sys.platform != "win32" else ():
-        asyncio.get_running_loop().add_signal_handler(number, stop, number)
+    if sys.platform != "win32":
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
     try:
         load_env_file(Path.cwd())
         return await command(output) or DONE
@@ -90,8 +100,8 @@ async def _guarded(command: Callable[[Output], Awaitable[int | None]], output: O
         return FAILED
 
 
-def _exit(code: int, stdout: Any) -> NoReturn:
-    """At once, after exit handlers: a tool's thread that never returns must not hold the process."""
+def _exit(code: int, stdout: TextIO) -> NoReturn:
+    """Run the exit handlers and exit. A normal exit would wait for a tool's thread that never returns."""
     import atexit
     import contextlib
 

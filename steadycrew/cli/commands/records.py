@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steadycrew.cli import options as o
-from steadycrew.cli.harness import DONE, FAILED, execute, with_client
+from steadycrew.cli import options
+from steadycrew.cli.execution import DONE, FAILED, execute, with_client
+from steadycrew.cli.parsing import parse_time
 from steadycrew.core.errors import ServerError
 
 if TYPE_CHECKING:
@@ -26,13 +28,13 @@ SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id."
 
 @sessions.command("show")
 def show_session(
-    name: o.CrewName,
+    name: options.CrewName,
     session: SessionId,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    limit: o.Limit = 100,
-    cursor: o.Cursor = None,
-    as_json: o.AsJson = False,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    limit: options.Limit = 100,
+    cursor: options.Cursor = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Print a session's newest messages, its slots and its user's memories."""
 
@@ -71,11 +73,11 @@ def _report_deletion(output: Output, done: Deletion) -> None:
 
 @sessions.command("delete")
 def delete_session(
-    name: o.CrewName,
+    name: options.CrewName,
     session: SessionId,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    as_json: o.AsJson = False,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Cancel a session's turns, and remove all of it from Redis and Temporal."""
 
@@ -88,8 +90,8 @@ def delete_session(
 @users.command("delete")
 def delete_user(
     user: Annotated[str, typer.Argument(metavar="ID", help="The user's id.")],
-    tenant: o.TenantId = None,
-    as_json: o.AsJson = False,
+    tenant: options.TenantId = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Delete a user's sessions, long-term slots and memories, in every crew."""
 
@@ -101,45 +103,46 @@ def delete_user(
 
 @app.command()
 def audit(
-    name: o.CrewName,
+    name: options.CrewName,
     turn: Annotated[str | None, typer.Option(help="Only this turn's.")] = None,
     agent: Annotated[str | None, typer.Option(help="Only this agent's.")] = None,
     tool: Annotated[str | None, typer.Option(help="Only for this tool.")] = None,
     decision: Annotated[str | None, typer.Option(help="allow, deny, approve, edit or expire.")] = None,
-    since: o.Since = None,
-    until: o.Until = None,
-    session: o.SessionId = None,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    limit: o.Limit = 1000,
-    cursor: o.Cursor = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    session: options.SessionId = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    limit: options.Limit = 1000,
+    cursor: options.Cursor = None,
     jsonl: Annotated[bool, typer.Option("--jsonl", help="Export all that match, as JSON Lines.")] = False,
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """List a crew's decisions on calls, oldest first."""
 
     async def command(client: Client, output: Output) -> None:
-        filters: dict[str, Any] = {
-            "turn_id": turn,
-            "agent": agent,
-            "tool": tool,
-            "decision": decision,
-            "limit": limit,
-        }
-        filters |= {
-            "since": o.moment(since),
-            "until": o.moment(until),
-            "session_id": session,
-            "user_id": user,
-            "tenant_id": tenant,
-        }
-        page = await client.audit(name, cursor=cursor, **filters)
-        while jsonl:
-            for event in page.items:
-                output.json_line(event)
-            if not page.next_cursor:
-                return
-            page = await client.audit(name, cursor=page.next_cursor, **filters)
+        read_page = partial(
+            client.audit,
+            name,
+            turn_id=turn,
+            agent=agent,
+            tool=tool,
+            decision=decision,
+            since=parse_time(since),
+            until=parse_time(until),
+            session_id=session,
+            user_id=user,
+            tenant_id=tenant,
+            limit=limit,
+        )
+        page = await read_page(cursor=cursor)
+        if jsonl:
+            while True:
+                for event in page.items:
+                    output.json_line(event)
+                if not page.next_cursor:
+                    return
+                page = await read_page(cursor=page.next_cursor)
         output.document(page)
         headings = ("TIME", "DECISION", "CHAIN", "COST", "BY", "TURN", "WHY", "CALL")
         output.table(headings, [*map(_audit_row, page.items)], "No decisions.", page.next_cursor)
@@ -167,11 +170,11 @@ def _audit_row(event: AuditEvent) -> tuple[object, ...]:
 
 @app.command()
 def budget(
-    name: o.CrewName,
+    name: options.CrewName,
     period: Annotated[
         str | None, typer.Option(help="A day, as 2030-01-31, or a month, as 2030-01. By default today.")
     ] = None,
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Show a crew's spend by agent, model and tool."""
 
@@ -194,7 +197,7 @@ def budget(
 
 
 @app.command()
-def doctor(as_json: o.AsJson = False) -> None:
+def doctor(as_json: options.AsJson = False) -> None:
     """Check the servers, Redis's persistence and eviction, and each crew's workers and keys."""
 
     async def command(output: Output) -> int:

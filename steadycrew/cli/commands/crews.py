@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steadycrew.cli import options as o
-from steadycrew.cli.harness import execute
+from steadycrew.cli import options
+from steadycrew.cli.execution import execute
 from steadycrew.core.errors import CrewError, UsageError
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_PACKAGE = Path(__file__).parents[1]
+_PACKAGE = Path(__file__).parents[2]
 STARTER_FILES = (
     "crew.yaml",
     "script.yaml",
@@ -31,10 +31,16 @@ STARTER_FILES = (
 )
 
 
+def _starter_folder() -> Path:
+    """The crew that `init` copies. A wheel has it inside the package, and a checkout under configs."""
+    packaged = _PACKAGE / "starter"
+    return packaged if packaged.is_dir() else _PACKAGE.parent / "configs" / "support"
+
+
 def _load_without_keys(path: Path, *, scripted: bool = False) -> Crew:
     from steadycrew.crew.loader import load_crew
 
-    # A graph may make its own provider client when it is imported, and those insist on a key.
+    # A graph's module may create a provider's client as it is imported, which fails if no key is set.
     for variable in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         os.environ.setdefault(variable, "unused")
     return load_crew(path, scripted=scripted)
@@ -42,17 +48,17 @@ def _load_without_keys(path: Path, *, scripted: bool = False) -> Crew:
 
 @app.command()
 def validate(
-    crew: o.CrewPath,
-    scripted: o.Scripted = False,
+    crew: options.CrewPath,
+    scripted: options.Scripted = False,
     strict: Annotated[bool, typer.Option("--strict", help="Treat warnings as errors.")] = False,
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Check a crew, and list every problem and warning with its file and line."""
 
     async def command(output: Output) -> None:
         loaded = _load_without_keys(crew, scripted=scripted)
         if not scripted and (loaded.folder / "script.yaml").exists():
-            _load_without_keys(crew, scripted=True)
+            _load_without_keys(crew, scripted=True)  # This checks the script too.
         if strict and loaded.warnings:
             raise CrewError("\n".join(loaded.warnings), problems=loaded.warnings)
         output.document({"valid": True, **loaded.describe(), "warnings": loaded.warnings})
@@ -68,7 +74,7 @@ def validate(
 
 
 @app.command()
-def draw(crew: o.CrewPath, as_json: o.AsJson = False) -> None:
+def draw(crew: options.CrewPath, as_json: options.AsJson = False) -> None:
     """Print a crew as a Mermaid flowchart."""
 
     async def command(output: Output) -> None:
@@ -80,7 +86,7 @@ def draw(crew: o.CrewPath, as_json: o.AsJson = False) -> None:
 
 
 @app.command()
-def schema(as_json: o.AsJson = False) -> None:
+def schema(as_json: options.AsJson = False) -> None:
     """Print the JSON Schema of a crew file, for your editor."""
 
     async def command(output: Output) -> None:
@@ -97,17 +103,12 @@ def schema(as_json: o.AsJson = False) -> None:
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A folder for the new crew.")],
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Make a crew that runs: a support desk with refunds."""
 
     async def command(output: Output) -> None:
-        # A wheel carries the crew. A checkout has it under configs.
-        starter = (
-            _PACKAGE / "starter"
-            if (_PACKAGE / "starter").is_dir()
-            else _PACKAGE.parent / "configs" / "support"
-        )
+        starter = _starter_folder()
         if taken := [name for name in (*STARTER_FILES, "config.yaml") if os.path.lexists(folder / name)]:
             raise UsageError(
                 f"{folder} already has {taken[0]}, and nothing was written. Choose another folder."

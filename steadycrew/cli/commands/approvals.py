@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from steadycrew.cli import options as o
-from steadycrew.cli.harness import with_client
+from steadycrew.cli import options
+from steadycrew.cli.execution import with_client
+from steadycrew.cli.parsing import parse_json
 
 if TYPE_CHECKING:
     from steadycrew.cli.output import Output
@@ -24,16 +25,16 @@ Reason = Annotated[
 
 @app.command()
 def approvals(
-    crew: o.CrewFilter = None,
+    crew: options.CrewFilter = None,
     turn: Annotated[str | None, typer.Option(help="Only this turn's.")] = None,
     tool: Annotated[str | None, typer.Option(help="Only for this tool.")] = None,
     kind: Annotated[str | None, typer.Option(help="tool, unknown_outcome, interrupt or budget.")] = None,
-    session: o.SessionId = None,
-    user: o.UserId = None,
-    tenant: o.TenantId = None,
-    limit: o.Limit = 50,
-    cursor: o.Cursor = None,
-    as_json: o.AsJson = False,
+    session: options.SessionId = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    limit: options.Limit = 50,
+    cursor: options.Cursor = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """List what waits for a decision, across crews, oldest first."""
 
@@ -79,7 +80,7 @@ def approvals(
 @app.command()
 def approve(
     approval: ApprovalId,
-    by: o.By = None,
+    by: options.By = None,
     reason: Reason = None,
     args: Annotated[
         str | None, typer.Option(metavar="JSON", help="Make the call with these arguments instead.")
@@ -87,20 +88,20 @@ def approve(
     value: Annotated[
         str | None, typer.Option(metavar="JSON", help="Answer the question, or supply the call's result.")
     ] = None,
-    as_json: o.AsJson = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Approve, as it stands or edited."""
 
     async def command(client: Client, output: Output) -> None:
-        from steadycrew.cli.following import login_name
         from steadycrew.cli.rendering import brief_value
+        from steadycrew.cli.terminal import login_name
 
-        edit, answer = o.json_value(args, "--args"), o.json_value(value, "--value")
-        _report(
-            output,
-            await client.approve(approval, by=by or login_name(), reason=reason, args=edit, value=answer),
-            "Approved",
+        edit = parse_json(args, "--args")
+        answer = parse_json(value, "--value")
+        receipt = await client.approve(
+            approval, by=by or login_name(), reason=reason, args=edit, value=answer
         )
+        _report(output, receipt, "Approved")
         if edit is not None:
             output.result(f"Arguments as approved: {brief_value(edit)}")
 
@@ -108,11 +109,13 @@ def approve(
 
 
 @app.command()
-def reject(approval: ApprovalId, by: o.By = None, reason: Reason = None, as_json: o.AsJson = False) -> None:
+def reject(
+    approval: ApprovalId, by: options.By = None, reason: Reason = None, as_json: options.AsJson = False
+) -> None:
     """Reject. The call is not made, and the turn goes on."""
 
     async def command(client: Client, output: Output) -> None:
-        from steadycrew.cli.following import login_name
+        from steadycrew.cli.terminal import login_name
 
         _report(output, await client.reject(approval, by=by or login_name(), reason=reason), "Rejected")
 

@@ -1,0 +1,1 @@
+"""The commands, grouped by subject. A command's docstring is its `--help` text."""

@@ -1,0 +1,108 @@
+"""The commands that run things: `run`, `up` and `worker`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from steadycrew.cli import options
+from steadycrew.cli.execution import execute
+
+app = typer.Typer()
+
+
+@app.command()
+def run(
+    crew: options.CrewPath,
+    message: options.Text = None,
+    scripted: options.Scripted = False,
+    model: options.ModelName = None,
+    base_url: options.BaseUrl = None,
+    session: options.SessionId = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    turn_id: options.OwnTurnId = None,
+    inputs: options.Inputs = None,
+    context: options.Contexts = None,
+    attach: options.Attachments = None,
+    max_steps: options.MaxSteps = None,
+    approve: options.Approve = False,
+    by: options.By = None,
+    output_file: options.OutputFile = None,
+    lifespan: options.Lifespan = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a turn in this one process, with servers and a worker.
+
+    With no message it is a chat, or with --turn-id it takes that turn up again.
+    """
+    from steadycrew.cli.run_command import RunCommand
+    from steadycrew.cli.running import CrewOptions
+
+    command = RunCommand(
+        path=crew,
+        crew_options=CrewOptions(scripted, model, base_url, lifespan),
+        message=message,
+        attachments=attach,
+        inputs=inputs,
+        context=context,
+        session_id=session,
+        user_id=user,
+        tenant_id=tenant,
+        turn_id=turn_id,
+        max_steps=max_steps,
+        approve=approve,
+        by=by,
+        save_to=output_file,
+    )
+    execute(command.run, as_json)
+
+
+@app.command()
+def up(as_json: options.AsJson = False) -> None:
+    """Run local Temporal, its UI and Redis in the foreground."""
+    from steadycrew.cli.running import serve_servers
+
+    execute(serve_servers, as_json)
+
+
+@app.command()
+def worker(
+    crews: Annotated[list[Path], typer.Argument(metavar="CREW...", help="The crews' folders or YAML files.")],
+    scripted: options.Scripted = False,
+    model: options.ModelName = None,
+    base_url: options.BaseUrl = None,
+    lifespan: options.Lifespan = None,
+    health: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Answer GET /healthz here.")
+    ] = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")
+    ] = None,
+    redact_pii: Annotated[
+        bool, typer.Option("--redact-pii", help="Hash session and user ids in logs.")
+    ] = False,
+    max_concurrent_steps: Annotated[int, typer.Option(help="The most steps of one crew at a time.")] = 200,
+    max_cached_turns: Annotated[int, typer.Option(help="How many turns of one crew stay in memory.")] = 1000,
+    drain_seconds: Annotated[
+        float, typer.Option(help="How long running steps get to finish after SIGTERM.")
+    ] = 20.0,
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve crews until stopped. SIGTERM drains it."""
+    from functools import partial
+
+    from steadycrew.cli.running import CrewOptions, WorkerSettings, serve_crews
+
+    crew_options = CrewOptions(scripted, model, base_url, lifespan)
+    settings = WorkerSettings(
+        health=health,
+        metrics=metrics,
+        redact_pii=redact_pii,
+        max_concurrent_steps=max_concurrent_steps,
+        max_cached_turns=max_cached_turns,
+        drain_seconds=drain_seconds,
+    )
+    execute(partial(serve_crews, crews, crew_options, settings), as_json, log_level="INFO")

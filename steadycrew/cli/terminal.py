@@ -1,0 +1,36 @@
+"""The person at the terminal: who they are, and what they type."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import getpass
+import os
+import sys
+
+
+def login_name() -> str:
+    with contextlib.suppress(Exception):  # In a container, the user often has no name.
+        return getpass.getuser()
+    return "operator"
+
+
+async def read_line() -> str | None:
+    """A line of standard input, or None at its end. Unlike `input`, this can be cancelled."""
+    if sys.stdin.isatty() and sys.platform != "win32":
+        data = await _read_from_terminal()
+    else:
+        data = await asyncio.to_thread(sys.stdin.buffer.readline)
+    return data.decode(errors="replace").rstrip("\r\n") if data else None
+
+
+async def _read_from_terminal() -> bytes:
+    """Wait without a thread, which would go on reading after a cancel and swallow the next line."""
+    loop = asyncio.get_running_loop()
+    ready = asyncio.Event()
+    loop.add_reader(sys.stdin, ready.set)
+    try:
+        await ready.wait()
+    finally:
+        loop.remove_reader(sys.stdin)
+    return os.read(sys.stdin.fileno(), 65536)  # A terminal hands over one line at a time.

@@ -1,0 +1,47 @@
+"""On whose behalf a request is made, and whose data it may therefore see."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from steadycrew.core.errors import AccessError
+from steadycrew.core.requests import check_id
+from steadycrew.core.wire.data import Approval, AuditEvent, Turn
+from steadycrew.core.wire.records import Owner
+
+Owned = Owner | Turn | Approval | AuditEvent
+
+
+@dataclass(frozen=True)
+class Caller:
+    """The `user_id` and `tenant_id` that were passed to a method of the client.
+
+    With neither, the caller is an operator, who sees everything. With a tenant alone, it sees all of that
+    tenant's data. With a user, it sees only that user's data in exactly that tenant, since the same user id
+    in another tenant is another person.
+    """
+
+    user_id: str | None = None
+    tenant_id: str | None = None
+
+    def __post_init__(self) -> None:
+        # A missing HTTP header often turns into a blank id. That must never grant an operator's access.
+        check_id("user id", self.user_id)
+        check_id("tenant id", self.tenant_id)
+
+    @property
+    def is_operator(self) -> bool:
+        return self.user_id is None and self.tenant_id is None
+
+    def may_see(self, owned: Owned) -> bool:
+        if self.is_operator:
+            return True
+        if owned.tenant_id != self.tenant_id:
+            return False
+        return self.user_id is None or owned.user_id == self.user_id
+
+    def check_access(self, owned: Owned, what: str) -> None:
+        if not self.may_see(owned):
+            raise AccessError(
+                f"{what} belongs to another user or tenant. Pass the ids that it was sent with."
+            )

@@ -1,0 +1,48 @@
+"""An index of the turns that were sent to a session, from which a delete finds them.
+
+A session can expire while its turns' histories in Temporal, and their audit events, remain. The index is
+therefore kept with the crew's keys, where it outlasts the session.
+"""
+
+from __future__ import annotations
+
+from steadycrew.core.base import digest
+from steadycrew.core.wire.records import Owner, Ticket
+from steadycrew.store import keys
+from steadycrew.store.connection import Connection
+
+# This is longer than Temporal Cloud can keep a history.
+_TTL_SECONDS = 400 * 86400
+
+# Adds a turn, and renews the index's time to live.
+# KEYS: the index. ARGV: the turn's id, its user's id or '', the time to live in seconds. Returns nothing.
+# Audit events never expire, so writing one removes the index's time to live. It must not be set again.
+_ADD = """
+local is_permanent = redis.call('TTL', KEYS[1]) == -1
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+if not is_permanent then redis.call('EXPIRE', KEYS[1], ARGV[3]) end
+"""
+
+
+def turn_index_key(crew: str, tenant_id: str | None, session_id: str | None) -> str:
+    return f"{keys.crew(crew)}trail:{digest(tenant_id, session_id)}"
+
+
+class TurnIndex:
+    def __init__(self, connection: Connection, owner: Owner) -> None:
+        self._redis = connection
+        self._key = turn_index_key(owner.crew, owner.tenant_id, owner.session_id)
+
+    async def add(self, ticket: Ticket) -> None:
+        await self._redis.lua(_ADD, [self._key], ticket.turn_id, ticket.user_id or "", _TTL_SECONDS)
+
+    async def senders(self) -> dict[str, str | None]:
+        """The user who sent each turn, by turn id.
+
+        There can be several users, because anyone may reuse the id of a session that has expired.
+        """
+        stored = await self._redis.do("HGETALL", self._key)
+        return {turn_id: user_id or None for turn_id, user_id in stored.items()}
+
+    async def remove(self, turn_id: str) -> None:
+        await self._redis.do("HDEL", self._key, turn_id)
