@@ -25,7 +25,7 @@ from steadycrew.core.display import preview
 from steadycrew.core.errors import SteadycrewError, TurnCancelledError, WorkerLostError
 from steadycrew.core.wire.protocol import CallStep, Result, Step
 from steadycrew.core.wire.records import Record
-from steadycrew.store.connection import last_after_outage
+from steadycrew.store.connection import low_priority_after_outage
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.leases import LEASE_SECONDS, Lease, Taken
@@ -97,7 +97,7 @@ class Attempt:
         """Leases run out during an outage of Redis. An earlier attempt that still lives renews first."""
         info = activity.info()
         may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
-        with last_after_outage() if may_follow_another else contextlib.nullcontext():
+        with low_priority_after_outage() if may_follow_another else contextlib.nullcontext():
             while not (taken := await self.lease.take(self._runtime.store.connection, self._receipts)):
                 await asyncio.sleep(0.2)
         return taken

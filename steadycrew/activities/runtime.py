@@ -101,7 +101,7 @@ class Runtime:
         """Start `work` on the second loop, which goes on while the worker's own is blocked."""
         with self._side_lock:
             if self._side is None:
-                self._side = (asyncio.new_event_loop(), Store(self._store.connection.twin()))
+                self._side = (asyncio.new_event_loop(), Store(self._store.connection.clone()))
                 Threads.of(self._side[0])
                 thread = threading.Thread(target=self._side[0].run_forever, daemon=True)
                 contextvars.Context().run(thread.start)  # It belongs to no turn.

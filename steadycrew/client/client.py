@@ -56,7 +56,7 @@ class Client:
     ) -> Self:
         """The addresses default to TEMPORAL_ADDRESS and REDIS_URL. With neither, the local servers run."""
         async with AsyncExitStack() as stack:
-            backends = await connect(stack, temporal, redis, patience=OUTAGE_TIMEOUT_SECONDS)
+            backends = await connect(stack, temporal, redis, outage_timeout=OUTAGE_TIMEOUT_SECONDS)
             return cls(Connections(backends), stack.pop_all())
 
     async def close(self) -> None:

@@ -167,7 +167,7 @@ async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> 
     if head and head.ticket.owner != owner:  # The turn has expired, and someone else has reused its id.
         return Deletion()
     for pending in await turn.approvals.undecided():
-        await store.crews.unpost(owner.crew, pending.approval.id)
+        await store.crews.remove_from_inbox(owner.crew, pending.approval.id)
     runs = await _runs(connections, owner.crew, turn_id)
     for run_id in runs:
         execution = WorkflowExecution(workflow_id=turn_id, run_id=run_id)

@@ -147,7 +147,7 @@ async def approvals(
         pending, decision = await store.turn(turn_id).approvals.find(entry.id)
         if pending is None:
             if time.time() - entry.time > _LEFTOVER_SECONDS:
-                await store.crews.unpost(entry.crew, entry.id)
+                await store.crews.remove_from_inbox(entry.crew, entry.id)
             return None
         approval = pending.approval
         if decision or approval.expires_at.timestamp() <= time.time():
@@ -158,7 +158,7 @@ async def approvals(
             heads[turn_id] = asyncio.ensure_future(current_head(turn_id))
         head = await heads[turn_id]
         if head is None or head.ended:
-            await store.crews.unpost(entry.crew, entry.id)
+            await store.crews.remove_from_inbox(entry.crew, entry.id)
             return None
         return with_current_approvers(approval, await newest_plan(store, entry.crew))
 

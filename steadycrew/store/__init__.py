@@ -38,9 +38,9 @@ class Store:
         self.turn = lru_cache(maxsize=1024)(partial(TurnData, connection))
 
     @classmethod
-    async def connect(cls, url: str, *, patience: float | None) -> Store:
-        """During an outage, a command is retried for `patience` seconds. None means for ever."""
-        return cls(await Connection.open(url, patience=patience))
+    async def connect(cls, url: str, *, outage_timeout: float | None) -> Store:
+        """During an outage, a command is retried for `outage_timeout` seconds. None means for ever."""
+        return cls(await Connection.open(url, outage_timeout=outage_timeout))
 
     async def close(self) -> None:
         await self.connection.close()

@@ -37,21 +37,23 @@ _WARN_EVERY_SECONDS = 15.0
 # This long after an outage, every command that it held up, in any process, has been sent again.
 _RECOVERY_SECONDS = 3 * _MAX_BACKOFF_SECONDS
 
-_last_after_outage: ContextVar[bool] = ContextVar("steadycrew_last_after_outage", default=False)
+_low_priority_after_outage: ContextVar[bool] = ContextVar(
+    "steadycrew_low_priority_after_outage", default=False
+)
 
 
 @contextmanager
-def last_after_outage() -> Iterator[None]:
+def low_priority_after_outage() -> Iterator[None]:
     """After an outage, commands in this block wait until the commands that it held up have gone through.
 
     Leases run out during an outage, even those of attempts that are alive. This gives such an attempt the
     time to renew its lease before a new attempt asks for it.
     """
-    token = _last_after_outage.set(True)
+    token = _low_priority_after_outage.set(True)
     try:
         yield
     finally:
-        _last_after_outage.reset(token)
+        _low_priority_after_outage.reset(token)
 
 
 @contextmanager
@@ -99,7 +101,7 @@ async def _close_idle(client: Any) -> None:
 class Connection:
     """Any command may be sent more than once, since a lost reply looks the same as a lost request."""
 
-    def __init__(self, url: str, *, cluster: bool, patience: float | None) -> None:
+    def __init__(self, url: str, *, cluster: bool, outage_timeout: float | None) -> None:
         # The host and port without the password, for messages.
         self.address = urlsplit(url).netloc.rpartition("@")[2]
         # This rises whenever Redis may have restarted or failed over, and so may have lost its newest
@@ -107,7 +109,7 @@ class Connection:
         self.interruptions = 0
         self._url = url
         self._cluster = cluster
-        self._patience = patience
+        self._outage_timeout = outage_timeout
         self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS)
         # A blocking read occupies a connection while it waits. These reads have their own pool, so that
         # clients that follow events can never leave a turn without a connection.
@@ -120,9 +122,9 @@ class Connection:
         self._warned_at = -math.inf
 
     @classmethod
-    async def open(cls, url: str, *, patience: float | None) -> Connection:
+    async def open(cls, url: str, *, outage_timeout: float | None) -> Connection:
         try:
-            probe = cls(url, cluster=False, patience=0)
+            probe = cls(url, cluster=False, outage_timeout=0)
         except ValueError as error:
             raise UsageError(f"REDIS_URL must look like redis://host:6379/0 ({describe(error)}).") from None
         try:
@@ -130,7 +132,7 @@ class Connection:
         finally:
             await probe.close()
         try:
-            return cls(url, cluster=cluster, patience=patience)
+            return cls(url, cluster=cluster, outage_timeout=outage_timeout)
         except exceptions.RedisClusterException as error:
             raise UsageError(
                 f"REDIS_URL is a Redis Cluster, so it must look like redis://host:6379/0 ({describe(error)})."
@@ -144,16 +146,16 @@ class Connection:
         except exceptions.ResponseError:
             return False
 
-    def twin(self) -> Connection:
+    def clone(self) -> Connection:
         """A new connection to the same server, with pools of its own. Another event loop needs one."""
-        return Connection(self._url, cluster=self._cluster, patience=self._patience)
+        return Connection(self._url, cluster=self._cluster, outage_timeout=self._outage_timeout)
 
     async def close(self) -> None:
         await self._redis.aclose()
         await self._read_pool.aclose()
 
     async def do(self, *command: Any) -> Any:
-        return await self._with_retries(lambda: self._redis.execute_command(*command), self._patience)
+        return await self._with_retries(lambda: self._redis.execute_command(*command), self._outage_timeout)
 
     async def many(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
         """Send the commands in one pipeline. They are not a transaction."""
@@ -164,7 +166,7 @@ class Connection:
                 pipeline.execute_command(*command)
             return await pipeline.execute()
 
-        return list(await self._with_retries(send, self._patience)) if commands else []
+        return list(await self._with_retries(send, self._outage_timeout)) if commands else []
 
     async def lua(self, script: str, keys: Sequence[str], *args: Any) -> Any:
         ran_before = script in self._scripts_run
@@ -228,7 +230,7 @@ class Connection:
         while True:
             try:
                 with _keeping_cancels():
-                    if _last_after_outage.get():
+                    if _low_priority_after_outage.get():
                         await self._wait_for_delayed_commands()
                     answer = await send()
             except Exception as error:

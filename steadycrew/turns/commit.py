@@ -54,7 +54,7 @@ async def commit(
     following, is_repeat = None, False
     while True:
         interruptions = store.connection.interruptions
-        head = await store.turn(closing.turn).seal(closing)
+        head = await store.turn(closing.turn).begin_commit(closing)
         if head is None or (head.ended and not is_repeat):
             return following
         if head.rolled_back:

@@ -105,7 +105,7 @@ class NamespaceGuard:
         """
         workers = self._store.workers(plan.name)
         if theirs := await self.other_namespace_of(plan.name):
-            asked_at = await self._store.crews.last_posted_at(plan.name)
+            asked_at = await self._store.crews.last_asked_at(plan.name)
             approval_may_wait = time.time() < asked_at + plan.policy.approval_timeout_seconds
             if approval_may_wait or await workers.live():
                 raise self._mismatch(f'Crew "{plan.name}"', theirs.name)

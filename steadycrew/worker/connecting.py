@@ -38,13 +38,13 @@ async def connect(
     temporal: str | Client | None,
     redis: str | None,
     *,
-    patience: float | None,
+    outage_timeout: float | None,
     runtime: Runtime | None = None,
 ) -> Backends:
     """Connect to both servers, until `stack` closes. The client and the worker both start here.
 
     An address that isn't given comes from the environment. If neither is there, the local servers are used.
-    During an outage, a Redis command is retried for `patience` seconds, or for ever if that is None.
+    During an outage, a Redis command is retried for `outage_timeout` seconds, or for ever if that is None.
     """
     settings = _temporal_settings()
     temporal = temporal or settings.pop("target_host", None)
@@ -62,7 +62,7 @@ async def connect(
         raise UsageError(
             f"{given} is set and {missing} is not. Set both, or neither to use the local servers."
         )
-    store = await Store.connect(redis, patience=patience)
+    store = await Store.connect(redis, outage_timeout=outage_timeout)
     stack.push_async_callback(store.close)
     if isinstance(temporal, str):
         temporal = await _connect_temporal({**settings, "target_host": temporal, "runtime": runtime})

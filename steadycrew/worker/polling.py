@@ -30,7 +30,7 @@ class Polling:
         self._task: asyncio.Task[None] | None = None
 
     @property
-    def is_wanted(self) -> bool:
+    def is_active(self) -> bool:
         """Whether the worker takes work, or is about to. It is true before `start` too."""
         has_ended = self._task is not None and self._task.done()
         return not (self._paused or self._stopping or has_ended)

@@ -73,7 +73,7 @@ class Presence:
         self._temporal = temporal
         self._polling = polling
         # A connection of its own, so that a report never queues behind the turns' commands.
-        self._store = Store(runtime.store.connection.twin())
+        self._store = Store(runtime.store.connection.clone())
         self._id = secrets.token_hex(6)
         self._namespace = Namespace(name=temporal.namespace)
         self._reaches_temporal = True
@@ -88,7 +88,7 @@ class Presence:
         self._tasks: set[asyncio.Task[None]] = set()
 
     @contextlib.asynccontextmanager
-    async def kept(self) -> AsyncIterator[None]:
+    async def reporting(self) -> AsyncIterator[None]:
         """Register the crews, keep reporting while the block runs, and then sign off.
 
         Raises `UsageError` if a crew runs in another Temporal namespace.
@@ -134,7 +134,7 @@ class Presence:
             version=crew.version,
             namespace=self._namespace,
             trial=crew.plan.trial,
-            polling=self._polling.is_wanted and self._reaches_temporal,
+            polling=self._polling.is_active and self._reaches_temporal,
             reaches_temporal=self._reaches_temporal,
             starved=threads.starved,
             hung=dict((+threads.hung).most_common(5)),  # The plus drops the tools whose count is zero.

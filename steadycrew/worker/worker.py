@@ -109,7 +109,7 @@ class Worker:
         contain_exits(asyncio.get_running_loop())
         crews = list(self._crews.values())
         backends = await connect(
-            stack, self._temporal, self._redis, patience=None, runtime=self._sdk_runtime()
+            stack, self._temporal, self._redis, outage_timeout=None, runtime=self._sdk_runtime()
         )
         resources = await stack.enter_async_context(self._lifespan()) if self._lifespan else None
         for crew in crews:
@@ -128,7 +128,7 @@ class Worker:
         stack.push_async_callback(runtime.close, min(self._drain, 5.0))
         polling = Polling(lambda: [self._temporal_worker(backends.temporal, runtime, crew) for crew in crews])
         presence = Presence(runtime, backends.temporal, polling)
-        await stack.enter_async_context(presence.kept())
+        await stack.enter_async_context(presence.reporting())
         if self._health:
             checks = partial(self._check, runtime, presence, polling)
             await stack.enter_async_context(health_endpoint(self._health, checks))
@@ -187,7 +187,7 @@ class Worker:
         temporal, redis = await asyncio.gather(
             answers(presence.reaches_temporal(_PROBE_SECONDS)), answers(runtime.store.connection.do("PING"))
         )
-        checks = {"temporal": temporal, "redis": redis, "polling": polling.is_wanted}
+        checks = {"temporal": temporal, "redis": redis, "polling": polling.is_active}
         if runtime.threads.starved:
             checks["threads"] = False
         if crews := [crew for crew in self._crews.values() if crew.plugins.store is not None]:

@@ -316,7 +316,7 @@ async def test_a_cluster_that_refuses_info_is_still_known_for_one(cluster, lab_o
 
 async def test_a_cancel_is_never_lost_inside_a_command(redis):
     """If one were lost, a task that renews a lease could live on, and its step would never run again."""
-    connection = await Connection.open(redis.url, patience=None)
+    connection = await Connection.open(redis.url, outage_timeout=None)
 
     async def renew():
         while True:

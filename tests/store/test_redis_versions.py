@@ -35,7 +35,7 @@ def test_doctor_judges_the_version(info, status, words):
 async def test_a_scripts_refusal_in_the_words_of_redis_6_is_waited_out(lab, code):
     words = f"ERR Error running script (call to f_0): @user_script:1: @user_script: 1: -{code} not now"
     script = "if redis.call('INCR', KEYS[1]) < 3 then return redis.error_reply(ARGV[1]) end return 'done'"
-    connection = await Connection.open(lab.addresses["redis"], patience=10)
+    connection = await Connection.open(lab.addresses["redis"], outage_timeout=10)
     try:
         assert await connection.lua(script, [lab.name], words) == "done"
     finally:
@@ -44,7 +44,7 @@ async def test_a_scripts_refusal_in_the_words_of_redis_6_is_waited_out(lab, code
 
 async def test_a_client_that_gives_up_on_a_full_redis_says_so(tmp_path):
     async with own_redis(tmp_path / "redis", "--maxmemory", 1) as redis:
-        connection = await Connection.open(redis.url, patience=0)
+        connection = await Connection.open(redis.url, outage_timeout=0)
         with pytest.raises(ServerError, match="raise its maxmemory"):
             await connection.do("SET", "key", "value")
         await connection.close()

@@ -66,7 +66,7 @@ async def ask(
             allowed=allowed,
         )
         # The inbox first: whoever sees the event will find the approval listed.
-        await context.store.crews.post(approval)
+        await context.store.crews.add_to_inbox(approval)
         pending = await context.turn.approvals.ask(context.lease, pending)
     raise Asking([_ask_for(with_current_approvers(pending.approval, newest))])
 
@@ -81,7 +81,7 @@ async def withdraw_moot_question(context: StepContext[Step], call: str) -> None:
                 continue
             decision = Decision(approval_id=name, decision="withdraw", reason="its result arrived after all")
             await context.turn.approvals.decide(context.lease, pending, decision, "late")
-            await context.store.crews.unpost(context.ticket.crew, name)
+            await context.store.crews.remove_from_inbox(context.ticket.crew, name)
 
 
 def _ask_for(approval: Approval) -> Ask:
@@ -136,7 +136,7 @@ async def record_decision(context: StepContext[DecisionStep]) -> Result:
         standing = await approvals.decide(context.lease, pending, decision)
         count("decisions", crew=context.ticket.crew, decision=standing.decision)
     await _audit(context, pending, standing)
-    await context.store.crews.unpost(context.ticket.crew, decision.approval_id)
+    await context.store.crews.remove_from_inbox(context.ticket.crew, decision.approval_id)
     return Result(text=standing.dumps(), accepted=True)
 
 

@@ -50,7 +50,7 @@ def _explain(refusal: Refusal, amount: int) -> str:
 async def _once_holds_clear(attempt: Callable[[], Awaitable[Refusal | None]]) -> Refusal | None:
     """Money that is only reserved may come back, so that is no reason to refuse a call."""
     began = time.monotonic()
-    while (refusal := await attempt()) and refusal.for_now:
+    while (refusal := await attempt()) and refusal.is_temporary:
         if time.monotonic() - began > _WAIT_IN_PLACE:
             raise Waiting(random.uniform(2, 5))
         await asyncio.sleep(random.uniform(0.05, 0.2))

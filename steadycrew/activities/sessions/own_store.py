@@ -16,7 +16,7 @@ from steadycrew.core.wire.records import Exchange, Owner, Summary
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
-from steadycrew.store.session.sessions import foreign
+from steadycrew.store.session.sessions import wrong_user_error
 
 _RETURNS: dict[str, TypeAdapter[Any]] = {
     "load": TypeAdapter(list[Commit]),
@@ -75,8 +75,8 @@ class OwnStore:
             return
         last: Commit = commits[max(commits)]
         if last.user_id != owner.user_id:
-            await session.hand_to(last.user_id)
-            raise foreign(owner)
+            await session.set_owner(last.user_id)
+            raise wrong_user_error(owner)
         # A store may have pruned old commits. Their places stay, or new commits would sort before the rest.
         exchanges = [Exchange(turn_id="", status="completed", messages=[])] * (last.position + 1)
         for position, one in commits.items():
@@ -103,7 +103,7 @@ class OwnStore:
         if meta is None:
             return
         for position in range(meta.exported, meta.length):
-            exchange = await session.uncut((await session.exchanges(position, position + 1))[0])
+            exchange = await session.with_full_texts((await session.exchanges(position, position + 1))[0])
             commit = Commit(
                 key=_session_key(owner),
                 user_id=meta.user_id,
@@ -122,13 +122,13 @@ class OwnStore:
         """Pass on the deletes that clients have made, which don't have the store's code."""
         if self._own is None:
             return
-        for order in await self._store.crews.to_forget(self._crew.name):
+        for order in await self._store.crews.pending_deletions(self._crew.name):
             key = json.loads(order)
             if "session_id" not in key:
                 await self._call("save_user_slots", UserKey.model_validate(key), [])
             elif "user_id" not in key or await self._owns(key["user_id"], SessionKey.model_validate(key)):
                 await self._call("delete", SessionKey.model_validate(key))
-            await self._store.crews.forgotten(self._crew.name, order)
+            await self._store.crews.finish_deletion(self._crew.name, order)
 
     async def _owns(self, user_id: str, key: SessionKey) -> bool:
         """Once a session has expired from Redis, only the store knows whose it is."""

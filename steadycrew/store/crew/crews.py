@@ -84,11 +84,11 @@ class Crews:
         """
         await self._redis.do("SADD", keys.crew(crew) + "forget", key)
 
-    async def to_forget(self, crew: str) -> list[str]:
+    async def pending_deletions(self, crew: str) -> list[str]:
         """The keys given to `queue_deletion` that no worker has dealt with yet."""
         return list(await self._redis.do("SMEMBERS", keys.crew(crew) + "forget"))
 
-    async def forgotten(self, crew: str, key: str) -> None:
+    async def finish_deletion(self, crew: str, key: str) -> None:
         await self._redis.do("SREM", keys.crew(crew) + "forget", key)
 
     async def tenants(self, crew: str) -> list[str]:
@@ -115,15 +115,15 @@ class Crews:
         removals = [("ZREM", prefix + index, turn_id) for index in ("turns", "expiring")]
         await self._redis.many([*removals, ("DEL", f"{prefix}once:{turn_id}")])
 
-    async def post(self, approval: Approval) -> None:
+    async def add_to_inbox(self, approval: Approval) -> None:
         await self._redis.do(
             "ZADD", keys.crew(approval.crew) + "inbox", approval.created_at.timestamp(), approval.id
         )
 
-    async def last_posted_at(self, crew: str) -> float:
+    async def last_asked_at(self, crew: str) -> float:
         """When the newest approval in the inbox was asked for, or 0 if the inbox is empty."""
         newest = await self._redis.do("ZREVRANGE", keys.crew(crew) + "inbox", 0, 0, "WITHSCORES")
         return float(newest[1]) if newest else 0.0
 
-    async def unpost(self, crew: str, approval_id: str) -> None:
+    async def remove_from_inbox(self, crew: str, approval_id: str) -> None:
         await self._redis.do("ZREM", keys.crew(crew) + "inbox", approval_id)

@@ -157,7 +157,7 @@ class Refusal:
     limit: int
     spent: int
     # True if only other calls' reservations are in the way. They may yet be released or cost less.
-    for_now: bool
+    is_temporary: bool
 
 
 class Ledger:
@@ -213,7 +213,7 @@ class Ledger:
         if not answer:
             return None
         scope, window, limit, spent, *flags = answer
-        return Refusal(scope, window, int(limit), int(spent), for_now="held" in flags)
+        return Refusal(scope, window, int(limit), int(spent), is_temporary="held" in flags)
 
     def _accounts_for(self, charge: Charge) -> dict[str, _Account]:
         """The accounts to charge, by key: the crew's, and that of each other scope that has a limit."""

@@ -35,7 +35,9 @@ async def message_page(session: SessionData, limit: int, cursor: str | None) -> 
     # Read backwards until there is a message more than the page needs, which shows that a page follows.
     while stop > 0 and len(found) <= limit:
         start = max(0, stop - _EXCHANGES_PER_READ)
-        exchanges = [await session.uncut(exchange) for exchange in await session.exchanges(start, stop)]
+        exchanges = [
+            await session.with_full_texts(exchange) for exchange in await session.exchanges(start, stop)
+        ]
         earlier = [
             ((position, index), message.model_copy(update={"native": None}))
             for position, exchange in enumerate(exchanges, start)

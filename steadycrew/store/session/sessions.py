@@ -36,7 +36,7 @@ class MovedOn(Exception):
     """The session has had another turn since the one that is being retried."""
 
 
-def foreign(owner: Owner) -> AccessError:
+def wrong_user_error(owner: Owner) -> AccessError:
     return AccessError(
         f'Session "{owner.session_id}" belongs to another user. Pass its own user id, or use another session.'
     )
@@ -78,7 +78,7 @@ class SessionData:
         user_id = self._owner.user_id or ""
         answer = await self._redis.lua(session_scripts.JOIN, self._keys, turn_id, user_id, mode, epoch)
         if answer == "foreign":
-            raise foreign(self._owner)
+            raise wrong_user_error(self._owner)
         if answer == "moved":
             raise MovedOn
         return list(answer)
@@ -153,7 +153,7 @@ class SessionData:
             )
         return [parse_shared(Exchange, exchange) for exchange in stored]
 
-    async def uncut(self, exchange: Exchange) -> Exchange:
+    async def with_full_texts(self, exchange: Exchange) -> Exchange:
         """The exchange with the full text of each tool result that was truncated."""
         if not exchange.cut:
             return exchange
@@ -170,7 +170,7 @@ class SessionData:
     async def save_summary(self, summary: Summary) -> None:
         await self._set_meta("summary", summary.dumps())
 
-    async def hand_to(self, user_id: str | None) -> None:
+    async def set_owner(self, user_id: str | None) -> None:
         """Correct the session's owner, when the crew's own `session.store` knows it as another user's."""
         await self._set_meta("user", user_id or "")
 

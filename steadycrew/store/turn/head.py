@@ -134,7 +134,7 @@ class TurnData:
         stored = await self._redis.do("HGET", self._prefix + "marks", "snapshot")
         return dict(json.loads(stored)) if stored else None
 
-    async def seal(self, closing: CommitRequest) -> Head | None:
+    async def begin_commit(self, closing: CommitRequest) -> Head | None:
         """The first step of a commit: let no more calls start, so that the commit reads a final journal.
 
         The head that is returned has `rolled_back` set if Redis lacks any of the workflow's receipts.

@@ -162,7 +162,7 @@ class World:
 async def test_a_call_starts_at_most_once_for_each_permission_to_start_it(lab):
     crew = load_crew(lab.write(CREW, {"tools.py": TOOL}))
     store, seen, before = (
-        await Store.connect(lab.addresses["redis"], patience=0),
+        await Store.connect(lab.addresses["redis"], outage_timeout=0),
         Counter(),
         asyncio.all_tasks(),
     )

@@ -12,7 +12,7 @@ from tests.support.provider import call, say
 
 
 async def test_the_checkpointer_passes_langgraphs_conformance_suite(servers):
-    connection = await Connection.open(servers.redis_url, patience=10)
+    connection = await Connection.open(servers.redis_url, outage_timeout=10)
 
     @checkpointer_test(name="RedisCheckpointer")
     async def checkpointer():
