@@ -7,7 +7,7 @@ from collections import Counter
 from tests.support.lab import ROOT
 
 SOURCE = sorted((ROOT / "steadycrew").rglob("*.py"))
-# LangChain documents these for subclasses to override. The standard library documents `os._exit` and `_replace`.
+# Hooks that LangChain documents for subclasses, and documented names of the standard library.
 DOCUMENTED = {"_run", "_arun", "_generate", "_agenerate", "_exit", "_replace", "_asdict"}
 OF_THE_STANDARD_LIBRARY = {"_run_exitfuncs"}
 PRIVATE_KEYS = re.compile(

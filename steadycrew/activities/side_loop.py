@@ -53,7 +53,7 @@ class Loops:
     def start_on_side_loop(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         with self._side_lock:
             if self._side is None:
-                self._side = (asyncio.new_event_loop(), Store(self._store.connection.twin()))
+                self._side = (asyncio.new_event_loop(), Store(self._store.connection.clone()))
                 Threads.of(self._side[0])
                 thread = threading.Thread(target=self._side[0].run_forever, daemon=True)
                 contextvars.Context().run(thread.start)  # In an empty context, since it belongs to no turn.

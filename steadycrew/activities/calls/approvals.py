@@ -86,7 +86,7 @@ async def _post(context: StepContext[Step], identity: str, call: StepId, questio
         allowed=question.allowed,
     )
     # The inbox first, so that whoever sees the approval's event will find it listed.
-    await context.store.crews.post(approval)
+    await context.store.crews.add_to_inbox(approval)
     return await context.turn.approvals.ask(context.lease, pending)
 
 
@@ -101,7 +101,7 @@ async def withdraw_unknown_outcome(context: StepContext[Step], call: StepId) -> 
                 continue
             decision = Decision(approval_id=name, decision="withdraw", reason="its result arrived after all")
             await context.turn.approvals.decide(context.lease, pending, decision, "late")
-            await context.store.crews.unpost(context.ticket.crew, name)
+            await context.store.crews.remove_from_inbox(context.ticket.crew, name)
 
 
 def _awaited(approval: Approval) -> AwaitedApproval:

@@ -45,7 +45,7 @@ def _explain(refusal: Refusal, amount: int) -> str:
 async def _outwait_reservations(attempt: Callable[[], Awaitable[Refusal | None]]) -> Refusal | None:
     """Try again while the budget is short only by other calls' reservations, which may come back."""
     began = time.monotonic()
-    while (refusal := await attempt()) and refusal.for_now:
+    while (refusal := await attempt()) and refusal.is_temporary:
         if time.monotonic() - began > _WAIT_IN_PLACE:
             raise WaitForTimer(random.uniform(2, 5))
         await asyncio.sleep(random.uniform(0.05, 0.2))

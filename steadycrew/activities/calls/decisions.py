@@ -48,7 +48,7 @@ async def record_decision(context: StepContext[DecisionStep]) -> DecisionResult:
         first = await approvals.decide(context.lease, pending, decision)
         count("decisions", crew=context.ticket.crew, decision=first.decision)
     await _audit(context, pending, first)
-    await context.store.crews.unpost(context.ticket.crew, decision.approval_id)
+    await context.store.crews.remove_from_inbox(context.ticket.crew, decision.approval_id)
     return DecisionResult(text=first.dumps(), accepted=True)
 
 
