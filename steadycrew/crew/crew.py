@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -75,6 +75,8 @@ class Crew:
         problems: Problems,
         objects: Mapping[str, Any],
         model: BaseChatModel | None,
+        middleware: Sequence[AgentMiddleware],
+        before_import: Callable[[], None],
     ) -> None:
         self.name = name
         self.folder = folder
@@ -82,7 +84,8 @@ class Crew:
         self.file = file
         self.problems = problems
         self.environment = environment
-        self.code = Code(name, folder, file.python_path)
+        self.code = Code(name, folder, file.python_path, before_import)
+        self._was_given_objects = bool(objects or middleware) or model is not None
         self.plugins = Plugins()
         self.objects = dict(objects)
         self.nodes: dict[str, Node] = {}
@@ -104,6 +107,18 @@ class Crew:
         Those about the tools of an MCP server are added once a worker has connected to it.
         """
         return list(self.problems.warnings)
+
+    @property
+    def has_users_code(self) -> bool:
+        """Whether a module that the crew names has been imported, or `load_crew` was given objects."""
+        return self._was_given_objects or self.code.has_imported_users_code
+
+    def before_importing_code(self, callback: Callable[[], None]) -> None:
+        """Call `callback` before each later import of a module that the crew names, replacing any other hook.
+
+        Code can be imported long after loading, such as for a turn that is pinned to an older plan.
+        """
+        self.code.before_import = callback
 
     def describe(self) -> Json:
         """The crew as JSON: its agents, with their models, tools, routes and graph nodes."""

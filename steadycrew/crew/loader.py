@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,32 @@ def load_crew(
     `agents` gives custom and graph agents their code, by name. `model` and `base_url` replace every
     agent's, and `scripted` replaces them with the folder's `script.yaml`. `middleware` goes outermost.
     """
+    return load_with_hook(
+        path,
+        lambda: None,
+        agents=agents,
+        model=model,
+        base_url=base_url,
+        scripted=scripted,
+        middleware=middleware,
+    )
+
+
+def load_with_hook(
+    path: str | Path,
+    before_import: Callable[[], None],
+    *,
+    agents: Mapping[str, Any] | None = None,
+    model: str | BaseChatModel | None = None,
+    base_url: str | None = None,
+    scripted: bool = False,
+    middleware: Sequence[AgentMiddleware] = (),
+) -> Crew:
+    """Like `load_crew`, but call `before_import` before each import of a module that the crew names.
+
+    The hook covers the crew's own modules and installed ones, but not steadycrew's. It stays in place after
+    loading, and may be called many times.
+    """
     try:
         source = _crew_file(Path(path).expanduser())
     except (OSError, RuntimeError, ValueError) as error:
@@ -71,7 +97,7 @@ def load_crew(
         )
 
     instance = model if isinstance(model, BaseChatModel) else None
-    crew = Crew(name, folder, file, environment, problems, agents or {}, instance)
+    crew = Crew(name, folder, file, environment, problems, agents or {}, instance, middleware, before_import)
     script = _script(source.parent, file, problems, required=scripted)
     choose = partial(_choose_model, model, base_url, scripted)
     crew.plan = Compiler(crew, choose, middleware, script if scripted else None).compile()

@@ -6,7 +6,7 @@ import builtins
 import importlib
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
@@ -24,8 +24,14 @@ _PREFIX = "steadycrew_crew_"
 
 
 class Code:
-    def __init__(self, crew: str, folder: Path, python_path: Sequence[str] = ()) -> None:
+    def __init__(
+        self, crew: str, folder: Path, python_path: Sequence[str], before_import: Callable[[], None]
+    ) -> None:
         self.folder = folder
+        # Called before each import of a module that is not steadycrew's, so it must be safe to repeat.
+        self.before_import = before_import
+        # Also true after an import that failed, since part of that module may have run.
+        self.has_imported_users_code = False
         self.package = _PREFIX + crew.replace(".", "_")
         self._resolved: dict[str, Any] = {}
         for extra in python_path:
@@ -77,6 +83,9 @@ class Code:
 
     def _module(self, name: str) -> ModuleType:
         full = f"{self.package}.{name}" if _is_local(self.folder, name) else name
+        if full.partition(".")[0] != "steadycrew":
+            self.before_import()
+            self.has_imported_users_code = True
         try:
             return importlib.import_module(full)
         except ModuleNotFoundError as error:
