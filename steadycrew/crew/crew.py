@@ -1,99 +1,56 @@
-"""A loaded crew: its plan, and the Python objects that the plan names."""
+"""A loaded crew: its plan, and the way to the Python objects that the plan names."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import chain
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
-from langchain_core.embeddings import Embeddings
 from langchain_core.language_models import BaseChatModel
 from langchain_core.tools import BaseTool
+from langgraph.graph import START, StateGraph
+from langgraph.pregel import Pregel
 
-from steadycrew.authoring import builtin_tools
-from steadycrew.authoring.agents import AgentConfig, AgentMiddleware, BaseAgent
-from steadycrew.authoring.builtin_tools.session import SESSION_TOOLS
-from steadycrew.authoring.plugins import CharacterCounter, RateLimiter, SessionStore, TokenCounter
 from steadycrew.core.base import Json
-from steadycrew.core.errors import AgentError, CrewError, ModelError, NotFoundError
-from steadycrew.core.eviction import EvictionStrategy
+from steadycrew.core.errors import NotFoundError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.wire.plan import BOUND, SCRIPTED, Node, Plan, ToolSpec
-from steadycrew.crew.code.graphs import CrewModel, compiled, native_graph
-from steadycrew.crew.code.importing import Code
-from steadycrew.crew.code.models import Clients
-from steadycrew.crew.code.script import Script, ScriptedModel
-from steadycrew.crew.code.tools import as_tool, spec_of
+from steadycrew.core.wire.plan import Node, Plan, ToolSpec
+from steadycrew.crew.code.graphs import graph_of_llm_agent
+from steadycrew.crew.code.live import LiveObjects
+from steadycrew.crew.compile.checks import check_policy
+from steadycrew.crew.compile.compiler import unbound_agents
+from steadycrew.crew.compile.mcp_tools import servers_used, with_mcp_tools
+from steadycrew.crew.compile.plugins import Plugins
+from steadycrew.crew.compile.tool_uses import tool_uses
 from steadycrew.crew.drawing import mermaid
-from steadycrew.crew.file.environment import Environment
-from steadycrew.crew.file.problems import Problems
-from steadycrew.crew.file.schema import CrewFile
-
-if TYPE_CHECKING:
-    from langgraph.graph import StateGraph
-    from langgraph.pregel import Pregel
-
-MCP = "mcp:"
-
-
-@dataclass
-class Plugins:
-    counter: TokenCounter = field(default_factory=CharacterCounter)
-    eviction: EvictionStrategy | None = None
-    embeddings: Embeddings | None = None
-    store: SessionStore | None = None
-    limiter: RateLimiter | None = None
-    middleware: dict[str, Sequence[AgentMiddleware]] = field(default_factory=dict)
-
-    def closable(self) -> list[Any]:
-        """Those that have a `close` or an `aclose`, once each. Stores come first, so that they close last."""
-        every = [self.store, self.embeddings, self.limiter, self.counter, *chain(*self.middleware.values())]
-        return list(
-            {id(one): one for one in every if hasattr(one, "close") or hasattr(one, "aclose")}.values()
-        )
+from steadycrew.crew.file.source import CrewSource
 
 
 class Crew:
-    """What `load_crew` returns. `unbound` lists the agents that still lack code or a model.
+    """What `load_crew` returns.
 
-    Public are `name`, `version`, `unbound`, `warnings`, `describe`, `draw` and `native_graph`. The rest is
-    the worker's.
+    Its public members are `name`, `version`, `unbound`, `warnings`, `describe`, `draw` and `native_graph`.
+    The others are for the worker, and may change.
     """
 
-    plan: Plan
-
     def __init__(
-        self,
-        name: str,
-        folder: Path,
-        file: CrewFile,
-        environment: Environment,
-        problems: Problems,
-        objects: Mapping[str, Any],
-        model: BaseChatModel | None,
-        middleware: Sequence[AgentMiddleware],
-        before_import: Callable[[], None],
+        self, source: CrewSource, plan: Plan, plugins: Plugins, live: LiveObjects, *, was_given_objects: bool
     ) -> None:
-        self.name = name
-        self.folder = folder
-        self.unbound: list[str] = []
-        self.file = file
-        self.problems = problems
-        self.environment = environment
-        self.code = Code(name, folder, file.python_path, before_import)
-        self._was_given_objects = bool(objects or middleware) or model is not None
-        self.plugins = Plugins()
-        self.objects = dict(objects)
-        self.nodes: dict[str, Node] = {}
-        self.tools: dict[str, BaseTool] = {}
-        self._specs: dict[str, ToolSpec] = {}
-        self._model = model
-        self._clients = Clients(environment)
-        self._agents: dict[tuple[str, str | None], Any] = {}
+        self.name = source.name
+        # A message for each agent that still lacks its code or its model. A worker refuses such a crew.
+        self.unbound = unbound_agents(plan)
+        # The plan as this process loaded it. A running turn may be pinned to another one.
+        self.plan = plan
+        self.plugins = plugins
+        self.folder = source.folder
+        self.file = source.file
+        self.environment = source.environment
+        self.problems = source.problems
+        self.code = live.importer
+        self._live = live
+        self._was_given_objects = was_given_objects
+
+    # The public API
 
     @property
     def version(self) -> str:
@@ -102,23 +59,11 @@ class Crew:
 
     @property
     def warnings(self) -> list[str]:
-        """What is valid and probably a mistake, each with its file and line.
+        """The things in the crew that are valid but probably mistakes, each with its file and line.
 
         Those about the tools of an MCP server are added once a worker has connected to it.
         """
         return list(self.problems.warnings)
-
-    @property
-    def has_users_code(self) -> bool:
-        """Whether a module that the crew names has been imported, or `load_crew` was given objects."""
-        return self._was_given_objects or self.code.has_imported_users_code
-
-    def before_importing_code(self, callback: Callable[[], None]) -> None:
-        """Call `callback` before each later import of a module that the crew names, replacing any other hook.
-
-        Code can be imported long after loading, such as for a turn that is pinned to an older plan.
-        """
-        self.code.before_import = callback
 
     def describe(self) -> Json:
         """The crew as JSON: its agents, with their models, tools, routes and graph nodes."""
@@ -144,8 +89,10 @@ class Crew:
 
     def _inner_nodes(self, key: str, node: Node) -> list[str]:
         if node.role == "graph" and node.code:
-            return sorted(name for name in self.graph(node).nodes if name != "__start__")
-        return [stage.id for stage in self.plan.pipelines[key].stages] if key in self.plan.pipelines else []
+            return sorted(name for name in self.graph(node).nodes if name != START)
+        if key in self.plan.pipelines:
+            return [stage.id for stage in self.plan.pipelines[key].stages]
+        return []
 
     def draw(self) -> str:
         """The crew as a Mermaid flowchart."""
@@ -157,95 +104,75 @@ class Crew:
         return mermaid(self.plan, graphs)
 
     def native_graph(self, agent: str) -> StateGraph[Any]:
-        """An `llm` agent as an uncompiled graph with the nodes `agent` and `tools`, to extend."""
-        loops = {name: node for name, node in self.nodes.items() if node.kind == "loop"}
-        if agent not in loops:
-            raise NotFoundError(f'The crew has no llm agent "{agent}".' + nearest(agent, loops))
-        return native_graph(self, loops[agent])
+        """An `llm` agent as an uncompiled graph with the nodes `agent` and `tools`, for you to extend."""
+        llm_agents = {name: node for name, node in self.plan.nodes.items() if node.kind == "loop"}
+        if agent not in llm_agents:
+            raise NotFoundError(f'The crew has no llm agent "{agent}".' + nearest(agent, llm_agents))
+        node = llm_agents[agent]
+        return graph_of_llm_agent(node, self._live.crew_model(node), self._live.tools_of(node))
+
+    # For a running turn. The specs, nodes and settings may be from an older plan that the turn is pinned to.
+
+    @property
+    def tools(self) -> Mapping[str, BaseTool]:
+        """The tools that have been made so far, by source."""
+        return self._live.tools
 
     def tool(self, spec: ToolSpec) -> BaseTool:
-        return self.tool_at(spec.source)
-
-    def tool_at(self, source: str) -> BaseTool:
-        if source not in self.tools:
-            self.tools[source] = self._make_tool(source)
-        return self.tools[source]
+        return self._live.tool_at(spec.source)
 
     def spec_at(self, source: str) -> ToolSpec:
-        if source not in self._specs:
-            self._specs[source] = spec_of(self.tool_at(source), source)
-        return self._specs[source]
+        """The tool as this process's code defines it, which may differ from a pinned plan's spec."""
+        return self._live.spec_at(source)
 
-    def _make_tool(self, source: str) -> BaseTool:
-        if source in builtin_tools.NAMES:
-            return builtin_tools.builtin_tool(source, self.file.builtin_tools, self.folder)
-        if source in SESSION_TOOLS:
-            return as_tool(SESSION_TOOLS[source], source)
-        if source.startswith(MCP) and "/" in source:
-            raise CrewError("no MCP server of the crew offers it.")
-        if ":" not in source and "." not in source:
-            built_in = nearest(source, [*builtin_tools.NAMES, *SESSION_TOOLS])
-            raise CrewError(
-                f'there is no built-in tool "{source}". For your own, write tools:{source}.{built_in}'
-            )
-        return as_tool(self.code.resolve(source), source)
+    def can_run_code(self, source: str) -> bool:
+        """Whether this is a built-in tool that could run any code.
+
+        Such a tool needs approval unless the policy sets its `approval`.
+        """
+        return self._live.can_run_code(source)
 
     def model(self, plan: Plan, settings: ModelSettings, agent: str) -> BaseChatModel:
-        if settings.name == SCRIPTED:
-            rules = Script.model_validate({agent: (plan.script or {}).get(agent, [])}).root[agent]
-            return ScriptedModel(rules=rules, agent=f'"{agent}"')
-        if not settings.name.startswith(BOUND):
-            return self._clients.get(settings)
-        if self._model is None:
-            raise ModelError(
-                "The turn began with a model object, and this worker was given none. Pass it to load_crew."
-            )
-        return self._model
-
-    def _code_of(self, node: Node) -> Any:
-        if node.code != BOUND:
-            return self.code.resolve(str(node.code))
-        if node.name not in self.objects:
-            raise AgentError(f'This worker has no code for "{node.name}". Pass it in load_crew(agents=...).')
-        return self.objects[node.name]
+        return self._live.model(settings, agent, plan.script)
 
     def handler(self, node: Node) -> Any:
         """A custom agent's `BaseAgent`, or its plain function."""
-        if (node.name, node.code) not in self._agents:
-            found = self._code_of(node)
-            model = node.model.name if node.model else None
-            config = AgentConfig(node.name, node.role, node.description, model, bool(node.knowledge))
-            if isinstance(found, type) and issubclass(found, BaseAgent):
-                found = self._instantiate(found, config)
-            if isinstance(found, BaseAgent):
-                found.config = found.config if found.name else config
-            elif not callable(found) or isinstance(found, type):
-                raise CrewError(f"this must be a BaseAgent, its class or a function, not {found!r:.80}.")
-            self._agents[node.name, node.code] = found
-        return self._agents[node.name, node.code]
-
-    def _instantiate(self, agent_class: Any, config: AgentConfig) -> Any:
-        offered = {"config": config, "llm": CrewModel(crew=self, agent=config.name)}
-        wanted = inspect.signature(agent_class).parameters
-        try:
-            return agent_class(**{name: value for name, value in offered.items() if name in wanted})
-        except Exception as error:
-            raise CrewError(
-                f"the agent can't be made: {self.code.blame(error)}. Name an instance instead."
-            ) from None
+        return self._live.handler(node)
 
     def graph(self, node: Node) -> Pregel[Any]:
-        if (node.name, node.code) not in self._agents:
-            offered = {
-                "model": lambda: CrewModel(crew=self, agent=node.name),
-                "tools": lambda: [self.tool(spec) for spec in node.tools],
-                "crew": lambda: self,
-                "config": lambda: {"configurable": {}},
-            }
-            self._agents[node.name, node.code] = compiled(self._code_of(node), offered, self.code.blame)
-        graph: Pregel[Any] = self._agents[node.name, node.code]
-        return graph
+        """A graph agent's compiled graph."""
+        return self._live.graph(node, crew=self)
 
-    def forget_graphs(self) -> None:
-        """Have factories called again, once MCP servers have added to the tools."""
-        self._agents = {key: made for key, made in self._agents.items() if self.nodes[key[0]].role != "graph"}
+    # For a worker that is starting
+
+    @property
+    def has_users_code(self) -> bool:
+        """Whether a module that the crew names has been imported, or `load_crew` was given objects."""
+        return self._was_given_objects or self.code.has_imported_users_code
+
+    def before_importing_code(self, callback: Callable[[], None]) -> None:
+        """Call `callback` before each later import of a module that the crew names, replacing any other hook.
+
+        Code can be imported long after loading, such as for a turn that is pinned to an older plan.
+        """
+        self.code.before_import = callback
+
+    async def add_mcp_tools(self, list_tools: Callable[[str], Awaitable[Sequence[BaseTool]]]) -> None:
+        """Give the agents the tools of their MCP servers, which changes the crew's plan and version.
+
+        `list_tools` gets the name of each server in use, and returns its tools or raises `CrewError`. The
+        faults of all the servers are raised together, as one `CrewError`.
+        """
+        servers = servers_used(self.plan)
+        if not servers:
+            return
+        self.problems.found.clear()  # An earlier worker may have failed to reach a server.
+        offered: dict[str, list[ToolSpec]] = {}
+        for server in servers:
+            with self.problems.at("mcp_servers", server):
+                offered[server] = [self._live.add_mcp_tool(server, tool) for tool in await list_tools(server)]
+        self.problems.raise_any()
+        self.plan = with_mcp_tools(self.plan, offered, self.problems)
+        self._live.forget_graphs()  # Their factories were called without these tools.
+        check_policy(self.plan, tool_uses(self.plan, self._live, self.graph), self.problems, tools_known=True)
+        self.problems.raise_any()

@@ -17,9 +17,7 @@ from steadycrew.core.errors import CrewError, RetryableToolError, SteadycrewErro
 from steadycrew.core.secrets import describe, redact
 from steadycrew.core.suggestions import nearest
 from steadycrew.crew.code.direct_tools import AsyncDirectTool
-from steadycrew.crew.compile.checks import check_policy
-from steadycrew.crew.compile.nodes import ACTIONS, TRANSFER
-from steadycrew.crew.crew import MCP, Crew
+from steadycrew.crew.crew import Crew
 from steadycrew.crew.file.schema import McpServer
 
 _ERROR_CHARS = 4000
@@ -127,31 +125,11 @@ def _read_block(block: Any) -> str:
 
 
 async def connect_servers(crew: Crew, stack: contextlib.AsyncExitStack) -> None:
-    """Add the tools of the crew's MCP servers to its plan."""
-    used = {name for node in crew.nodes.values() for name in node.mcp_servers}
-    if not used:
-        return
-    sources: dict[str, list[str]] = {name: [] for name in used}
-    crew.problems.found.clear()
-    for name in sorted(used):
+    """Connect to the crew's MCP servers and give its agents their tools. `stack` closes the connections."""
+
+    async def list_tools(name: str) -> list[BaseTool]:
         server = McpTools(crew, name, crew.file.mcp_servers[name])
         stack.push_async_callback(server.close)
-        with crew.problems.at("mcp_servers", name):
-            for tool in await server.tools():
-                crew.tools[f"{MCP}{name}/{tool.name}"] = tool
-                sources[name].append(crew.spec_at(f"{MCP}{name}/{tool.name}").source)
-    crew.problems.raise_any()
-    for key, node in crew.nodes.items():
-        specs = {spec.name: spec for spec in node.tools if not spec.source.startswith(MCP)}
-        for spec in (crew.spec_at(source) for name in node.mcp_servers for source in sources[name]):
-            if spec.name in specs or spec.name in ACTIONS or spec.name.startswith(TRANSFER):
-                crew.problems.add(
-                    ("agents", node.name, "mcp_servers"),
-                    f'the tool name "{spec.name}" is taken. Give the server a `prefix`.',
-                )
-            specs[spec.name] = spec
-        crew.nodes[key] = node.model_copy(update={"tools": list(specs.values())})
-    crew.forget_graphs()
-    crew.plan = crew.plan.edited(nodes=dict(crew.nodes))
-    check_policy(crew, crew.plan, tools_known=True)
-    crew.problems.raise_any()
+        return await server.tools()
+
+    await crew.add_mcp_tools(list_tools)

@@ -15,6 +15,13 @@ from steadycrew.core.settings.builtin_tools import BuiltinSettings
 NAMES = ("read_file", "write_file", "query_sql", "run_bash")
 
 
+def can_run_code(name: str, settings: BuiltinSettings, folder: Path) -> bool:
+    """Whether the tool lets a model run any code. `write_file` does if it can reach the crew's own Python."""
+    if name == "write_file":
+        return folder.is_relative_to((folder / Path(settings.root).expanduser()).resolve())
+    return name == "run_bash"
+
+
 def builtin_tool(name: str, settings: BuiltinSettings, folder: Path) -> BaseTool:
     """Build the tool called `name` for the crew in `folder`. Nothing on disk is touched until a call."""
     root = folder.absolute() / Path(settings.root).expanduser()

@@ -28,6 +28,19 @@ class ToolRule(Setting):
     cost_usd: Usd | None = None
     timeout_seconds: Period | None = None
 
+    @property
+    def has_gate(self) -> bool:
+        """Whether this rule asks for approval of some calls, or of all.
+
+        A tool whose `approval` is None may still be gated by default: see `Crew.can_run_code`.
+        """
+        return self.approval not in (None, "never")
+
+    @property
+    def has_gate_on_arguments(self) -> bool:
+        """Whether `approval` is an expression, which has to be evaluated for each call."""
+        return self.approval not in (None, "never", "always")
+
 
 class AgentPolicy(Setting):
     tools: dict[str, ToolRule] = {}

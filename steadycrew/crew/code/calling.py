@@ -9,7 +9,7 @@ from typing import Any
 
 
 async def call_user_code(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Synchronous code runs in a thread, so that it can't stop the worker's heartbeats."""
+    """Call `function`. A synchronous one runs in a thread, or it would hold up the worker's heartbeats."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     result = await asyncio.to_thread(guarded, function, *args, **kwargs)
@@ -17,10 +17,14 @@ async def call_user_code(function: Callable[..., Any], *args: Any, **kwargs: Any
 
 
 def guarded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call `function`, and turn the exceptions that can't safely leave a thread into a `RuntimeError`.
+
+    An asyncio future refuses to hold `StopIteration`. `SystemExit` and `KeyboardInterrupt` would end the
+    worker.
+    """
     try:
         return function(*args, **kwargs)
     except (StopIteration, SystemExit, KeyboardInterrupt) as error:
-        # A future can't hold the first, and the others would end the worker.
         raise RuntimeError(f"the function raised {error!r}") from None
 
 

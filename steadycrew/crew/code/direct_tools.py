@@ -18,17 +18,16 @@ from steadycrew import compat
 from steadycrew.core.base import Json
 from steadycrew.crew.gates.values import Fields
 
-TAKEN_NAMES = frozenset({"config", "callbacks", "run_manager", "args", "kwargs", "self"})
+_NAMES_LANGCHAIN_USES = frozenset({"config", "callbacks", "run_manager", "args", "kwargs", "self"})
 
 
 class DirectTool(compat.UnparsedTool):
-    """Hands `function` all the arguments in one mapping. Its `args_schema` is a JSON Schema.
-
-    If `function` converts its arguments, `bind_arguments` does the same without making the call.
-    """
+    """A tool that hands `function` all the arguments in one mapping. Its `args_schema` is a JSON Schema."""
 
     function: Callable[[Json], Any]
+    # Converts the arguments as `function` will, without calling it. None if `function` converts nothing.
     bind_arguments: Callable[[Json], Json] | None = None
+    # The Python names of the parameters. The schema has their aliases instead, where they have any.
     parameter_names: tuple[str, ...] = ()
 
     def _run(self, arguments: Json) -> Any:
@@ -43,18 +42,24 @@ class AsyncDirectTool(DirectTool):
         return await self.function(arguments)
 
 
-def has_taken_names(function: Callable[..., Any]) -> bool:
+def needs_direct_tool(function: Callable[..., Any]) -> bool:
+    """Whether an argument of `function` could have a name that LangChain uses for itself."""
     parameters = inspect.signature(function).parameters
-    open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return open_ended or bool(TAKEN_NAMES.intersection(parameters) - {compat.config_parameter(function)})
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+        return True
+    # A parameter that is annotated as a RunnableConfig is meant for LangChain to fill.
+    own = set(parameters) - {compat.config_parameter(function)}
+    return bool(own & _NAMES_LANGCHAIN_USES)
 
 
 def direct_tool(function: Callable[..., Any], name: str, description: str, *, is_async: bool) -> BaseTool:
     adapter: TypeAdapter[Any] = TypeAdapter(function)  # type: ignore[arg-type]
-    checked, schema = validate_call(function), adapter.json_schema()
+    checked = validate_call(function)
+    schema = adapter.json_schema()
     if schema.get("type") != "object":
         raise TypeError("each of its parameters must be one that can be given by name")
-    return (AsyncDirectTool if is_async else DirectTool)(
+    tool_class = AsyncDirectTool if is_async else DirectTool
+    return tool_class(
         name=name,
         description=description,
         args_schema=schema,
@@ -65,7 +70,10 @@ def direct_tool(function: Callable[..., Any], name: str, description: str, *, is
 
 
 def _binder(schema: Any) -> Callable[[Json], Json]:
-    """Pydantic's validator for a call of the function, less the call itself."""
+    """Make a function that validates a call's arguments, and stops short of making the call.
+
+    `schema` is Pydantic's core schema of the function, which would do both.
+    """
     call = schema["schema"] if schema["type"] == "definitions" else schema
     arguments = call["arguments_schema"]
     validator = SchemaValidator(core_schema.definitions_schema(arguments, schema.get("definitions", [])))
@@ -74,4 +82,9 @@ def _binder(schema: Any) -> Callable[[Json], Json]:
         for parameter in arguments.get("arguments_schema", ())
         if isinstance(parameter.get("alias"), str)
     }
-    return lambda given: Fields(validator.validate_python(ArgsKwargs((), given))[1], aliases)
+
+    def bind(given: Json) -> Json:
+        _, keywords = validator.validate_python(ArgsKwargs((), given))
+        return Fields(keywords, aliases)
+
+    return bind

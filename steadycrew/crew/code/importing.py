@@ -1,4 +1,8 @@
-"""Importing a crew's Python. Its modules live in a package of their own, named alike on every worker."""
+"""Importing the Python code that a crew names.
+
+A crew's folder is imported as a package of its own, so two crews on one worker can each have a `tools.py`.
+The package is named after the crew, so it has the same name on every worker.
+"""
 
 from __future__ import annotations
 
@@ -19,11 +23,13 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.settings.sections import PluginSettings
 from steadycrew.core.suggestions import nearest
 
-# Checkpoints name classes by module, so this prefix is stored data.
+# LangGraph's checkpoints record the module of each class in them, so this prefix must never change.
 _PREFIX = "steadycrew_crew_"
 
 
-class Code:
+class Importer:
+    """Turns the import paths in one crew's file into Python objects. Failures are `CrewError`s."""
+
     def __init__(
         self, crew: str, folder: Path, python_path: Sequence[str], before_import: Callable[[], None]
     ) -> None:
@@ -40,7 +46,7 @@ class Code:
         _open_package(self.package, folder)
 
     def resolve(self, path: str) -> Any:
-        """The object at `module:attr` or `module.attr`: in the crew's folder first, then installed."""
+        """The object at `module:attr` or `module.attr`. The crew's own modules hide installed ones."""
         if path not in self._resolved:
             module_name, _, attribute = path.partition(":") if ":" in path else path.rpartition(".")
             if not module_name or not attribute or module_name.startswith(".") or module_name.endswith(".py"):
@@ -63,7 +69,8 @@ class Code:
     def plugin(self, settings: PluginSettings, *methods: str) -> Any:
         """The plug-in's object, which must have `methods`. A class or a factory function is called."""
         found = self.resolve(settings.use)
-        if isinstance(found, type) or (callable(found) and not hasattr(found, methods[0])):
+        is_factory = callable(found) and not hasattr(found, methods[0])
+        if isinstance(found, type) or is_factory:
             try:
                 found = found(**settings.arguments)
             except Exception as error:
@@ -75,7 +82,7 @@ class Code:
         return found
 
     def blame(self, error: BaseException) -> str:
-        """The error, with the last line of the crew's own code that it passed through."""
+        """Describe an error, and add the last line of the crew's own code that it passed through."""
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename).is_relative_to(self.folder)]
         own = [frame for frame in own if "site-packages" not in frame.filename]
@@ -89,6 +96,7 @@ class Code:
         try:
             return importlib.import_module(full)
         except ModuleNotFoundError as error:
+            # The missing module is either this one (or its package), or one that it tried to import.
             if error.name and f"{full}.".startswith(f"{error.name}."):
                 local = [path.stem for path in self.folder.glob("*.py")]
                 message = f'there is no module "{name}" in the crew\'s folder, or installed.'
@@ -121,6 +129,8 @@ def _open_package(package: str, folder: Path) -> None:
 
 
 class _Finder(MetaPathFinder):
+    """Gives the modules of a crew's package our `_Loader`."""
+
     def find_spec(self, fullname: str, path: Sequence[str] | None, target: Any = None) -> ModuleSpec | None:
         if not fullname.startswith(_PREFIX) or path is None:
             return None
@@ -133,9 +143,11 @@ class _Finder(MetaPathFinder):
 class _Loader(SourceFileLoader):
     """Lets `import tools` in a crew's module mean that crew's own `tools.py`."""
 
+    # The text that the module was run from. No bytecode is cached, so this is always the file's own.
     _source = b""
 
     def is_fresh(self) -> bool:
+        """Whether the file is unchanged since it was imported."""
         return Path(self.path).is_file() and self.get_data(self.path) == self._source
 
     def get_code(self, fullname: str) -> CodeType:
@@ -152,6 +164,7 @@ class _Loader(SourceFileLoader):
             if level or not _is_local(folder, name):
                 return builtins.__import__(name, globals, locals, fromlist, level)
             found = builtins.__import__(f"{package}.{name}", globals, locals, fromlist, 0)
+            # `import a.b` binds `a`, where Python would return the top package, which is the crew's.
             return found if fromlist else sys.modules[f"{package}.{name.partition('.')[0]}"]
 
         vars(module)["__builtins__"] = {**vars(builtins), "__import__": import_}

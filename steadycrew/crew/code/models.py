@@ -1,12 +1,10 @@
-"""Making provider clients from a crew's settings, and knowing their keys and prices."""
+"""Making a provider's client from a model's settings, and finding its key."""
 
 from __future__ import annotations
 
 import contextlib
 import importlib
-from decimal import Decimal
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 
@@ -16,12 +14,9 @@ from steadycrew.core.errors import CrewError, MissingKeyError, ModelError
 from steadycrew.core.secrets import describe
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.wire.money import nanos
 from steadycrew.core.wire.plan import BOUND, SCRIPTED
+from steadycrew.crew.code.prices import cost_of as cost_of
 from steadycrew.crew.file.environment import Environment
-
-if TYPE_CHECKING:
-    from steadycrew.crew.crew import Crew
 
 _KEY_VARIABLES = {
     "openai": "OPENAI_API_KEY",
@@ -31,17 +26,14 @@ _KEY_VARIABLES = {
     "mistralai": "MISTRAL_API_KEY",
     "xai": "XAI_API_KEY",
 }
-_PRICE_PROVIDERS = {
-    "google_genai": "google",
-    "google_vertexai": "google",
-    "mistralai": "mistral",
-    "xai": "x-ai",
-}
-_MILLION = 1_000_000
 
 
 def split_name(settings: ModelSettings) -> tuple[str, str]:
-    """The provider and its name for the model. A `base_url` with no provider speaks OpenAI's format."""
+    """Return the provider, and that provider's name for the model.
+
+    A model with a `base_url` and no provider is taken to speak OpenAI's format. The script and a model that
+    was passed in as an object have the provider "".
+    """
     if settings.name == SCRIPTED or settings.name.startswith(BOUND):
         return "", settings.name
     prefix, colon, rest = settings.name.partition(":")
@@ -57,7 +49,7 @@ def split_name(settings: ModelSettings) -> tuple[str, str]:
     )
 
 
-def _import_provider(settings: ModelSettings) -> None:
+def import_provider(settings: ModelSettings) -> None:
     provider, _ = split_name(settings)
     if not provider:
         return
@@ -65,30 +57,33 @@ def _import_provider(settings: ModelSettings) -> None:
     try:
         importlib.import_module(package)
     except ImportError:
-        remedy = (
-            "steadycrew[anthropic]"
-            if provider == "anthropic"
-            else package.partition(".")[0].replace("_", "-")
-        )
+        distribution = package.partition(".")[0].replace("_", "-")
+        remedy = "steadycrew[anthropic]" if provider == "anthropic" else distribution
         raise CrewError(
             f'The model "{settings.name}" needs a package that isn\'t installed. Install {remedy}.'
         ) from None
 
 
-def warm_up(crew: Crew) -> None:
-    """Do the slow parts of a first call now, while no heartbeat depends on the event loop."""
+def warm_up(crew: Any) -> None:
+    """Do the slow parts of a first model call before the worker serves.
+
+    Done during a turn, the imports would block the event loop, and the worker would miss heartbeats.
+    """
     for node in crew.plan.nodes.values():
         for model in node.model.with_fallbacks() if node.model else ():
-            _import_provider(model)
-            cost_of(model, 1, 1)
-            with contextlib.suppress(
-                MissingKeyError, ModelError
-            ):  # The turn that needs the model reports these.
+            import_provider(model)
+            cost_of(model, 1, 1)  # Loads the price list.
+            # A model that can't be set up is reported by the turn that needs it.
+            with contextlib.suppress(MissingKeyError, ModelError):
                 crew.model(crew.plan, model, node.name)
 
 
 def key_variable(settings: ModelSettings, environment: Environment) -> str | None:
-    """The variable that must hold a key. A provider's own key is never sent to another `base_url` unasked."""
+    """The environment variable that must hold the model's key, or None if it needs none.
+
+    A model with a `base_url` gets a key only if `api_key_env` names one, so that a provider's key is never
+    sent to another server by accident.
+    """
     if settings.api_key_env or environment.expand(settings.base_url) or "api_key" in settings.params:
         return settings.api_key_env
     return _KEY_VARIABLES.get(split_name(settings)[0])
@@ -97,21 +92,22 @@ def key_variable(settings: ModelSettings, environment: Environment) -> str | Non
 def missing_key(settings: ModelSettings, variable: str) -> MissingKeyError:
     return MissingKeyError(
         f'The model "{settings.name}" needs a key, and {variable} is not set. Set it in the'
-        " worker's environment"
-        " or in the crew's .env. To try the crew with no key, add --scripted."
+        " worker's environment or in the crew's .env. To try the crew with no key, add --scripted."
     )
 
 
-def check_keys(crew: Crew) -> None:
+def check_keys(crew: Any) -> None:
     """Raise `MissingKeyError` if an agent could reach neither its model nor any fallback."""
     for node in crew.plan.nodes.values():
-        chain = node.model.with_fallbacks() if node.model and node.kind == "loop" else []
-        needed = [(model, key_variable(model, crew.environment)) for model in chain]
-        if needed and all(variable and not crew.environment.key(variable) for _, variable in needed):
-            raise missing_key(chain[0], str(needed[0][1]))
+        # A custom or graph agent may never use the crew's model, so its key isn't demanded.
+        if node.kind != "loop" or node.model is None:
+            continue
+        variables = [key_variable(model, crew.environment) for model in node.model.with_fallbacks()]
+        if all(variable and not crew.environment.key(variable) for variable in variables):
+            raise missing_key(node.model, str(variables[0]))
 
 
-class Clients:
+class ProviderClients:
     """Provider clients, kept so that their connections are reused."""
 
     def __init__(self, environment: Environment) -> None:
@@ -122,12 +118,14 @@ class Clients:
         from langchain.chat_models import init_chat_model
 
         provider, name = split_name(settings)
+        # Temporal does all the retrying, so that each attempt is counted and can be seen.
         options: dict[str, Any] = {"max_retries": 0}
         if provider == "openai":
             options |= {"stream_usage": True, "require_finish_signal": True, "stream_chunk_timeout": None}
         if base_url := self._environment.expand(settings.base_url):
             options["base_url"] = base_url
             if provider in _KEY_VARIABLES:
+                # Given no key, the client would read the provider's own and send it to this other server.
                 options["api_key"] = "unused"
         if variable := key_variable(settings, self._environment):
             options["api_key"] = self._environment.key(variable)
@@ -143,42 +141,7 @@ class Clients:
         return self._made[identity]
 
 
-def cost_of(
-    settings: ModelSettings, input_tokens: int, output_tokens: int, cached_tokens: int = 0
-) -> int | None:
-    """In billionths of a dollar, or None if the price isn't known."""
-    if price := settings.price:
-        usd = input_tokens * price.input_per_million_usd + output_tokens * price.output_per_million_usd
-        return nanos(usd / _MILLION)
-    if settings.name == SCRIPTED:
-        return 0
-    listed = _listed_as(settings.name.removeprefix(BOUND), bool(settings.base_url))
-    if listed is None:
-        return None
-    from genai_prices import Usage, calc_price
-
-    cached = min(cached_tokens, input_tokens)
-    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-    return nanos(Decimal(calc_price(usage, listed[0], provider_id=listed[1]).total_price))
-
-
-@lru_cache(maxsize=256)
-def _listed_as(name: str, elsewhere: bool) -> tuple[str, str | None] | None:
-    from genai_prices import Usage, calc_price
-
-    prefix, colon, model = name.partition(":")
-    provider = _PRICE_PROVIDERS.get(prefix, prefix) if colon else None
-    candidates = [(model or name, provider), *([(model or name, None)] if elsewhere or not colon else [])]
-    for candidate in candidates:
-        try:
-            calc_price(Usage(input_tokens=1, output_tokens=1), candidate[0], provider_id=candidate[1])
-        except LookupError:
-            continue
-        return candidate
-    return None
-
-
 def name_of(model: Any) -> str:
-    """A model object's name, as provider:name where it tells them."""
+    """A model object's name as provider:name, or its class's name if it doesn't give one."""
     described = compat.describe_model(model)
     return f"{described.provider}:{described.name}" if described.name else type(model).__name__

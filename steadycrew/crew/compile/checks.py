@@ -1,4 +1,4 @@
-"""Checks of a compiled crew's policy and models."""
+"""The checks that need the whole plan: that its policy and its limits name things that exist."""
 
 from __future__ import annotations
 
@@ -8,82 +8,105 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from steadycrew.core.errors import CrewError
 from steadycrew.core.secrets import describe
-from steadycrew.core.settings.policy import ToolRule
+from steadycrew.core.settings.policy import Policy, ToolRule
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import SCRIPTED, Plan
-from steadycrew.crew.code.graphs import tools_within
-from steadycrew.crew.code.models import cost_of
+from steadycrew.crew.code.prices import cost_of
 from steadycrew.crew.compile.policy_warnings import warn_about_policy
-from steadycrew.crew.crew import Crew
-from steadycrew.crew.file.problems import Place
+from steadycrew.crew.compile.tool_uses import ToolUse
+from steadycrew.crew.file.problems import Place, Problems
+from steadycrew.crew.file.schema import CrewFile
 from steadycrew.crew.templates import check_expression
 
-GATE_VARIABLES = {"args", "context", "agent", "user_id", "tenant_id"}
+_GATE_VARIABLES = {"args", "context", "agent", "user_id", "tenant_id"}
 
 
-def check_policy(crew: Crew, plan: Plan, *, tools_known: bool) -> None:
-    """The tools of MCP servers aren't known until a worker has connected to them."""
-    problems, policy = crew.problems, plan.policy
-    held: dict[str, set[str]] = {}
-    for node in plan.nodes.values():
-        held.setdefault(node.name, set()).update(tool.name for tool in node.tools)
-        if node.role == "graph" and node.first_nodes:
-            held[node.name] |= set(tools_within(crew.graph(node)))
-    for agent in policy.agents:
-        if agent != "*" and agent not in held:
-            problems.add(("policy", "agents", agent), f'there is no agent "{agent}".' + nearest(agent, held))
-    for place, agent, pattern, rule in _rules(plan):
-        names = held.get(agent) if agent in held else set().union(*held.values())
-        if tools_known and pattern != "*" and not any(fnmatchcase(name, pattern) for name in names or ()):
-            whose = f'agent "{agent}" has no tool' if agent in held else "no agent has a tool"
-            hint = nearest(pattern, names or ())
-            if "Did you" not in hint:
-                hint += " If your own code calls it, list it under that agent's `tools`."
-            problems.add(place, f'{whose} "{pattern}".{hint}')
-        with problems.at(*place, "approval"):
-            if rule.approval not in (None, "always", "never"):
-                check_expression(str(rule.approval), GATE_VARIABLES)
-    try:
-        ZoneInfo(policy.budget.timezone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        zone = policy.budget.timezone
-        hint = nearest(zone, available_timezones())
-        hint = hint if "Did you" in hint else " Use a name such as Europe/Paris."
-        problems.add(("policy", "budget", "timezone"), f'there is no time zone "{zone}".{hint}')
+def check_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, tools_known: bool) -> None:
+    """Report what is wrong with the policy. If nothing is wrong with the crew, add any warnings.
+
+    `tools_known` is false until the crew's MCP servers have listed their tools. Until then a rule may name a
+    tool that no agent has yet.
+    """
+    tools_of: dict[str, set[str]] = {node.name: set() for node in plan.nodes.values()}
+    for use in uses:
+        tools_of[use.agent].add(use.name)
+    for agent in plan.policy.agents:
+        if agent != "*" and agent not in tools_of:
+            problems.add(
+                ("policy", "agents", agent), f'there is no agent "{agent}".' + nearest(agent, tools_of)
+            )
+    for place, agent, pattern, rule in _rules(plan.policy):
+        if tools_known and pattern != "*":
+            with problems.at(*place):
+                _check_pattern(pattern, agent, tools_of)
+        if rule.has_gate_on_arguments:
+            with problems.at(*place, "approval"):
+                check_expression(str(rule.approval), _GATE_VARIABLES)
+    _check_timezone(plan.policy.budget.timezone, problems)
     if not problems.found:
         try:
-            warn_about_policy(crew, plan, tools_known=tools_known)
+            warn_about_policy(plan, uses, problems, tools_known=tools_known)
         except Exception as error:  # Looking into a user's schemas must never stop a valid crew from loading.
             problems.warn(("policy",), f"not all of this could be checked: {describe(error)}.")
 
 
-def _rules(plan: Plan) -> Iterator[tuple[Place, str, str, ToolRule]]:
-    for pattern, rule in plan.policy.tools.items():
+def _rules(policy: Policy) -> Iterator[tuple[Place, str, str, ToolRule]]:
+    """Each rule's place, its agent ("*" for all), its tool's name or pattern, and the rule itself."""
+    for pattern, rule in policy.tools.items():
         yield ("policy", "tools", pattern), "*", pattern, rule
-    for agent, own in plan.policy.agents.items():
+    for agent, own in policy.agents.items():
         for pattern, rule in own.tools.items():
             yield ("policy", "agents", agent, "tools", pattern), agent, pattern, rule
 
 
-def check_models(crew: Crew, plan: Plan, *, overridden: bool) -> None:
-    models = {name: node.model.with_fallbacks() for name, node in plan.nodes.items() if node.model}
-    for name, chain in models.items():
-        own = name in crew.file.agents and crew.file.agents[name].model
-        for model in chain if plan.policy.budget.limited and plan.nodes[name].role != "custom" else ():
-            with crew.problems.at(*(("agents", name, "model") if own else ("model",))):
-                if cost_of(model, 1, 1) is None:
-                    raise CrewError(
-                        f'the crew has a budget, and the price of "{model.name}" isn\'t known. Give the model'
-                        " `price: {input_per_million_usd: ..., output_per_million_usd: ...}`."
-                    )
-    names = {model.name for chain in models.values() for model in chain} - {SCRIPTED}
-    # A graph's own models can't be known here.
-    complete = not overridden and all(node.kind != "graph" for node in plan.nodes.values())
+def _check_pattern(pattern: str, agent: str, tools_of: dict[str, set[str]]) -> None:
+    """A rule that matches no tool is most likely a typo, which would leave the real tool ungated."""
+    if agent in tools_of:
+        names, whose = tools_of[agent], f'agent "{agent}" has no tool'
+    else:
+        names, whose = set().union(*tools_of.values()), "no agent has a tool"
+    if not any(fnmatchcase(name, pattern) for name in names):
+        hint = nearest(pattern, names)
+        if "Did you" not in hint:
+            hint += " If your own code calls it, list it under that agent's `tools`."
+        raise CrewError(f'{whose} "{pattern}".{hint}')
+
+
+def _check_timezone(zone: str, problems: Problems) -> None:
+    try:
+        ZoneInfo(zone)
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        hint = nearest(zone, available_timezones())
+        hint = hint if "Did you" in hint else " Use a name such as Europe/Paris."
+        problems.add(("policy", "budget", "timezone"), f'there is no time zone "{zone}".{hint}')
+
+
+def check_prices(plan: Plan, file: CrewFile, problems: Problems) -> None:
+    """A budget can only be enforced if the price of every model is known."""
+    if not plan.policy.budget.limited:
+        return
+    for name, node in plan.nodes.items():
+        # A custom agent inherits the crew's model, but may never call it.
+        if node.model is None or node.role == "custom":
+            continue
+        has_own_model = name in file.agents and file.agents[name].model
+        for model in node.model.with_fallbacks():
+            if cost_of(model, 1, 1) is None:
+                problems.add(
+                    ("agents", name, "model") if has_own_model else ("model",),
+                    f'the crew has a budget, and the price of "{model.name}" isn\'t known. Give the model'
+                    " `price: {input_per_million_usd: ..., output_per_million_usd: ...}`.",
+                )
+
+
+def check_rate_limits(plan: Plan, problems: Problems, *, models_overridden: bool) -> None:
+    nodes = plan.nodes.values()
+    names = {model.name for node in nodes if node.model for model in node.model.with_fallbacks()} - {SCRIPTED}
+    # A limit may be meant for a model that `load_crew` replaced, or one that an agent's own code makes.
+    all_known = bool(names) and not models_overridden and all(node.kind != "graph" for node in nodes)
     for index, limit in enumerate(plan.policy.rate_limits):
         place = ("policy", "rate_limits", index)
         if not (limit.max_concurrent or limit.requests_per_minute or limit.tokens_per_minute):
-            crew.problems.add(place, "give max_concurrent, requests_per_minute or tokens_per_minute.")
-        if complete and names and limit.model and not any(fnmatchcase(name, limit.model) for name in names):
-            crew.problems.add(
-                (*place, "model"), f'no agent uses "{limit.model}".' + nearest(limit.model, names)
-            )
+            problems.add(place, "give max_concurrent, requests_per_minute or tokens_per_minute.")
+        if all_known and limit.model and not any(fnmatchcase(name, limit.model) for name in names):
+            problems.add((*place, "model"), f'no agent uses "{limit.model}".' + nearest(limit.model, names))

@@ -26,22 +26,33 @@ from steadycrew.crew.file.problems import Problems
 from steadycrew.crew.file.validation import validated
 from steadycrew.crew.file.yaml_data import parse_yaml
 
-CONFIG, CORE = "react_config.yaml", "react_core.md"
+_CONFIG_FILE = "react_config.yaml"
+_CORE_PROMPT_FILE = "react_core.md"
 
+# A key that is written with no value counts as an empty mapping.
 _OrEmpty = BeforeValidator(lambda value: value or {})
-Texts = Annotated[
-    list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value or [])
-]
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value or []
+
+
+Texts = Annotated[list[str], BeforeValidator(_as_list)]
 
 
 class Action(Setting):
+    """New wording for the agent's tool of the same name."""
+
     description: str = ""
     parameters: Annotated[dict[str, str], _OrEmpty] = {}
     required: Texts = []
 
 
-class SlotFile(Setting):
+class ModuleSettings(Setting):
+    """One knowledge module, as it is written."""
+
     description: str = ""
+    # The paths of the files whose texts make up the module.
     modules: Texts = []
     dependencies: Texts = []
     triggers: Texts = []
@@ -51,14 +62,19 @@ class SlotFile(Setting):
 class ReactConfig(Setting):
     max_passes: Count = 5
     actions: Annotated[dict[str, Annotated[Action, _OrEmpty]], _OrEmpty] = {}
-    slots: Annotated[dict[str, SlotFile], _OrEmpty] = {}
+    # The knowledge modules. The key is graphcrew's, and has nothing to do with a session's slots.
+    slots: Annotated[dict[str, ModuleSettings], _OrEmpty] = {}
 
 
 @dataclass(frozen=True)
 class Knowledge:
-    core: str
+    """One agent's knowledge folder, once it has been read."""
+
+    # The text of react_core.md, which is added to the agent's prompt.
+    core_prompt: str
     config: ReactConfig
-    slots: dict[str, KnowledgeModule]
+    modules: dict[str, KnowledgeModule]
+    # For reporting further faults at their lines in react_config.yaml.
     problems: Problems
 
 
@@ -76,7 +92,7 @@ class FolderLoader(KnowledgeLoader):
 
 
 class Library:
-    """One loader's knowledge, read under a time limit."""
+    """Reads agents' knowledge from one loader, with a time limit on each file."""
 
     def __init__(self, loader: KnowledgeLoader, seconds: float | None, counter: TokenCounter) -> None:
         self._loader = loader
@@ -85,48 +101,57 @@ class Library:
 
     def load(self, agent: str, found: list[str]) -> Knowledge | None:
         """The agent's knowledge, or None if it has none. Its problems are added to `found`."""
-        text, core = self._read(f"{agent}/{CONFIG}"), self._read(f"{agent}/{CORE}")
-        if text is None and core is None:
+        config_text = self._read(f"{agent}/{_CONFIG_FILE}")
+        core_prompt = self._read(f"{agent}/{_CORE_PROMPT_FILE}")
+        if config_text is None and core_prompt is None:
             return None
         base = self._loader.base if isinstance(self._loader, FolderLoader) else Path()
-        problems = Problems(str(base / agent / CONFIG), found=found)
+        problems = Problems(str(base / agent / _CONFIG_FILE), found=found)
         try:
-            data = parse_yaml(text or "", Problems(problems.file, problems.lines, found))
+            data = parse_yaml(config_text or "", problems)
         except CrewError:
-            data = None
+            data = None  # The fault is in `found` already, and the rest of the crew can still be checked.
         config = validated(ReactConfig, data or {}, problems) or ReactConfig()
-        slots = {name: self._slot(agent, name, config, problems) for name in config.slots}
-        for name in slots:
+        modules = {name: self._module(agent, name, config, problems) for name in config.slots}
+        for name in modules:
             with problems.at("slots", name, "dependencies"):
-                load_order(slots, [name])
-        return Knowledge(core or "", config, slots, problems)
+                load_order(modules, [name])  # Raises if the dependencies form a cycle.
+        return Knowledge(core_prompt or "", config, modules, problems)
 
-    def _slot(self, agent: str, name: str, config: ReactConfig, problems: Problems) -> KnowledgeModule:
-        slot, texts = config.slots[name], []
-        for index, module in enumerate(slot.modules):
+    def _module(self, agent: str, name: str, config: ReactConfig, problems: Problems) -> KnowledgeModule:
+        settings = config.slots[name]
+        texts = []
+        for index, written_path in enumerate(settings.modules):
             with problems.at("slots", name, "modules", index):
-                path = posixpath.normpath(posixpath.join(agent, module.replace("\\", "/")))
-                if path.startswith(("/", "../")) or path == "..":
-                    raise CrewError(f'"{module}" is outside the knowledge folder. Move the file inside.')
-                if (text := self._read(path)) is None:
-                    raise CrewError(f'there is no file "{path}". Paths start at the agent\'s own folder.')
-                texts.append(text.strip())
-        for index, needed in enumerate(slot.dependencies):
+                texts.append(self._read_module_file(agent, written_path).strip())
+        for index, needed in enumerate(settings.dependencies):
             if needed not in config.slots:
                 message = f'there is no slot "{needed}".' + nearest(needed, config.slots)
                 problems.add(("slots", name, "dependencies", index), message)
         text = "\n\n".join(texts)
-        if slot.max_tokens and (size := self._counter.count(text)) > slot.max_tokens:
-            message = (
-                f"its modules have {size:,} tokens. Shorten them, or raise this limit of {slot.max_tokens:,}."
-            )
+        limit = settings.max_tokens
+        if limit and (size := self._counter.count(text)) > limit:
+            message = f"its modules have {size:,} tokens. Shorten them, or raise this limit of {limit:,}."
             problems.add(("slots", name, "max_tokens"), message)
-        dependencies = [needed for needed in slot.dependencies if needed in config.slots]
+        dependencies = [needed for needed in settings.dependencies if needed in config.slots]
         return KnowledgeModule(
-            description=slot.description, text=text, dependencies=dependencies, triggers=slot.triggers
+            description=settings.description, text=text, dependencies=dependencies, triggers=settings.triggers
         )
 
+    def _read_module_file(self, agent: str, written_path: str) -> str:
+        path = posixpath.normpath(posixpath.join(agent, written_path.replace("\\", "/")))
+        if path.startswith(("/", "../")) or path == "..":
+            raise CrewError(f'"{written_path}" is outside the knowledge folder. Move the file inside.')
+        if (text := self._read(path)) is None:
+            raise CrewError(f'there is no file "{path}". Paths start at the agent\'s own folder.')
+        return text
+
     def _read(self, path: str) -> str | None:
+        """The text of a file, or None if there is no such file.
+
+        The loader runs in a thread of its own. That lets us give up on one that hangs, and lets an async one
+        run even if `load_crew` was called from an event loop.
+        """
         outcome: Future[Any] = Future()
 
         def read() -> None:
@@ -155,8 +180,8 @@ class Library:
         return text
 
 
-def load_order(slots: Mapping[str, KnowledgeModule], wanted: Iterable[str]) -> list[str]:
-    """`wanted` with its dependencies, depth first, once each."""
+def load_order(modules: Mapping[str, KnowledgeModule], wanted: Iterable[str]) -> list[str]:
+    """The modules `wanted` and all that they depend on, each once and after its own dependencies."""
     order: dict[str, None] = {}
 
     def visit(name: str, trail: tuple[str, ...]) -> None:
@@ -165,7 +190,7 @@ def load_order(slots: Mapping[str, KnowledgeModule], wanted: Iterable[str]) -> l
         if len(trail) > limits.YAML_DEPTH:
             raise CrewError(f"dependencies go over {limits.YAML_DEPTH} deep. Flatten them.")
         if name not in order:
-            for needed in slots[name].dependencies:
+            for needed in modules[name].dependencies:
                 visit(needed, (*trail, name))
             order[name] = None
 

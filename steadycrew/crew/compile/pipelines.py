@@ -10,7 +10,7 @@ from steadycrew.core.errors import CrewError
 from steadycrew.core.settings.conditions import Predicate, Template
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import END, START, Edge, Pipeline, Sink, Stage
-from steadycrew.crew.code.importing import Code
+from steadycrew.crew.code.importing import Importer
 from steadycrew.crew.compile.maps import Draft, Link, split_maps
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import Connection, CrewFile, EdgeFile, GraphFile, MemberSettings, TeamFile
@@ -28,9 +28,9 @@ _CONNECTION_KEYS = {
 
 
 class FlowCompiler:
-    def __init__(self, file: CrewFile, code: Code, problems: Problems) -> None:
+    def __init__(self, file: CrewFile, importer: Importer, problems: Problems) -> None:
         self._file = file
-        self._code = code
+        self._importer = importer
         self._problems = problems
         self._runnable = [*file.agents, *file.teams]
 
@@ -218,7 +218,7 @@ class FlowCompiler:
     def _check_function(self, path: str | None, place: Place) -> None:
         if path:
             with self._problems.at(*place):
-                self._code.function(path)
+                self._importer.function(path)
 
     def _check_edge(self, edge: Edge, place: Place) -> None:
         self._check_function(edge.transform, (*place, "transform"))

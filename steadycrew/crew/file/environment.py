@@ -115,7 +115,7 @@ class Environment:
             self.expand_settings(value, problems, place)
         return value
 
-    def withhold(self, params: Json, base_url: str | None) -> tuple[Json, str | None]:
+    def withhold_secrets(self, params: Json, base_url: str | None) -> tuple[Json, str | None]:
         """Swap secrets that the file spells out for variables, so that the stored plan doesn't hold them."""
 
         def hidden(value: Any, *path: str) -> Any:

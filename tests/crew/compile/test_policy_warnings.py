@@ -8,7 +8,6 @@ import pytest
 
 from steadycrew import load_crew
 from steadycrew.crew.code.direct_tools import DirectTool
-from steadycrew.crew.compile.checks import check_policy
 from tests.support.docs import example
 from tests.support.lab import ROOT
 
@@ -149,17 +148,25 @@ def test_approvers_may_be_for_a_graphs_review_or_a_built_in_gate(tmp_path):
     assert "policy.tools.pay.approvers" in warning
 
 
-def test_a_gate_on_a_servers_tool_is_checked_once_its_tools_are_known(tmp_path):
+async def test_a_gate_on_a_servers_tool_is_checked_once_its_tools_are_known(tmp_path):
     agents = "agents: {a: {mcp_servers: [bank]}}\nmcp_servers: {bank: {command: unused}}"
     crew = load_crew(write(tmp_path, f"policy: {gate('args.ammount > 5', 'wire')}", agents))
     assert crew.warnings == []
     schema = {"type": "object", "properties": {"amount": {"type": "number"}}}
-    crew.tools["mcp:bank/wire"] = DirectTool(
-        name="wire", description="Wire", args_schema=schema, function=str
-    )
-    node = crew.nodes["a"].model_copy(update={"tools": [crew.spec_at("mcp:bank/wire")]})
-    check_policy(crew, crew.plan.edited(nodes={"a": node}), tools_known=True)
+
+    async def list_tools(server):
+        return [DirectTool(name="wire", description="Wire", args_schema=schema, function=str)]
+
+    await crew.add_mcp_tools(list_tools)
     assert 'wire has no argument "ammount"' in crew.warnings[0]
+
+
+@pytest.mark.parametrize(("root", "warnings"), [(".", 0), ("out", 1)])
+def test_write_file_has_a_default_gate_only_if_it_can_reach_the_crews_code(tmp_path, root, warnings):
+    agents = f"agents: {{a: {{tools: [write_file]}}}}\nbuiltin_tools: {{root: {root}}}"
+    crew = load_crew(write(tmp_path, "policy: {tools: {write_file: {approvers: [ann]}}}", agents))
+    assert crew.can_run_code("write_file") is (warnings == 0)
+    assert len(crew.warnings) == warnings
 
 
 def test_the_manuals_gate_gets_none(tmp_path):

@@ -8,17 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum
 from itertools import pairwise, product
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any
 
 from jinja2 import nodes
-from langchain_core.tools import BaseTool, Tool
-from pydantic import BaseModel
 
-from steadycrew.crew.code.direct_tools import DirectTool
-from steadycrew.crew.code.tools import SINGLE_INPUT_NAMES, is_open_ended, names_in
 from steadycrew.crew.gates.comparisons import compare
 from steadycrew.crew.gates.values import NoHonestAnswer
 
@@ -102,7 +96,7 @@ class Comparison:
         return self.constant if isinstance(self.constant, list) else [self.constant]
 
     @property
-    def matches_values(self) -> bool:
+    def tests_equality(self) -> bool:
         """It is `x == 'a'` or `x in ['a', 'b']`, or the opposite of one. `x in 'ab'` is not."""
         if isinstance(self.constant, list):
             return self.operator in ("in", "notin") and not self.flipped
@@ -126,7 +120,7 @@ def _links(node: nodes.Compare) -> Iterator[Comparison | None]:
         link = Comparison(path, operand.op, constant, flipped)
         orders_numbers = type(constant) in (int, float) and operand.op not in ("in", "notin")
         plain = all(type(value) in (str, int, float) for value in link.values)
-        yield link if orders_numbers or (link.matches_values and plain) else None
+        yield link if orders_numbers or (link.tests_equality and plain) else None
 
 
 def comparisons(gate: nodes.Expr) -> list[Comparison]:
@@ -171,62 +165,3 @@ def _answers(node: nodes.Node, values: dict[Path, Any]) -> set[bool]:
                 return {True, False}
             return {all(answers) for answers in product(*links)}
     return {True, False}
-
-
-def missing_argument(tool: BaseTool, path: Path) -> tuple[Path, set[str]] | None:
-    """The start of `path` that the tool lacks, and the names that it has in that place."""
-    schema: Any = tool.args_schema or tool.tool_call_schema
-    if isinstance(tool, Tool) and tool.args_schema is None:
-        names = set(SINGLE_INPUT_NAMES)
-    elif isinstance(schema, dict):
-        free_form = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties"} & set(schema)
-        if free_form or schema.get("additionalProperties") or "properties" not in schema:
-            return None
-        bound = tool.parameter_names if isinstance(tool, DirectTool) else ()
-        names = {*schema["properties"], *bound}
-    else:
-        return _missing_field(schema, path)
-    return None if path[0] in names else (path[:1], names)
-
-
-def _missing_field(model: Any, path: Path) -> tuple[Path, set[str]] | None:
-    for depth, name in enumerate(path):
-        if is_open_ended(model):
-            return None
-        if name not in (names := names_in(model)):
-            # A property or a computed field.
-            is_other = hasattr(model, name) and not hasattr(BaseModel, name)
-            return None if is_other else (path[: depth + 1], names)
-        model = _declared_type(model, name)
-        if not (isinstance(model, type) and issubclass(model, BaseModel)) or "root" in model.model_fields:
-            return None
-    return None
-
-
-def _declared_type(model: Any, name: str) -> Any:
-    """Less `| None`. It is None if a validator or a serializer might make something else of the value."""
-    field = getattr(model, "model_fields", {}).get(name)
-    if field is None or field.metadata:
-        return None
-    found = model.__pydantic_decorators__
-    if found.field_validators or found.model_validators or found.field_serializers or found.model_serializers:
-        return None
-    if get_origin(field.annotation) not in (Union, UnionType):
-        return field.annotation
-    kinds = [kind for kind in get_args(field.annotation) if kind is not NoneType]
-    return kinds[0] if len(kinds) == 1 else None
-
-
-def choices(tool: BaseTool, name: str) -> list[Any] | None:
-    """The only values that an argument can have, if it is an enum or a `Literal`."""
-    if isinstance(tool.args_schema, dict):
-        rule = tool.args_schema.get("properties", {}).get(name)
-        converts = isinstance(tool, DirectTool) and tool.bind_arguments
-        if converts or not isinstance(rule, dict) or "enum" not in rule:
-            return None
-        return [*rule["enum"], *([rule["default"]] if "default" in rule else [])]
-    kind = _declared_type(tool.args_schema, name)
-    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-    if not is_enum and get_origin(kind) is not Literal:
-        return None
-    return [one.value if isinstance(one, Enum) else one for one in (kind if is_enum else get_args(kind))]

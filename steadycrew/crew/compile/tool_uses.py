@@ -1,0 +1,57 @@
+"""Listing which agent can call which tool, for the checks of the policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langgraph.pregel import Pregel
+
+from steadycrew.core.settings.policy import ToolRule
+from steadycrew.core.wire.plan import Node, Plan
+from steadycrew.crew.code.graph_tools import tools_within
+from steadycrew.crew.code.live import LiveObjects
+
+
+@dataclass(frozen=True)
+class ToolUse:
+    """One tool that one agent can call."""
+
+    agent: str
+    name: str
+    # None if a graph agent lists the tool, but it wasn't found in the graph. The graph may then call
+    # another tool of that name, with other arguments.
+    tool: BaseTool | None
+    # What the whole policy says about this agent's calls of the tool.
+    rule: ToolRule
+    # Whether the tool needs approval when the policy doesn't say.
+    gated_by_default: bool
+    # Whether the calls are made by the user's code, in a graph or a custom agent.
+    called_by_code: bool
+
+
+def tool_uses(plan: Plan, live: LiveObjects, graph_of: Callable[[Node], Pregel[Any]]) -> list[ToolUse]:
+    uses = []
+    for node in plan.nodes.values():
+        sources = {spec.name: spec.source for spec in node.tools}
+        tools: dict[str, BaseTool | None]
+        if node.role == "graph":
+            tools = dict.fromkeys(sources)
+            if node.first_nodes:  # This is empty if the agent has no graph, or it couldn't be built.
+                tools |= tools_within(graph_of(node))
+        else:
+            tools = {name: live.tools.get(source) for name, source in sources.items()}
+        uses += [
+            ToolUse(
+                agent=node.name,
+                name=name,
+                tool=tool,
+                rule=plan.policy.rule(node.name, name),
+                gated_by_default=live.can_run_code(sources.get(name, "")),
+                called_by_code=node.kind == "graph",
+            )
+            for name, tool in tools.items()
+        ]
+    return uses
