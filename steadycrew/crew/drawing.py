@@ -11,6 +11,7 @@ from steadycrew.core.wire.plan import END, START, Edge, Plan, Stage, agent_of
 
 
 def mermaid(plan: Plan, graphs: Mapping[str, Any]) -> str:
+    """`graphs` has the compiled LangGraph graph of each graph agent, by the agent's name."""
     chart = _Chart(plan, graphs)
     chart.draw()
     return "\n".join(["flowchart TD", *chart.lines])
@@ -24,29 +25,40 @@ def _stage_label(stage: Stage) -> str:
     if stage.kind == "map":
         return "for each item"
     if stage.kind == "join":
+        # The joins that the compiler added have a "+" in their id, and no name worth showing.
         return "join" if "+" in stage.id else stage.id
     agent = agent_of(stage.target)
     return stage.label or (stage.id if agent == stage.id else f"{stage.id}: {agent}")
 
 
 def _edge_label(edge: Edge) -> str:
-    condition = edge.condition
-    test = (
-        f"{condition.field} = {condition.value}"
-        if isinstance(condition, Match)
-        else condition and condition.type
-    )
-    parts: list[object] = [
-        edge.label or test,
-        edge.transform,
-        edge.mode != "run" and edge.mode,
-        edge.delay and f"after {edge.delay:g} s",
-    ]
-    parts += [edge.stop_condition and f"until {edge.stop_condition.type}", edge.exit_condition and "may exit"]
-    return ", ".join(str(part) for part in parts if part)
+    parts = []
+    if edge.label:
+        parts.append(edge.label)
+    elif isinstance(edge.condition, Match):
+        parts.append(f"{edge.condition.field} = {edge.condition.value}")
+    elif edge.condition:
+        parts.append(edge.condition.type)
+    if edge.transform:
+        parts.append(edge.transform)
+    if edge.mode != "run":
+        parts.append(edge.mode)
+    if edge.delay:
+        parts.append(f"after {edge.delay:g} s")
+    if edge.stop_condition:
+        parts.append(f"until {edge.stop_condition.type}")
+    if edge.exit_condition:
+        parts.append("may exit")
+    return ", ".join(parts)
 
 
 class _Chart:
+    """Collects the lines of a chart.
+
+    One agent may be drawn in several pipelines, so each box is known by its path: the names of the boxes
+    around it, and then its own.
+    """
+
     def __init__(self, plan: Plan, graphs: Mapping[str, Any]) -> None:
         self._plan = plan
         self._graphs = graphs
@@ -54,17 +66,19 @@ class _Chart:
         self.lines: list[str] = []
 
     def draw(self) -> None:
-        entry = self._plan.entry
-        waiting = [entry, *(name for name, node in self._plan.nodes.items() if node.targets)]
-        waiting += [target for node in self._plan.nodes.values() for target in node.targets]
-        for name in dict.fromkeys(waiting):
+        nodes = self._plan.nodes
+        senders = [name for name, node in nodes.items() if node.targets]
+        receivers = [target for node in nodes.values() for target in node.targets]
+        # Any other agent is drawn inside the pipeline that runs it.
+        for name in dict.fromkeys([self._plan.entry, *senders, *receivers]):
             self._node((name,), name, name, 1)
-        for name, node in self._plan.nodes.items():
-            for target in node.targets if "@" not in name else ():
-                self._arrow((name,), (target,), "", 1)
+        for name in senders:
+            if name == agent_of(name):  # A step's copy of an agent would repeat that agent's arrows.
+                for target in nodes[name].targets:
+                    self._arrow((name,), (target,), "", 1)
 
     def _id(self, path: tuple[str, ...]) -> str:
-        """Readable, and never a word that Mermaid reserves."""
+        """The box's Mermaid id. It is readable, and its prefix keeps it from being a reserved word."""
         word = re.sub(r"\W", "_", path[-1], flags=re.ASCII).strip("_")
         return self._ids.setdefault(path, f"n{len(self._ids)}_{word}")
 

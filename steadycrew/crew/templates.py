@@ -1,4 +1,4 @@
-"""Templates and expressions, in Jinja's sandbox; and the `{names}` of prompts."""
+"""The two kinds of template in a crew: Jinja, run in its sandbox, and the `{placeholders}` of a prompt."""
 
 from __future__ import annotations
 
@@ -26,11 +26,13 @@ class _Environment(ImmutableSandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
-def _shown(value: Any) -> Any:
+def _as_json_if_structured(value: Any) -> Any:
+    """Have `{{ value }}` write a list or a mapping as JSON, and not as Python would print it."""
     return as_text(value) if isinstance(value, dict | list) else value
 
 
-_JINJA = _Environment(undefined=StrictUndefined, finalize=_shown, keep_trailing_newline=True)
+_JINJA = _Environment(undefined=StrictUndefined, finalize=_as_json_if_structured, keep_trailing_newline=True)
+# Jinja's own `tojson` escapes for HTML, which a prompt has no use for.
 _JINJA.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
 
 
@@ -74,5 +76,5 @@ def placeholders(prompt: str) -> set[str]:
 
 
 def fill(prompt: str, values: Mapping[str, str]) -> str:
-    """Fill in one pass, so that a value is never read as a placeholder. Other braces are text."""
+    """Fill in the placeholders. It takes one pass, so a value is never read as one. Other braces are kept."""
     return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), prompt)

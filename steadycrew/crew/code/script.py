@@ -19,6 +19,7 @@ from steadycrew.core.base import Json, as_text, cut, digest
 from steadycrew.core.errors import ScriptError
 from steadycrew.core.settings.sections import Setting
 
+# A reference to a group of the rule's `when`: \1 or \g<name>.
 _GROUP = re.compile(r"\\(?:([1-9])|g<(\w+)>)")
 
 
@@ -31,15 +32,17 @@ def _pattern(value: str) -> str:
 
 
 class Rule(Setting):
-    """Applies if `when` is found in the last message, which with `after` must be that tool's result.
+    """One scripted reply, and the conditions under which it is given."""
 
-    `asked` must be found in the last message from the user.
-    """
-
+    # A regular expression that must be found in the last message, or in the latest tools' results.
     when: Annotated[str, AfterValidator(_pattern)] = ""
+    # The name or pattern of a tool whose result must have just come. Without it, none may have.
     after: str | None = None
+    # A regular expression that must be found in the user's last message.
     asked: Annotated[str, AfterValidator(_pattern)] = ""
+    # The reply's text. Any other value is said as JSON.
     say: Any = ""
+    # The reply's tool calls, each written as {tool: arguments}.
     call: Annotated[
         list[dict[str, Json | None]],
         BeforeValidator(lambda value: [value] if isinstance(value, dict) else value),
@@ -73,11 +76,7 @@ class ScriptedModel(BaseChatModel):
         return self
 
     def _reply(self, messages: list[BaseMessage]) -> AIMessage:
-        results: list[ToolMessage] = []
-        for message in reversed(messages):
-            if not isinstance(message, ToolMessage):
-                break
-            results.insert(0, message)
+        results = _latest_results(messages)
         names = {
             call["id"]: call["name"]
             for one in messages
@@ -90,24 +89,11 @@ class ScriptedModel(BaseChatModel):
         for rule in self.rules:
             fits = any(fnmatchcase(tool, rule.after) for tool in tools) if rule.after else not tools
             if fits and re.search(rule.asked, asked) and (found := re.search(rule.when, last)):
-                named = [pair for call in rule.call for pair in call.items()]
-                calls = [
-                    {
-                        "id": f"call_{digest(len(messages), last, index)}",
-                        "name": name,
-                        "args": _filled(args or {}, found),
-                    }
-                    for index, (name, args) in enumerate(named)
-                ]
-                said = _filled(
-                    "" if rule.say is None else rule.say, found, numbers=not isinstance(rule.say, str)
-                )
-                return AIMessage(as_text(said), tool_calls=calls, response_metadata={"finish_reason": "stop"})
+                return _reply_of(rule, found, len(messages))
         after = f" after {', '.join(tools)}" if tools else ""
         raise ScriptError(
             f"The script has no reply for {self.agent}{after} to: {cut(last, 300)!r}. Add a rule to"
-            " script.yaml,"
-            " or run without --scripted."
+            " script.yaml, or run without --scripted."
         )
 
     def _generate(self, messages: list[BaseMessage], *args: Any, **kwargs: Any) -> ChatResult:
@@ -136,8 +122,37 @@ class ScriptedModel(BaseChatModel):
             yield chunk
 
 
+def _latest_results(messages: list[BaseMessage]) -> list[ToolMessage]:
+    """The tool results with which the conversation ends, if it ends with any."""
+    results: list[ToolMessage] = []
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            break
+        results.insert(0, message)
+    return results
+
+
+def _reply_of(rule: Rule, found: re.Match[str], message_count: int) -> AIMessage:
+    """`found` is the match of the rule's `when`."""
+    named = [pair for call in rule.call for pair in call.items()]
+    calls = [
+        # The id comes from the request, so that a repeat of the request gives the same one.
+        {
+            "id": f"call_{digest(message_count, found.string, index)}",
+            "name": name,
+            "args": _filled(args or {}, found),
+        }
+        for index, (name, args) in enumerate(named)
+    ]
+    said = _filled("" if rule.say is None else rule.say, found, numbers=not isinstance(rule.say, str))
+    return AIMessage(as_text(said), tool_calls=calls, response_metadata={"finish_reason": "stop"})
+
+
 def _filled(value: Any, found: re.Match[str], *, numbers: bool = True) -> Any:
-    """Put the match's groups into `value`. A lone group that reads as a number becomes one."""
+    """Replace the references to groups in `value`, at any depth.
+
+    If `numbers`, a text that is nothing but one reference becomes a number when the group spells one.
+    """
     if isinstance(value, dict):
         return {key: _filled(item, found) for key, item in value.items()}
     if isinstance(value, list):

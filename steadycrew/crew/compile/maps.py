@@ -1,205 +1,206 @@
-"""A flow in the making, and cutting the part between `map` and `join` out as a flow of its own."""
+"""Cutting each map out of a pipeline, as a pipeline of its own that runs once for each item.
+
+A crew file marks only the edges where a map begins and ends:
+
+    fetch --map--> rate --> tag --join--> report
+
+The interpreter wants a single stage there, which names the pipeline to run for each item:
+
+    main:           fetch --> rate.map --> report
+    main/rate.map:  start --> rate --> tag --> end
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from steadycrew.core.wire.plan import END, START, Edge, Pipeline, Stage
-from steadycrew.crew.file.problems import Place, Problems
+from steadycrew.crew.compile.draft import Draft, DraftEdge
+from steadycrew.crew.file.problems import Problems
+
+# An edge out of a map is split in two. Each item takes the first half, to the end of the inner pipeline, and
+# the collected list takes the second. These are the fields of the edge that go to each half.
+_FIELDS_FOR_EACH_ITEM = {"source", "exit_condition", "stop_condition", "transform", "condition"}
+_FIELDS_FOR_THE_LIST = {"target", "label", "mode", "delay", "priority", "aside"}
 
 
 @dataclass(frozen=True)
-class Link:
-    """An edge, with the marks that only the compiler needs. `place` is where it was written, if it was."""
+class _Map:
+    """The part of a draft that one map covers."""
 
-    edge: Edge
-    map: bool = False
-    join: bool = False
-    place: Place = ("graph",)
-    implied: bool = False
-
-    def moved(self, **changes: object) -> Link:
-        return replace(self, edge=self.edge.model_copy(update=changes))
-
-
-@dataclass
-class Draft:
-    stages: dict[str, Stage] = field(default_factory=dict)
-    links: list[Link] = field(default_factory=list)
-
-    def join(self, sources: list[str]) -> str:
-        """The stage that waits for all of `sources`, as a `from` list does."""
-        sources = list(dict.fromkeys(sources))
-        join_id = "+".join(sources) if len(sources) > 1 else f"{sources[0]}+"
-        if join_id not in self.stages:
-            self.stages[join_id] = Stage(id=join_id, kind="join", inputs=sources)
-            self.links += [Link(Edge(source=source, target=join_id)) for source in sources]
-        return join_id
-
-    def close_ends(self) -> None:
-        """Start the stages that have no way in, and a cycle at its first stage; end those with no way out."""
-        entered = {link.edge.target for link in self.links}
-        self.links += [
-            Link(Edge(source=START, target=stage)) for stage in self.stages if stage not in entered
-        ]
-        pipeline = self.pipeline()
-        ahead = {stage: pipeline.reachable([stage]) for stage in self.stages}
-        started = pipeline.reachable([START])
-        for stage in self.stages.values():
-            # A cycle that nothing outside it leads into. What merely follows from one has a way in.
-            behind = {other for other in self.stages if stage.id in ahead[other]}
-            cyclic = any(
-                edge.target in behind for _, edge in pipeline.edges_from(stage.id) if edge.mode != "context"
-            )
-            if cyclic and behind <= ahead[stage.id] and stage.kind != "join" and stage.id not in started:
-                self.links.append(Link(Edge(source=START, target=stage.id)))
-                started |= ahead[stage.id]
-        left = {link.edge.source for link in self.links if not link.edge.sink and link.edge.mode != "context"}
-        self.links += [
-            Link(Edge(source=stage, target=END), implied=True) for stage in self.stages if stage not in left
-        ]
-
-    def pipeline(self, *, per_item: bool = False) -> Pipeline:
-        return Pipeline(
-            stages=list(self.stages.values()), edges=[link.edge for link in self.links], per_item=per_item
-        )
+    # The `map: true` edges that begin it. There are several if the edge was written with a `to` list.
+    entries: list[DraftEdge]
+    # The ids of the stages that run for each item.
+    inside: set[str]
+    # The edges by which the items' results leave.
+    exits: list[DraftEdge]
 
 
 def split_maps(name: str, draft: Draft, problems: Problems, *, per_item: bool = False) -> dict[str, Pipeline]:
-    pipelines: dict[str, Pipeline] = {}
-    while openings := _outermost(draft):
-        inside, exits = _region(draft, openings)
-        side_ends = [link for link in exits if link.implied and not all(one.implied for one in exits)]
-        exits = [link for link in exits if link not in side_ends]
-        if fault := _fault(draft, openings, inside, exits):
-            problems.add(openings[0].place, fault)
+    """Finish the draft as the pipeline `name`. Return it with the pipeline of every map in it, by name."""
+    inner_pipelines: dict[str, Pipeline] = {}
+    while found := _outermost_map(draft):
+        # A branch that leads nowhere is run only for its effects, if another branch gives the item's result.
+        has_written_exit = any(not edge.implied for edge in found.exits)
+        dead_ends = [edge for edge in found.exits if edge.implied and has_written_exit]
+        found = replace(found, exits=[edge for edge in found.exits if edge not in dead_ends])
+        if fault := _fault(draft, found):
+            problems.add(found.entries[0].place, fault)
             break
-        # Beside a collected branch, one that leads nowhere is run for its effects.
-        draft.links = [link.moved(aside=True) if link in side_ends else link for link in draft.links]
-        first = draft.stages[openings[0].edge.target]
-        targets = [draft.stages[link.edge.target] for link in openings]
-        map_id = f"{first.id}.map"
-        inner = _cut_out(draft, map_id, openings, inside, exits)
-        stage = Stage(
-            id=map_id,
-            kind="map",
-            target=f"{name}/{map_id}",
-            concurrency=min(
-                (one.concurrency for one in targets if "concurrency" in one.model_fields_set),
-                default=first.concurrency,
-            ),
-            collect_errors=any(one.collect_errors for one in targets),
-        )
-        # In the place of its first stage, so that the declared order holds.
-        draft.stages = {
-            (map_id if old is first else old.id): (stage if old is first else old)
-            for old in draft.stages.values()
-            if old is first or old.id not in inside
-        }
-        pipelines |= split_maps(stage.target, inner, problems, per_item=True)
+        draft.edges = [edge.changed(aside=True) if edge in dead_ends else edge for edge in draft.edges]
+        stage = _map_stage(name, draft, found)
+        inner = _inner_draft(draft, found)
+        _replace_edges(draft, found, stage.id)
+        _replace_stages(draft, found, stage)
+        inner_pipelines |= split_maps(stage.target, inner, problems, per_item=True)
     _gather_loose_joins(draft)
-    return {name: draft.pipeline(per_item=per_item), **pipelines}
+    return {name: draft.pipeline(per_item=per_item), **inner_pipelines}
 
 
-def _fault(draft: Draft, openings: list[Link], inside: set[str], exits: list[Link]) -> str | None:
-    entered = [link for link in draft.links if link.edge.target in inside and link not in openings]
-    if openings[0].edge.source in inside or any(
-        link.edge.source not in inside or link in exits for link in entered
-    ):
+def _outermost_map(draft: Draft) -> _Map | None:
+    """A map that is inside no other, or None if the draft has no maps left."""
+    entries = [edge for edge in draft.edges if edge.starts_map]
+    maps = [_trace(draft, [other for other in entries if other.place == edge.place]) for edge in entries]
+    for one in maps:
+        if not any(one.entries[0].source in other.inside for other in maps if other.entries != one.entries):
+            return one
+    # Maps that are all inside one another form a cycle, which `_fault` reports.
+    return maps[0] if maps else None
+
+
+def _trace(draft: Draft, entries: list[DraftEdge]) -> _Map:
+    """Find the map that begins with `entries`.
+
+    A join stage may be inside the map, joining the branches of one item, or it may end the map by collecting
+    the items. It collects if it has a single input, or any input from outside. Finding such a join shrinks
+    the map, which may leave another join with an input outside, so this repeats until nothing changes.
+    """
+    collectors = {
+        stage.id for stage in draft.stages.values() if stage.kind == "join" and len(stage.inputs) == 1
+    }
+    while True:
+        found = _follow_edges(draft, entries, collectors)
+        fed_from_outside = {one for one in found.inside if not set(draft.stages[one].inputs) <= found.inside}
+        if fed_from_outside <= collectors:
+            return found
+        collectors |= fed_from_outside
+
+
+def _follow_edges(draft: Draft, entries: list[DraftEdge], collectors: set[str]) -> _Map:
+    """Walk on from `entries`, counting how many maps are open, until each path has closed this one."""
+    open_maps = {edge.target: 1 for edge in entries}
+    to_visit = list(open_maps)
+    exits = []
+    while to_visit:
+        source = to_visit.pop()
+        for edge in draft.edges:
+            if edge.source != source or edge.planned.sink:
+                continue
+            depth = open_maps[source]
+            if edge.joins or edge.target in collectors:
+                depth -= 1
+            if depth == 0 or edge.target == END:
+                exits.append(edge)
+            elif edge.target not in open_maps:
+                open_maps[edge.target] = depth + 1 if edge.starts_map else depth
+                to_visit.append(edge.target)
+    return _Map(entries, set(open_maps), [edge for edge in draft.edges if edge in exits])
+
+
+def _fault(draft: Draft, found: _Map) -> str | None:
+    """Why the map can't be cut out, or None if it can."""
+    ways_in = [edge for edge in draft.edges if edge.target in found.inside and edge not in found.entries]
+    has_other_way_in = any(edge.source not in found.inside or edge in found.exits for edge in ways_in)
+    if has_other_way_in or found.entries[0].source in found.inside:
         return "the steps of a map can only be reached through it. Mark the edge that leaves them join: true."
-    by_target: dict[str, set[str]] = {}
-    for link in exits:
-        by_target.setdefault(link.edge.target, set()).add(_ending(link).edge.dumps())
-    if len({frozenset(endings) for endings in by_target.values()}) > 1:
+    results_for: dict[str, set[str]] = {}
+    for edge in found.exits:
+        results_for.setdefault(edge.target, set()).add(_half_for_each_item(edge).planned.dumps())
+    if len({frozenset(results) for results in results_for.values()}) > 1:
+        targets = " and ".join(results_for)
         return (
-            f"a map collects one list, but {' and '.join(by_target)} are sent different results of its items."
+            f"a map collects one list, but {targets} are sent different results of its items."
             " Join them all into one step, and split the list after it."
         )
     return None
 
 
-def _ending(way_out: Link) -> Link:
-    """The half of an edge out of a map that each item takes."""
-    shared = {"source", "exit_condition", "stop_condition", "transform", "condition"}
-    edge = Edge(target=END, **{name: getattr(way_out.edge, name) for name in shared})
-    return Link(edge, implied=way_out.implied)
+def _half_for_each_item(way_out: DraftEdge) -> DraftEdge:
+    fields = {name: getattr(way_out.planned, name) for name in _FIELDS_FOR_EACH_ITEM}
+    return DraftEdge(Edge(target=END, **fields), implied=way_out.implied)
 
 
-def _outermost(draft: Draft) -> list[Link]:
-    """The edges of one map that is inside no other. A `to` list makes several."""
-    maps = [link for link in draft.links if link.map]
-    groups = [[other for other in maps if other.place == link.place] for link in maps]
-    regions = [_region(draft, group)[0] for group in groups]
-    outer = (
-        group
-        for group in groups
-        if not any(
-            group[0].edge.source in inside
-            for other, inside in zip(groups, regions, strict=True)
-            if other != group
-        )
+def _half_for_the_list(way_out: DraftEdge, map_id: str) -> DraftEdge:
+    fields = way_out.planned.model_dump(include=_FIELDS_FOR_THE_LIST)
+    return replace(way_out, planned=Edge(source=map_id, **fields), joins=False)
+
+
+def _map_stage(pipeline_name: str, draft: Draft, found: _Map) -> Stage:
+    """The stage that stands for the map. It takes its settings from the stages that the map begins with."""
+    firsts = [draft.stages[edge.target] for edge in found.entries]
+    map_id = f"{firsts[0].id}.map"
+    written = [stage.concurrency for stage in firsts if "concurrency" in stage.model_fields_set]
+    return Stage(
+        id=map_id,
+        kind="map",
+        target=f"{pipeline_name}/{map_id}",
+        concurrency=min(written, default=firsts[0].concurrency),
+        collect_errors=any(stage.collect_errors for stage in firsts),
     )
-    return next(outer, groups[0] if groups else [])
 
 
-def _region(draft: Draft, openings: list[Link]) -> tuple[set[str], list[Link]]:
-    """The stages that run for each item, and the edges by which their results leave."""
-    # A join belongs to the region if it joins branches of one item. Otherwise it collects the items.
-    collectors = {
-        stage.id for stage in draft.stages.values() if stage.kind == "join" and len(stage.inputs) == 1
-    }
-    while True:
-        depths = {link.edge.target: 1 for link in openings}
-        frontier, exits = list(depths), []
-        while frontier:
-            source = frontier.pop()
-            for link in (link for link in draft.links if link.edge.source == source and not link.edge.sink):
-                depth = depths[source] - (link.join or link.edge.target in collectors)
-                if depth == 0 or link.edge.target == END:
-                    exits.append(link)
-                elif link.edge.target not in depths:
-                    depths[link.edge.target] = depth + link.map
-                    frontier.append(link.edge.target)
-        mixed = {stage for stage in depths if not set(draft.stages[stage].inputs) <= set(depths)}
-        if mixed <= collectors:
-            return set(depths), [link for link in draft.links if link in exits]
-        collectors |= mixed
-
-
-def _cut_out(draft: Draft, map_id: str, openings: list[Link], inside: set[str], exits: list[Link]) -> Draft:
-    """Conditions and a transform on the map edge see the list; on a join edge they see each item."""
-    inner = Draft({stage_id: stage for stage_id, stage in draft.stages.items() if stage_id in inside})
-    inner.links = [Link(Edge(source=START, target=link.edge.target)) for link in openings]
-    outer: list[Link] = []
-    for link in draft.links:
-        if link in exits:
-            ending = _ending(link)
-            kept = link.edge.model_dump(include={"target", "label", "mode", "delay", "priority", "aside"})
-            onward = Link(Edge(source=map_id, **kept), map=link.map, place=link.place, implied=link.implied)
-            inner.links += [ending] if ending not in inner.links else []
-            outer += [onward] if onward.edge not in [known.edge for known in outer] else []
-        elif link.edge.source in inside:
-            inner.links.append(link)
-        elif link is openings[0]:
-            outer.append(replace(link.moved(target=map_id), map=False))
-        elif link not in openings:
-            outer.append(link)
-    draft.links = outer
-    for stage in draft.stages.values():
-        if stage.id not in inside and inside.intersection(stage.inputs):
-            inputs = list(dict.fromkeys(map_id if source in inside else source for source in stage.inputs))
-            draft.stages[stage.id] = stage.model_copy(update={"inputs": inputs})
+def _inner_draft(draft: Draft, found: _Map) -> Draft:
+    inner = Draft({stage_id: stage for stage_id, stage in draft.stages.items() if stage_id in found.inside})
+    for edge in found.entries:
+        inner.connect(START, edge.target)
+    for edge in draft.edges:
+        if edge in found.exits:
+            if (half := _half_for_each_item(edge)) not in inner.edges:
+                inner.edges.append(half)
+        elif edge.source in found.inside:
+            inner.edges.append(edge)
     return inner
 
 
+def _replace_edges(draft: Draft, found: _Map, map_id: str) -> None:
+    """Drop the edges inside the map, and attach those that enter and leave it to the stage `map_id`."""
+    kept: list[DraftEdge] = []
+    for edge in draft.edges:
+        if edge in found.exits:
+            half = _half_for_the_list(edge, map_id)
+            if all(half.planned != known.planned for known in kept):
+                kept.append(half)
+        elif edge is found.entries[0]:
+            # Its conditions and transform stay outside the map, so they see the whole list.
+            kept.append(replace(edge.changed(target=map_id), starts_map=False))
+        elif edge.source not in found.inside and edge not in found.entries:
+            kept.append(edge)
+    draft.edges = kept
+
+
+def _replace_stages(draft: Draft, found: _Map, map_stage: Stage) -> None:
+    """Put `map_stage` where the map's first stage was, so that the order of the file still holds."""
+    kept = {}
+    for stage in draft.stages.values():
+        if stage.id == found.entries[0].target:
+            kept[map_stage.id] = map_stage
+        elif stage.id not in found.inside:
+            # A join that waited for a stage inside the map now waits for the map.
+            if found.inside.intersection(stage.inputs):
+                inputs = [map_stage.id if source in found.inside else source for source in stage.inputs]
+                stage = stage.model_copy(update={"inputs": list(dict.fromkeys(inputs))})
+            kept[stage.id] = stage
+    draft.stages = kept
+
+
 def _gather_loose_joins(draft: Draft) -> None:
-    """With no map before them, the `join` edges into one step wait for each other, as a `from` list does."""
-    loose = [link for link in draft.links if link.join and link.edge.target != END]
-    for target in dict.fromkeys(link.edge.target for link in loose):
-        links = [link for link in loose if link.edge.target == target]
-        if len(links) > 1 and draft.stages[target].kind != "join":
-            sources = list(dict.fromkeys(link.edge.source for link in links))
-            join_id = f"+{target}"  # Not an id that `Draft.join` makes.
+    """Handle the `join: true` edges that end no map. Those into one stage wait for each other."""
+    loose = [edge for edge in draft.edges if edge.joins and edge.target != END]
+    for target in dict.fromkeys(edge.target for edge in loose):
+        edges = [edge for edge in loose if edge.target == target]
+        if len(edges) > 1 and draft.stages[target].kind != "join":
+            sources = list(dict.fromkeys(edge.source for edge in edges))
+            join_id = f"+{target}"  # The leading "+" keeps it apart from the ids that `Draft.join_of` makes.
             draft.stages[join_id] = Stage(id=join_id, kind="join", inputs=sources)
-            draft.links = [link.moved(target=join_id) if link in links else link for link in draft.links]
-            draft.links.append(Link(Edge(source=join_id, target=target)))
+            draft.edges = [edge.changed(target=join_id) if edge in edges else edge for edge in draft.edges]
+            draft.connect(join_id, target)

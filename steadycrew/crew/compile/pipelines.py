@@ -1,25 +1,32 @@
-"""Compiling `graph:`, `teams:` and `connections:` to flows."""
+"""Compiling the keys `graph`, `teams` and `connections` of a crew file to pipelines.
+
+Each team becomes a pipeline of its own. `graph` and all the `connections` together make the main pipeline.
+What the file calls a step is a `Stage` in the plan.
+"""
 
 from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable
-from itertools import pairwise
 
 from steadycrew.core.errors import CrewError
 from steadycrew.core.settings.conditions import Predicate, Template
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.wire.plan import END, START, Edge, Pipeline, Sink, Stage
+from steadycrew.core.wire.plan import END, START, Edge, Pipeline, Sink, Stage, agent_of
 from steadycrew.crew.code.importing import Importer
-from steadycrew.crew.compile.maps import Draft, Link, split_maps
+from steadycrew.crew.compile.draft import Draft, DraftEdge
+from steadycrew.crew.compile.maps import split_maps
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import Connection, CrewFile, EdgeFile, GraphFile, MemberSettings, TeamFile
 from steadycrew.crew.templates import check_template
 
+# What a step's `prompt_template` may refer to.
 PROMPT_VARIABLES = {"input", "prompt", "steps", "shared_prompt", "user_message", "turn_input"}
+# What the template of a condition or of a file connection may refer to.
 MESSAGE_VARIABLES = {"message", "stats", "input", "steps"}
+# The fields of a written edge that go into the plan as they are.
 _EDGE_SETTINGS = set(EdgeFile.model_fields) - {"sources", "to", "map", "join", "delay"}
-# The keys that belong to one type of connection. It needs the first.
+# The keys that belong to each type of connection. The first of them is required.
 _CONNECTION_KEYS = {
     "node": ("name", "connection_type", "delay"),
     "file": ("path", "template", "encoding"),
@@ -35,6 +42,7 @@ class FlowCompiler:
         self._runnable = [*file.agents, *file.teams]
 
     def team(self, name: str, team: TeamFile) -> dict[str, Pipeline]:
+        """The team's pipeline, under the team's name."""
         draft = Draft()
         for index, member in enumerate(team.members):
             place: Place = ("teams", name, "members", index)
@@ -43,70 +51,89 @@ class FlowCompiler:
             stage_id = f"{member.name}.{index + 1}" if taken else member.name
             draft.stages[stage_id] = self._stage(stage_id, member.name, team, member.prompt_template, place)
         if team.mode == "sequential":
-            draft.links += [Link(Edge(source=a, target=b)) for a, b in pairwise(draft.stages)]
-        if self._contains(name, name, set()):
+            draft.chain_stages()
+        if self._has_member(name, name, set()):
             self._problems.add(
                 ("teams", name, "members"), "the team is a member of itself. Use graph: for a cycle."
             )
         return self._finish(name, draft)
 
-    def _contains(self, team: str, wanted: str, seen: set[str]) -> bool:
+    def _has_member(self, team: str, wanted: str, seen: set[str]) -> bool:
+        """Whether `wanted` is a member of `team`, or of a team within it at any depth."""
         members = [member.name for member in self._file.teams[team].members]
         inner = [member for member in members if member in self._file.teams and member not in seen]
         seen.update(inner)
-        return wanted in members or any(self._contains(member, wanted, seen) for member in inner)
+        return wanted in members or any(self._has_member(member, wanted, seen) for member in inner)
 
     def main(self, name: str, *, with_teams: bool) -> dict[str, Pipeline]:
-        """The graph, the connections, and `with_teams` the teams that nothing else runs."""
+        """The main pipeline and those of its maps, by name. Empty if the crew has no main pipeline.
+
+        If `with_teams`, each team that is no member of another gets a stage in it too.
+        """
         draft = Draft()
         if self._file.graph:
-            self._add_graph(draft, self._file.graph)
+            self._add_graph_section(draft, self._file.graph)
         for section in ("agents", "teams"):
             for source, owner in getattr(self._file, section).items():
                 for index, connection in enumerate(owner.connections):
-                    with self._problems.at(section, source, "connections", index):
-                        self._connect(draft, source, connection, (section, source, "connections", index))
+                    place = (section, source, "connections", index)
+                    with self._problems.at(*place):
+                        self._add_connection(draft, source, connection, place)
         used = {member.name for team in self._file.teams.values() for member in team.members}
         for team in self._file.teams:
             if with_teams and team not in used:
                 self._stage_for(draft, team)
         return self._finish(name, draft) if draft.stages else {}
 
-    def _add_graph(self, draft: Draft, graph: GraphFile) -> None:
-        for index, step in enumerate(graph.steps):
+    def _add_graph_section(self, draft: Draft, section: GraphFile) -> None:
+        self._add_steps(draft, section)
+        if not section.edges and not section.joins:
+            draft.chain_stages()
+        self._add_joins(draft, section)
+        for index, edge in enumerate(section.edges):
+            self._add_edge(draft, edge, ("graph", "edges", index))
+        self._connect_joins(draft, section)
+        self._check_map_settings(draft, section)
+
+    def _add_steps(self, draft: Draft, section: GraphFile) -> None:
+        for index, step in enumerate(section.steps):
             place: Place = ("graph", "steps", index)
             agent = step.agent or step.id
             self._check_runnable(agent, (*place, "agent"))
+            # A step with MCP servers of its own runs a copy of the agent that has them.
             target = f"{agent}@{step.id}" if step.mcp_servers else agent
             stage = self._stage(step.id, target, step, step.prompt_template, (*place, "prompt_template"))
             extra = step.model_dump(include={"label", "concurrency"}, exclude_unset=True)
             extra["collect_errors"] = step.on_error == "collect"
             self._add_stage(draft, stage.model_copy(update=extra), place)
-        if not graph.edges and not graph.joins:
-            draft.links += [Link(Edge(source=a, target=b)) for a, b in pairwise(draft.stages)]
-        for index, join in enumerate(graph.joins):
+
+    def _add_joins(self, draft: Draft, section: GraphFile) -> None:
+        for index, join in enumerate(section.joins):
             place = ("graph", "joins", index)
             self._check_function(join.reducer, (*place, "reducer"))
             stage = Stage(
                 id=join.id, kind="join", inputs=join.inputs, reducer=join.reducer, initial=join.initial
             )
             self._add_stage(draft, stage, place)
-        for index, edge in enumerate(graph.edges):
-            self._add_edge(draft, edge, ("graph", "edges", index))
-        for index, join in enumerate(graph.joins):
-            linked = [link.edge.source for link in draft.links if link.edge.target == join.id]
-            if self._known(draft, join.inputs, START, ("graph", "joins", index, "inputs")):
-                draft.links += [
-                    Link(Edge(source=one, target=join.id)) for one in join.inputs if one not in linked
-                ]
-                inputs = list(dict.fromkeys([*join.inputs, *linked]))
+
+    def _connect_joins(self, draft: Draft, section: GraphFile) -> None:
+        """A join's inputs can be given by its `inputs` or by edges. Make each of the two complete."""
+        for index, join in enumerate(section.joins):
+            connected = [edge.source for edge in draft.edges if edge.target == join.id]
+            if self._check_steps_exist(draft, join.inputs, START, ("graph", "joins", index, "inputs")):
+                for source in join.inputs:
+                    if source not in connected:
+                        draft.connect(source, join.id)
+                inputs = list(dict.fromkeys([*join.inputs, *connected]))
                 draft.stages[join.id] = draft.stages[join.id].model_copy(update={"inputs": inputs})
-        mapped = {link.edge.target for link in draft.links if link.map}
-        for index, step in enumerate(graph.steps):
-            for key in {"concurrency", "on_error"} & step.model_fields_set if step.id not in mapped else ():
-                self._problems.add(
-                    ("graph", "steps", index, key), "this is for a step that a map edge leads to."
-                )
+
+    def _check_map_settings(self, draft: Draft, section: GraphFile) -> None:
+        mapped = {edge.target for edge in draft.edges if edge.starts_map}
+        for index, step in enumerate(section.steps):
+            if step.id not in mapped:
+                for key in {"concurrency", "on_error"} & step.model_fields_set:
+                    place = ("graph", "steps", index, key)
+                    self._problems.add(place, "this is for a step that a map edge leads to.")
 
     def _add_stage(self, draft: Draft, stage: Stage, place: Place) -> None:
         if stage.id in (*draft.stages, START, END):
@@ -115,10 +142,11 @@ class FlowCompiler:
             draft.stages[stage.id] = stage
 
     def _add_edge(self, draft: Draft, written: EdgeFile, place: Place) -> None:
-        known = self._known(draft, written.sources, START, (*place, "from"))
-        if not (self._known(draft, written.to, END, (*place, "to")) and known):
+        sources_exist = self._check_steps_exist(draft, written.sources, START, (*place, "from"))
+        targets_exist = self._check_steps_exist(draft, written.to, END, (*place, "to"))
+        if not (sources_exist and targets_exist):
             return
-        source = written.sources[0] if len(written.sources) == 1 else draft.join(written.sources)
+        source = written.sources[0] if len(written.sources) == 1 else draft.join_of(written.sources)
         into_join = any(target != END and draft.stages[target].kind == "join" for target in written.to)
         if written.map and (END in written.to or into_join or written.mode != "run"):
             self._problems.add((*place, "map"), "a map must run a step for each item. Lead it to a step.")
@@ -130,16 +158,18 @@ class FlowCompiler:
             fields = {name: getattr(written, name) for name in _EDGE_SETTINGS}
             edge = Edge(source=source, target=target, delay=written.delay or 0.0, **fields)
             self._check_edge(edge, place)
-            draft.links.append(Link(edge, map=written.map, join=written.join, place=place))
+            draft.edges.append(DraftEdge(edge, starts_map=written.map, joins=written.join, place=place))
 
-    def _connect(self, draft: Draft, source: str, connection: Connection, place: Place) -> None:
+    def _add_connection(self, draft: Draft, source: str, connection: Connection, place: Place) -> None:
         needed, *optional = _CONNECTION_KEYS[connection.type]
         if getattr(connection, needed) is None:
             raise CrewError(f'a {connection.type} connection needs the key "{needed}".')
         foreign = {key for keys in _CONNECTION_KEYS.values() for key in keys} - {needed, *optional}
         if unused := sorted(foreign & set(connection.model_dump(exclude_defaults=True))):
             raise CrewError(f'a {connection.type} connection has no use for "{unused[0]}". Remove it.')
-        source_stage, target, sink = self._stage_for(draft, source), END, None
+        source_stage = self._stage_for(draft, source)
+        target = END
+        sink = None
         if connection.type == "node":
             if not self._check_runnable(str(connection.name), (*place, "name")):
                 return
@@ -165,12 +195,13 @@ class FlowCompiler:
             sink=sink,
         )
         self._check_edge(edge, place)
-        if all(link.edge != edge for link in draft.links):
-            draft.links.append(Link(edge))
+        if all(known.planned != edge for known in draft.edges):
+            draft.edges.append(DraftEdge(edge))
 
     def _stage_for(self, draft: Draft, agent: str) -> str:
+        """The id of the first stage that runs `agent`. One is added if there is none."""
         for stage in draft.stages.values():
-            if stage.target.partition("@")[0] == agent:
+            if agent_of(stage.target) == agent:
                 return stage.id
         stage_id = f"{agent}.1" if agent in (*draft.stages, START, END) else agent
         draft.stages[stage_id] = Stage(id=stage_id, target=agent)
@@ -192,17 +223,16 @@ class FlowCompiler:
         )
 
     def _finish(self, name: str, draft: Draft) -> dict[str, Pipeline]:
-        if not self._file.graph:
-            # Connections name their stages in passing. The order that counts is that of the agents.
+        if not self._file.graph and name not in self._file.teams:
+            # Connections add stages in the order in which they happen to mention them. What a user expects is
+            # the order in which the agents are listed.
             order = {agent: index for index, agent in enumerate(self._runnable)}
-            if name not in self._file.teams:
-                draft.stages = dict(
-                    sorted(draft.stages.items(), key=lambda pair: order.get(pair[1].target, 0))
-                )
-        draft.close_ends()
+            draft.stages = dict(sorted(draft.stages.items(), key=lambda pair: order.get(pair[1].target, 0)))
+        draft.add_start_and_end_edges()
         return split_maps(name, draft, self._problems)
 
-    def _known(self, draft: Draft, names: Iterable[str], terminal: str, place: Place) -> bool:
+    def _check_steps_exist(self, draft: Draft, names: Iterable[str], terminal: str, place: Place) -> bool:
+        """`terminal` is the end of the pipeline that may be named too. The joins that we added may not."""
         valid = [*(stage for stage in draft.stages if "+" not in stage), terminal]
         unknown = [name for name in names if name not in valid]
         for name in unknown:
@@ -228,4 +258,5 @@ class FlowCompiler:
             with self._problems.at(*place):
                 check_template(template, MESSAGE_VARIABLES)
         for condition in edge.conditions:
-            self._check_function(condition.predicate if isinstance(condition, Predicate) else None, place)
+            if isinstance(condition, Predicate):
+                self._check_function(condition.predicate, place)

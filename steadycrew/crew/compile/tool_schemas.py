@@ -18,7 +18,10 @@ from steadycrew.crew.gates.analysis import Path
 
 
 def missing_argument(tool: BaseTool, path: Path) -> tuple[Path, set[str]] | None:
-    """The start of `path` that the tool lacks, and the names that it has in that place."""
+    """Find where `path` leaves the tool's schema, or return None if it doesn't.
+
+    The result is the path up to the first name that is missing, and the names that exist in that place.
+    """
     schema: Any = tool.args_schema or tool.tool_call_schema
     if isinstance(tool, Tool) and tool.args_schema is None:
         names = set(SINGLE_INPUT_NAMES)
@@ -26,8 +29,8 @@ def missing_argument(tool: BaseTool, path: Path) -> tuple[Path, set[str]] | None
         free_form = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties"} & set(schema)
         if free_form or schema.get("additionalProperties") or "properties" not in schema:
             return None
-        bound = tool.parameter_names if isinstance(tool, DirectTool) else ()
-        names = {*schema["properties"], *bound}
+        parameters = tool.parameter_names if isinstance(tool, DirectTool) else ()
+        names = {*schema["properties"], *parameters}
     else:
         return _missing_field(schema, path)
     return None if path[0] in names else (path[:1], names)
@@ -38,9 +41,9 @@ def _missing_field(model: Any, path: Path) -> tuple[Path, set[str]] | None:
         if is_open_ended(model):
             return None
         if name not in (names := names_in(model)):
-            # A property or a computed field.
-            is_other = hasattr(model, name) and not hasattr(BaseModel, name)
-            return None if is_other else (path[: depth + 1], names)
+            # A gate can also read a property or a computed field.
+            is_property = hasattr(model, name) and not hasattr(BaseModel, name)
+            return None if is_property else (path[: depth + 1], names)
         model = _declared_type(model, name)
         if not (isinstance(model, type) and issubclass(model, BaseModel)) or "root" in model.model_fields:
             return None
@@ -48,7 +51,7 @@ def _missing_field(model: Any, path: Path) -> tuple[Path, set[str]] | None:
 
 
 def _declared_type(model: Any, name: str) -> Any:
-    """Less `| None`. It is None if a validator or a serializer might make something else of the value."""
+    """A field's type without `| None`. None if a validator or a serializer could change the value."""
     field = getattr(model, "model_fields", {}).get(name)
     if field is None or field.metadata:
         return None
@@ -62,7 +65,7 @@ def _declared_type(model: Any, name: str) -> Any:
 
 
 def choices(tool: BaseTool, name: str) -> list[Any] | None:
-    """The only values that an argument can have, if it is an enum or a `Literal`."""
+    """The only values that an argument can have, if it is an enum or a `Literal`. Otherwise None."""
     if isinstance(tool.args_schema, dict):
         rule = tool.args_schema.get("properties", {}).get(name)
         converts = isinstance(tool, DirectTool) and tool.bind_arguments

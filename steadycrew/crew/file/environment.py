@@ -1,4 +1,4 @@
-"""A crew's environment: the process's, then its `.env`; and `${VAR}` in settings."""
+"""A crew's environment variables, and the expansion of `${VAR}` in its settings."""
 
 from __future__ import annotations
 
@@ -18,8 +18,10 @@ from steadycrew.core.secrets import keep_secret
 from steadycrew.core.text_files import read_text
 from steadycrew.crew.file.problems import Place, Problems
 
+# ${NAME} or ${NAME:-default}
 _VARIABLE = re.compile(r"\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}")
-_PROMPTS = {
+# The values of these keys are prompts, templates or patterns, in which "${...}" is just text.
+_NEVER_EXPANDED = {
     "system_prompt",
     "prompts",
     "prompt_template",
@@ -28,18 +30,19 @@ _PROMPTS = {
     "patterns",
     "output_type",
 }
-# These may hold secrets, so they keep their variables until a worker uses them.
+# The values of these keys may hold secrets. The plan is stored in Redis, so they are left unexpanded until a
+# worker uses them.
 _EXPANDED_ON_USE = {"params", "base_url", "headers", "env", "url", "args"}
 _SECRET_PARAMETER = re.compile(
     r"headers|query|(^|_)(key|secret|password|authorization|token|credentials?)(_|$)", re.IGNORECASE
 )
 
-# What `.env` files have put into the process's environment.
+# The variables that `.env` files have put into the process's environment, to tell them from its own.
 _from_files: dict[str, str] = {}
 
 
 def load_env_file(folder: Path) -> dict[str, str]:
-    """Read `folder/.env`, and set the variables that aren't set, for the user's own code to see."""
+    """Read `folder/.env`. Variables that the process lacks are also set in it, for users' code to see."""
     path = folder / ".env"
     if not path.is_file():
         return {}
@@ -52,16 +55,23 @@ def load_env_file(folder: Path) -> dict[str, str]:
 
 
 class Environment:
+    """The variables of the process, then of the crew's `.env`, then of the working directory's `.env`."""
+
     def __init__(self, folder: Path) -> None:
         own = load_env_file(folder)
         self._own = load_env_file(Path.cwd()) | own
 
     def get(self, name: str) -> str | None:
-        """Two crews on one worker each get the value in their own `.env`, and never the other's."""
+        """The variable's value, or None.
+
+        A value that some `.env` put into the process doesn't count as the process's own. So two crews on one
+        worker each get the value in their own `.env`, and never the other's.
+        """
         value = os.environ.get(name)
         return self._own.get(name) if value in (None, _from_files.get(name)) else value
 
     def key(self, name: str) -> str | None:
+        """An API key, or None if it is unset or blank. It is kept out of error messages from now on."""
         value = (self.get(name) or "").strip()
         keep_secret(value)
         return value or None
@@ -76,6 +86,7 @@ class Environment:
         return expanded
 
     def expand_parameters(self, params: Json) -> Json:
+        """Expand a model's or a program's parameters. Those whose names suggest a secret are kept secret."""
         return {
             name: self.expand_secrets(value) if _SECRET_PARAMETER.search(name) else self.expand(value)
             for name, value in params.items()
@@ -86,20 +97,14 @@ class Environment:
         if value is None and found[2] is None:
             raise MissingKeyError(
                 f"{found[1]} is not set. Set it in the environment or in the crew's .env, or give"
-                " it a default:"
-                f" ${{{found[1]}:-value}}."
+                f" it a default: ${{{found[1]}:-value}}."
             )
         return value or found[2] or ""
 
     def expand_settings(self, data: Any, problems: Problems, place: Place = ()) -> Any:
+        """Expand the variables in a crew file's data. One that is not set is added to `problems`."""
         if isinstance(data, dict):
-            named = place in (("agents",), ("teams",), ("mcp_servers",)) or place[-1:] == ("tools",)
-            return {
-                key: value
-                if key in _PROMPTS and not named
-                else self._setting(value, problems, (*place, key), named)
-                for key, value in data.items()
-            }
+            return {key: self._expand_entry(value, problems, (*place, key)) for key, value in data.items()}
         if isinstance(data, list):
             return [self.expand_settings(item, problems, (*place, index)) for index, item in enumerate(data)]
         try:
@@ -108,15 +113,28 @@ class Environment:
             problems.add(place, error.message)
             return data
 
-    def _setting(self, value: Any, problems: Problems, place: Place, named: bool) -> Any:
-        if named or place[-1] not in _EXPANDED_ON_USE or "with" in place or "kw_args" in place:
+    def _expand_entry(self, value: Any, problems: Problems, place: Place) -> Any:
+        parent, key = place[:-1], place[-1]
+        # In these sections the keys are names that the user chose, so an agent may be called "template".
+        if parent in (("agents",), ("teams",), ("mcp_servers",)) or parent[-1:] == ("tools",):
             return self.expand_settings(value, problems, place)
-        if place[-1] == "base_url":
-            self.expand_settings(value, problems, place)
+        if key in _NEVER_EXPANDED:
+            return value
+        # The arguments of a plug-in or a callable are passed on as they are, with no later chance to expand.
+        is_argument = "with" in place or "kw_args" in place
+        if key not in _EXPANDED_ON_USE or is_argument:
+            return self.expand_settings(value, problems, place)
+        if key == "base_url":
+            self.expand_settings(value, problems, place)  # Only to report an unset variable now.
         return value
 
     def withhold_secrets(self, params: Json, base_url: str | None) -> tuple[Json, str | None]:
-        """Swap secrets that the file spells out for variables, so that the stored plan doesn't hold them."""
+        """Replace the secrets that the file spells out with variables, so that the stored plan holds none.
+
+        The variables exist only in this object. Every worker that loads the file makes the same ones.
+        """
+        # The URL without any user and password. The variables are named after it, and not after a secret.
+        address = re.sub(r"(?<=://)[^/]*@", "", base_url or "")
 
         def hidden(value: Any, *path: str) -> Any:
             if isinstance(value, dict):
@@ -127,12 +145,12 @@ class Environment:
             self._own[name] = value
             return f"${{{name}}}"
 
-        address = re.sub(r"(?<=://)[^/]*@", "", base_url or "")
         kept = {
             name: hidden(value, name) if _SECRET_PARAMETER.search(name) else value
             for name, value in params.items()
         }
-        return kept, base_url if address == (base_url or "") else hidden(base_url, "base_url")
+        url_has_password = address != (base_url or "")
+        return kept, hidden(base_url, "base_url") if url_has_password else base_url
 
 
 def _map_text(value: Any, change: Callable[[str], Any]) -> Any:

@@ -8,20 +8,21 @@ from dataclasses import dataclass, field
 
 from steadycrew.core.errors import CrewError
 
+# The keys and list indexes that lead to a value in a YAML file, such as ("agents", "billing", "tools", 0).
 Place = tuple[str | int, ...]
 _SHOWN = 100
 
 
 @dataclass
 class Problems:
-    """The problems of one file. `found` may be shared with those of other files.
-
-    `warnings` are about what is valid, and probably not what its author meant.
-    """
+    """The errors and warnings of one file. Each is a message that starts with the file, line and place."""
 
     file: str
+    # The line at which each place was written. The YAML parser fills this in.
     lines: dict[Place, int] = field(default_factory=dict)
+    # The errors. A crew's files all share one list, so that their errors are raised together.
     found: list[str] = field(default_factory=list)
+    # What is valid, but probably not what its author meant.
     warnings: list[str] = field(default_factory=list)
 
     def add(self, place: Place, message: str, line: int | None = None) -> None:
@@ -33,13 +34,14 @@ class Problems:
             self.warnings.append(warning)
 
     def _located(self, place: Place, message: str, line: int | None = None) -> str:
+        # A place that isn't in the file, such as a missing key, gets the line of its nearest parent.
         known = (self.lines[place[:size]] for size in range(len(place), 0, -1) if place[:size] in self.lines)
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
         return f"{self.file}:{line or next(known, 1)}: {path + ': ' if path else ''}{message}"
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
-        """Note a `CrewError` at `place`, and go on."""
+        """If the block raises `CrewError`, add that as an error at `place` and carry on after the block."""
         try:
             yield
         except CrewError as error:

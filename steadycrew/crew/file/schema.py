@@ -1,4 +1,7 @@
-"""The crew file, as it is written."""
+"""The crew file, as it is written. docs/crew-file.md describes each key.
+
+These classes make the public JSON Schema, so their names must stay, and editors show their docstrings.
+"""
 
 from __future__ import annotations
 
@@ -54,14 +57,16 @@ Names = Annotated[
 
 
 class McpServer(Setting):
-    """A `command` to start, or a `url` to call. `tools` picks some of its tools."""
+    """An MCP server. Give either a `command` that starts it, or the `url` at which it is running."""
 
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
+    # Which of the server's tools to offer. None means all of them.
     tools: list[str] | None = None
+    # Put before the name of each of its tools, to keep those of two servers apart.
     prefix: str = ""
 
     @model_validator(mode="after")
@@ -72,6 +77,7 @@ class McpServer(Setting):
 
 
 class PromptPart(Setting):
+    # Says which of the next three fields gives the text. `reference` is a key of `prompts.system_prompts`.
     type: Literal["static", "library", "file"] = "static"
     content: str = ""
     reference: str = ""
@@ -161,13 +167,15 @@ class MemberSettings(Setting):
 
 
 class StepFile(MemberSettings):
-    """`concurrency` and `on_error` are for a step that a `map` edge leads to."""
+    """One step of the pipeline. It runs an agent or a team."""
 
     id: Name
+    # The agent or team to run. By default it is the one that has the step's id as its name.
     agent: str | None = None
     label: str | None = None
     prompt_template: str | None = None
     mcp_servers: list[str] = []
+    # These two are only for a step that a `map` edge leads to.
     concurrency: Annotated[int, Field(ge=1, le=200)] = 10
     on_error: Literal["fail", "collect"] = "fail"
 
@@ -183,6 +191,7 @@ class EdgeFile(Setting):
     map: bool = False
     join: bool = False
     mode: Literal["run", "context", "forward"] = "run"
+    # The branch runs, but its result is left out of the pipeline's.
     aside: bool = Field(False, alias="async")
     priority: int = 0
     delay: Seconds | None = None
@@ -195,6 +204,7 @@ class JoinFile(Setting):
     initial: Any = None
 
 
+# The key `graph` holds a pipeline. It has nothing to do with an agent's `graph`, which is LangGraph's.
 class GraphFile(Setting):
     name: Name | None = None
     description: str = ""
@@ -217,15 +227,18 @@ class TeamFile(MemberSettings):
 
 
 class VerifiedTask(Setting):
-    """A Planner-Specialist-Evaluator task. Its prompts are in the folder `prompts`."""
+    """A Planner-Specialist-Evaluator task, in which a model's artifact is checked by your own code."""
 
+    # These four are import paths of functions. docs/verified-tasks.md says what each takes and returns.
     data: str
     verify: str
     normalize: str | None = None
     render: str | None = None
     max_retries: Annotated[int, Field(ge=0, le=20)] = 3
+    # The folder that holds specialist.md, and optionally planner.md and evaluator.md.
     prompts: str = "prompts"
     use_planner: bool = True
+    # The planner's tools.
     tools: list[str] = []
 
 
@@ -262,6 +275,7 @@ class CrewFile(Setting):
 def json_schema() -> Json:
     """The JSON Schema of a crew file, for editors."""
     schema = CrewFile.model_json_schema()
+    # Add the forms that Pydantic can't know of: agents as a list, and plain text in place of some mappings.
     agent = {"$ref": "#/$defs/AgentFile"}
     listed = {"type": "array", "items": {"allOf": [agent], "required": ["name"]}}
     schema["properties"]["agents"] = {"anyOf": [schema["properties"]["agents"], listed]}

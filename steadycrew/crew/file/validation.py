@@ -13,12 +13,14 @@ from steadycrew.crew.file.problems import Place, Problems
 Model = TypeVar("Model", bound=BaseModel)
 
 EMPTY = "it is empty. Give it a value or remove it, and check the indentation of the lines below it."
+# Keys that people bring from other frameworks, and what to say in place of "unknown key".
 _NOT_OFFERED = {
     "storage": "AgentPool's storage is not offered: sessions live in Redis. See session.store.",
     "jobs": "AgentPool's jobs are not offered. Start turns from a Temporal schedule or the client.",
     "acp_agents": "ACP agents are not offered. Use an llm, custom or graph agent.",
     "api_key": "a key doesn't belong in this file. Put it in the environment, and name it in api_key_env.",
 }
+# What each of Pydantic's type errors expected, in the terms of YAML.
 _SHAPES = {
     "model_type": "a mapping of keys and values",
     "model_attributes_type": "a mapping of keys and values",
@@ -31,7 +33,11 @@ _SHAPES = {
 
 
 def validated(model: type[Model], data: Any, problems: Problems) -> Model | None:
-    """Note each fault. Where the data is sound without its faulty keys, return that, to check further."""
+    """Check `data` against `model`, and add each fault to `problems`.
+
+    The faulty keys are then removed from `data`. If the rest is valid it is returned, so that later checks
+    can still find their faults. Otherwise the result is None.
+    """
     try:
         return model.model_validate(data)
     except ValidationError as failure:
@@ -48,7 +54,7 @@ def validated(model: type[Model], data: Any, problems: Problems) -> Model | None
 
 
 def _place(data: Any, error: ErrorDetails) -> Place:
-    """The error's location without the names of union members, which aren't in the file."""
+    """Where the error is in the file. Pydantic's own location also names union members, so drop those."""
     place: list[str | int] = []
     for part in error["loc"]:
         in_list = isinstance(data, list) and isinstance(part, int) and part < len(data)
@@ -62,7 +68,7 @@ def _remove(data: Any, place: Place) -> None:
     try:
         for part in place[:-1]:
             data = data[part]
-        # An agent that is dropped whole would be reported again wherever it is named.
+        # A whole agent is never removed, or each mention of its name would be reported as another fault.
         if place and isinstance(data, dict) and place[:-1] != ("agents",):
             del data[place[-1]]
     except (KeyError, IndexError, TypeError):
@@ -70,17 +76,20 @@ def _remove(data: Any, place: Place) -> None:
 
 
 def _wording(model: type[BaseModel], error: ErrorDetails) -> str:
-    kind, given, last = error["type"], error["input"], str(error["loc"][-1]) if error["loc"] else ""
+    kind = error["type"]
+    given = error["input"]
+    last = str(error["loc"][-1]) if error["loc"] else ""
     context = error.get("ctx", {})
     if kind == "extra_forbidden":
-        return _NOT_OFFERED.get(last) or f'unknown key "{last}".' + nearest(
-            last, _keys_at(model, error["loc"][:-1])
-        )
+        if last in _NOT_OFFERED:
+            return _NOT_OFFERED[last]
+        return f'unknown key "{last}".' + nearest(last, _keys_at(model, error["loc"][:-1]))
     if kind == "missing":
         return f'the key "{last}" is missing.'
     if kind == "union_tag_not_found":
         return 'the key "type" is missing.'
     if kind in ("literal_error", "union_tag_invalid"):
+        # Pydantic gives the choices as prose, with each one in single quotes.
         choices = str(context.get("expected") or context.get("expected_tags")).split("'")[1::2]
         value = str(context.get("tag", given))
         return f'"{value:.80}" is not a choice here.' + nearest(value, choices)
@@ -94,6 +103,7 @@ def _wording(model: type[BaseModel], error: ErrorDetails) -> str:
 
 
 def _keys_at(model: type[BaseModel], location: tuple[str | int, ...]) -> list[str]:
+    """The keys that are allowed at `location`, for suggesting one."""
     models = [model]
     for part in location:
         fields = [

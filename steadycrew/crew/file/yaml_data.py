@@ -24,11 +24,11 @@ _PASTING_MARKS = {
 
 
 class _TooMuch(Exception):
-    pass
+    """The file has too many values, or is nested too deep."""
 
 
 def parse_yaml(text: str, problems: Problems) -> Any:
-    """Raises `CrewError` for a file that can't be read at all. Lesser faults go to `problems`."""
+    """Return the file's data. Faults go to `problems`, and if nothing can be read, this raises too."""
     _refuse_pasting_marks(text, problems)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = limits.YAML_DEPTH
@@ -53,7 +53,7 @@ def parse_yaml(text: str, problems: Problems) -> Any:
 
 
 def _refuse_pasting_marks(text: str, problems: Problems) -> None:
-    """What copying from a web page or a chat leaves behind. YAML's own errors would point elsewhere."""
+    """Report what a copy from a web page or a chat leaves behind. YAML's own error would mislead."""
     for pattern, message in _PASTING_MARKS.items():
         if found := re.search(pattern, text, re.MULTILINE):
             problems.add((), message, text.count("\n", 0, found.start()) + 1)
@@ -73,6 +73,8 @@ def _explain(error: MarkedYAMLError) -> str:
 
 
 class _Builder:
+    """Turns the parser's nodes into plain data. Doing that here lets us note lines and limit aliases."""
+
     def __init__(self, yaml: YAML, problems: Problems) -> None:
         self._constructor = yaml.constructor
         self._problems = problems
@@ -91,6 +93,7 @@ class _Builder:
             return self._mapping(node, place, depth)
         if isinstance(node, SequenceNode) and kind == "seq":
             return [self.build(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
+        # A date, "=" and "<<" are kept as the text that was written.
         if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge"):
             return valid_text(node.value)
         if isinstance(node, ScalarNode) and kind in ("null", "bool", "int", "float"):

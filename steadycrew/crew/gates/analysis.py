@@ -1,6 +1,6 @@
-"""What can be told from a gate's text and its tool's schema, before any call is made.
+"""What can be told from a gate's text alone, before any call is made.
 
-When in doubt these functions find nothing, since what they find becomes a warning.
+What these functions find becomes a warning, so when in doubt they find nothing.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from steadycrew.crew.gates.values import NoHonestAnswer
 
 # ("args", "order", "total") stands for `args.order.total`.
 Path = tuple[str, ...]
+# A gate with more combinations of values than this isn't analysed.
 _MOST_TRIALS = 2_000
 
 
@@ -27,6 +28,7 @@ def _walk(node: nodes.Node) -> Iterator[Any]:
 
 
 def _path(node: nodes.Node) -> Path | None:
+    """The path that the node reads, or None if it is anything but a variable and its parts."""
     match node:
         case nodes.Name(name=name):
             return (name,)
@@ -41,7 +43,7 @@ def _path(node: nodes.Node) -> Path | None:
 
 
 def _constant(node: nodes.Node) -> Any:
-    """Its value, or None if it depends on the call."""
+    """The node's value, or None if that depends on the call."""
     match node:
         case nodes.Const(value=value):
             return value
@@ -58,7 +60,7 @@ def names_a_variable(gate: nodes.Expr) -> bool:
 
 
 def arguments_named(gate: nodes.Expr) -> list[Path]:
-    """The paths below `args` that the gate reads, or asks after with `'name' in args`."""
+    """The paths below `args` that the gate reads, or tests for with `'name' in args`."""
     methods = [node.node for node in _walk(gate) if isinstance(node, nodes.Call)]
     paths = [_path(node) for node in _walk(gate) if not any(node is method for method in methods)]
     for node in _walk(gate):
@@ -84,11 +86,12 @@ def may_skip_arguments(gate: nodes.Expr) -> bool:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A variable against a constant, which is on the left if `flipped`."""
+    """A comparison of a variable with a constant."""
 
     path: Path
     operator: str
     constant: Any
+    # Whether the constant is on the left, as in `5 < args.amount`.
     flipped: bool
 
     @property
@@ -97,7 +100,7 @@ class Comparison:
 
     @property
     def tests_equality(self) -> bool:
-        """It is `x == 'a'` or `x in ['a', 'b']`, or the opposite of one. `x in 'ab'` is not."""
+        """True for `x == 'a'`, `x in ['a', 'b']` and their opposites, but not for `x in 'ab'`."""
         if isinstance(self.constant, list):
             return self.operator in ("in", "notin") and not self.flipped
         return self.operator in ("eq", "ne")
@@ -108,7 +111,7 @@ class Comparison:
 
 
 def _links(node: nodes.Compare) -> Iterator[Comparison | None]:
-    """One for each link of a chain such as `1 < x < 5`. None for a link that is too hard to reason about."""
+    """Each comparison in a chain such as `1 < x < 5`, or None for one that is too hard to reason about."""
     sides = [node.expr, *(operand.expr for operand in node.ops)]
     for operand, (left, right) in zip(node.ops, pairwise(sides), strict=True):
         flipped = _path(left) is None
@@ -128,7 +131,10 @@ def comparisons(gate: nodes.Expr) -> list[Comparison]:
 
 
 def possible_answers(gate: nodes.Expr) -> set[bool]:
-    """Tries each variable at, between and beyond the constants that it is compared with."""
+    """The answers that the gate can give. If there is only one, the gate is probably a mistake.
+
+    Each variable is tried at, between and beyond the constants that it is compared with.
+    """
     constants: dict[Path, list[Any]] = {}
     for comparison in comparisons(gate):
         constants.setdefault(comparison.path, []).extend(comparison.values)
@@ -144,11 +150,13 @@ def possible_answers(gate: nodes.Expr) -> set[bool]:
 def _worth_trying(constants: list[Any]) -> list[Any]:
     numbers = sorted({value for value in constants if not isinstance(value, str)})
     between = [(low + high) / 2 for low, high in pairwise(numbers)]
+    # With no numbers to go beyond, a new object stands for any text that the gate doesn't name.
     beyond = [-math.inf, math.inf] if numbers else [object()]
     return [*dict.fromkeys(constants), *between, *beyond]
 
 
 def _answers(node: nodes.Node, values: dict[Path, Any]) -> set[bool]:
+    """The answers that `node` can give for these values. A part that we can't judge can give either."""
     match node:
         case nodes.And(left=left, right=right):
             return {all(pair) for pair in product(_answers(left, values), _answers(right, values))}

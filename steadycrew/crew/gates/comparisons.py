@@ -1,7 +1,8 @@
 """How a gate compares two values, and does arithmetic on them.
 
-Whatever has no honest answer raises. The messages name kinds of value and never the values, since they are
-shown to the approver and the turn's `context` may hold secrets.
+A comparison that could fairly be read in two ways, with different answers, raises `NoHonestAnswer`. Its
+message names the kinds of value and never the values, since the approver is shown it and the turn's `context`
+may hold secrets. docs/gates.md lists the rules.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from typing import Any
 from jinja2 import Undefined
 from pydantic import TypeAdapter
 
-from steadycrew.crew.gates.values import NoHonestAnswer, Unknown, Unordered, written
+from steadycrew.crew.gates.values import NoHonestAnswer, Unknown, Unordered, json_text
 
 _NUMBERS = (int, float, Decimal, Fraction)
 _TIMES = (date, time, timedelta)
@@ -43,8 +44,8 @@ ARITHMETIC = {
 }
 
 
-class WrittenFloat(float):
-    """A number in the gate's own text, where `19.99` means exactly that."""
+class FloatLiteral(float):
+    """A float that is written in the gate itself. There `19.99` means exactly 19.99, with no rounding."""
 
 
 def compare(left: Any, name: str, right: Any) -> bool:
@@ -58,7 +59,9 @@ def compare(left: Any, name: str, right: Any) -> bool:
 
 def order(left: Any, right: Any) -> int:
     """-1, 0 or 1, for sorting."""
-    return int(compare(left, "gt", right)) or -int(compare(left, "lt", right))
+    if compare(left, "gt", right):
+        return 1
+    return -1 if compare(left, "lt", right) else 0
 
 
 def same(left: Any, right: Any) -> bool:
@@ -79,18 +82,19 @@ def same(left: Any, right: Any) -> bool:
 
 
 def as_condition(value: Any) -> Any:
-    """To Python the text "false" is true, which no author of a gate means."""
+    """Return `value` to be tested for truth. Refuse text such as "false", which Python counts as true."""
     if isinstance(value, str) and value.strip().lower() in _NO:
         raise NoHonestAnswer('text such as "false" is used as a condition')
     return value
 
 
 def _same_as_text(value: Any, text: str) -> bool:
+    """Whether `value`, which is not text, equals `text`."""
     if isinstance(value, bool):
         if text.strip().lower() in _YES_OR_NO:
             raise NoHonestAnswer("true or false is compared with text")
         return False
-    if written(value) == text and value == value:
+    if json_text(value) == text and value == value:  # NaN is not equal even to itself.
         return True
     if isinstance(value, _NUMBERS) and spelt_number(text) is not None:
         equal = _possible_orders(value, text) == {0}
@@ -104,11 +108,12 @@ def _same_as_text(value: Any, text: str) -> bool:
 
 def _contains(container: Any, item: Any) -> bool:
     _require_values(container, item)
-    container = written(container)
+    container = json_text(container)
     if isinstance(container, str):
-        return written(item) in container
-    if isinstance(container, dict) and written(item) in container:
+        return json_text(item) in container
+    if isinstance(container, dict) and json_text(item) in container:
         return True
+    # One sure match settles it, even if another member can't be compared.
     doubt = None
     for member in container:
         try:
@@ -122,12 +127,14 @@ def _contains(container: Any, item: Any) -> bool:
 
 
 def _require_values(*values: Any) -> None:
+    """Raise if one of the values is missing, or can't be known before the tool runs."""
     for value in values:
         if isinstance(value, Undefined | Unknown):
             bool(value)  # Raises the error that says what is missing.
 
 
 def _agreed(answers: Iterable[bool]) -> bool:
+    """The answer that every reading of the values gives. Raises if they differ."""
     answer, *others = set(answers)
     if others:
         raise NoHonestAnswer("the two values are of different precision, and too close to tell apart")
@@ -135,11 +142,16 @@ def _agreed(answers: Iterable[bool]) -> bool:
 
 
 def _sign(left: Any, right: Any) -> int:
-    return int(left > right) - int(left < right)
+    if left > right:
+        return 1
+    return -1 if left < right else 0
 
 
 def _possible_orders(left: Any, right: Any) -> set[int]:
-    """Which of less (-1), equal (0) and greater (1) `left` may be, under each fair reading of the two."""
+    """How `left` may stand to `right`: less (-1), equal (0) or greater (1).
+
+    The set has more than one member if the two values can fairly be read in more than one way.
+    """
     _require_values(left, right)
     if isinstance(left, str) and isinstance(right, str):
         return _orders_of_texts(left, right)
@@ -148,6 +160,7 @@ def _possible_orders(left: Any, right: Any) -> set[int]:
     if isinstance(left, _TIMES) or isinstance(right, _TIMES):
         return _orders_of_times(_time_like(left, right), _time_like(right, left))
     if {type(left), type(right)} <= {list, tuple}:
+        # As in Python, the first pair that differs decides. If none does, the lengths do.
         differing = (pair for pair in zip(left, right, strict=False) if not same(*pair))
         return _possible_orders(*next(differing, (len(left), len(right))))
     raise NoHonestAnswer(f"{_kind(left)} and {_kind(right)} have no order")
@@ -158,7 +171,7 @@ def _orders_of_numbers(left: Any, right: Any) -> set[int]:
     if not (isinstance(one, Decimal) or isinstance(other, Decimal)):
         return {_sign(one, other)}
     as_printed = _sign(_exact(one), _exact(other))
-    if isinstance(left, str | WrittenFloat) or isinstance(right, str | WrittenFloat):
+    if isinstance(left, str | FloatLiteral) or isinstance(right, str | FloatLiteral):
         return {as_printed}
     # To Python the float 19.99 is less than Decimal("19.99"), though they print the same.
     return {as_printed, _sign(one, other)}
@@ -179,8 +192,9 @@ def _orders_of_times(left: Any, right: Any) -> set[int]:
     if isinstance(right, datetime) and isinstance(left, date) and not isinstance(left, datetime):
         return {-sign for sign in _orders_of_times(right, left)}
     if isinstance(left, datetime) and isinstance(right, date) and not isinstance(right, datetime):
+        # A time with a zone may fall on one day there, and on another in UTC.
         days = {left.date(), left.astimezone(UTC).date() if left.tzinfo else left.date()}
-        # Noon is on that day, and also after its start.
+        # A time on the very day can be read as equal to it, or as later than its midnight.
         return {_sign(day, right) for day in days} | ({1} if right in days else set())
     try:
         return {_sign(left, right)}
@@ -220,8 +234,11 @@ def _exact(value: Any) -> Any:
 
 def _spelt_time(text: str) -> date | time | timedelta | None:
     readers: list[Callable[[str], date | time | timedelta]] = [date.fromisoformat, datetime.fromisoformat]
-    readers += [time.fromisoformat] * (text[2:3] == ":")
-    readers += [_DURATION.validate_python] * text.startswith(("P", "-P"))
+    # These two would also accept text that is not meant as a time, such as "1200", so its shape comes first.
+    if text[2:3] == ":":
+        readers.append(time.fromisoformat)
+    if text.startswith(("P", "-P")):
+        readers.append(_DURATION.validate_python)
     for read in readers:
         with suppress(ValueError):
             return read(text)
@@ -229,7 +246,7 @@ def _spelt_time(text: str) -> date | time | timedelta | None:
 
 
 def _time_like(value: Any, other: Any) -> Any:
-    """`value` as a date, time or duration, since `other` is one."""
+    """Read `value` as a date, time or duration, in order to use it with `other`, which is one."""
     found = _spelt_time(value) if isinstance(value, str) else value
     if not isinstance(found, _TIMES):
         raise NoHonestAnswer(f"{_kind(other)} needs another, or ISO 8601 text, and this is {_kind(value)}")
@@ -237,8 +254,10 @@ def _time_like(value: Any, other: Any) -> Any:
 
 
 def calculate(left: Any, symbol: str, right: Any) -> Any:
+    """Do arithmetic. Text that spells a number or a time is taken as one."""
     _require_values(left, right)
-    apply, sides = ARITHMETIC[symbol], (left, right)
+    apply = ARITHMETIC[symbol]
+    sides = (left, right)
     numeric = [
         isinstance(side, _NUMBERS) or (isinstance(side, str) and spelt_number(side) is not None)
         for side in sides
@@ -257,5 +276,5 @@ def calculate(left: Any, symbol: str, right: Any) -> Any:
     if any(texts) and symbol == "*":
         raise NoHonestAnswer("text that isn't a number can't be multiplied")
     if (any(texts) and symbol == "+") or (texts[0] and symbol == "%"):
-        return apply(written(left), written(right))
+        return apply(json_text(left), json_text(right))
     return apply(left, right)

@@ -1,7 +1,7 @@
 """A gate's expression: Jinja's syntax, with comparisons that are right or that raise.
 
 In plain Jinja "25000" is less than "5000", and a date never equals "2030-01-01". A gate that gets such a
-thing wrong lets a call through unasked, so every comparison here goes through `gate_comparisons`.
+thing wrong lets a call through unasked, so every comparison here goes through `comparisons.py`.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from pydantic import BaseModel
 from steadycrew.crew.gates import filters as gate_filters
 from steadycrew.crew.gates.comparisons import (
     ARITHMETIC,
-    WrittenFloat,
+    FloatLiteral,
     as_condition,
     calculate,
     compare,
@@ -32,18 +32,18 @@ from steadycrew.crew.gates.values import (
     Fields,
     StandIn,
     Unknown,
-    all_written,
     for_gate,
-    written,
+    json_text,
+    with_json_text,
 )
 
 
 def evaluate(source: str, **values: Any) -> bool:
-    """Whether the gate `source` holds. Raises if that can't be said, and the caller must then ask."""
+    """Whether the gate `source` holds. If that can't be told this raises, and a person must be asked."""
     if _holds(source, values):
         return True
-    # A tool's schema may have serializers, say one that writes an enum by its name. A gate that was
-    # written for that form asks too.
+    # A tool's schema may have serializers, such as one that writes an enum by its name. The gate's author may
+    # have had that form in mind, so the gate also asks if it holds for the serialized arguments.
     model = getattr(values.get("args"), "source", None)
     if isinstance(model, BaseModel):
         with suppress(Exception):
@@ -60,12 +60,13 @@ def parse(source: str) -> nodes.Expr:
 
 
 def _holds(source: str, values: Mapping[str, Any]) -> bool:
-    module = _compiled(source).make_module({name: for_gate(value) for name, value in values.items()})
+    module = _as_template(source).make_module({name: for_gate(value) for name, value in values.items()})
     return bool(vars(module)["result"])
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(source: str) -> Template:
+def _as_template(source: str) -> Template:
+    """A template that sets the variable `result` to the value of the rewritten expression."""
     assignment = nodes.Assign(nodes.Name("result", "store"), _Rewriter().visit(parse(source)))
     tree = nodes.Template([assignment])
     tree.set_lineno(1).set_environment(_JINJA)
@@ -77,7 +78,7 @@ def _filtered(node: nodes.Expr, name: str, *arguments: nodes.Expr) -> nodes.Expr
 
 
 class _Rewriter(NodeTransformer):
-    """Turns into filters the operations that Jinja's sandbox has no hook for."""
+    """Jinja's sandbox can intercept arithmetic, but not comparisons or truth tests. Make those filters."""
 
     def visit_Compare(self, node: nodes.Compare) -> nodes.Expr:
         """`a < b < c` is `a < b and b < c`."""
@@ -108,11 +109,11 @@ class _Rewriter(NodeTransformer):
     def visit_Getitem(self, node: nodes.Getitem) -> nodes.Expr:
         self.generic_visit(node)
         if isinstance(node.arg, nodes.Slice):
-            node.node = _filtered(node.node, "_written")
+            node.node = _filtered(node.node, "_json_text")
         return node
 
     def visit_Const(self, node: nodes.Const) -> nodes.Expr:
-        return _filtered(node, "_written_float") if isinstance(node.value, float) else node
+        return _filtered(node, "_float_literal") if isinstance(node.value, float) else node
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -125,20 +126,23 @@ class _Environment(ImmutableSandboxedEnvironment):
     def call_unop(self, context: Context, operator: str, arg: Any) -> Any:
         value = number(arg) if isinstance(arg, str) else arg
         result = -value if operator == "-" else value
-        return WrittenFloat(result) if isinstance(arg, WrittenFloat) else result
+        return FloatLiteral(result) if isinstance(arg, FloatLiteral) else result
 
     def getattr(self, obj: Any, attribute: str) -> Any:
         # `args.items` is the argument called items, not the method of a dict.
         if isinstance(obj, dict) and attribute in obj:
             return _known(obj[attribute])
         if isinstance(obj, WRITTEN_AS_TEXT) and hasattr(str, attribute):
-            return super().getattr(written(obj), attribute)
+            return super().getattr(json_text(obj), attribute)
         if isinstance(obj, Fields | StandIn) and not hasattr(type(obj), attribute):
             return self._attribute_of_source(obj, attribute)
         return _known(super().getattr(obj, attribute))
 
     def _attribute_of_source(self, obj: Fields | StandIn, attribute: str) -> Any:
-        """Such as an enum's `name` or a model's property. Not a method, since a path's can delete a file."""
+        """Read an attribute of the original object, such as an enum's `name` or a model's property.
+
+        Methods are refused, since one could have effects: a path's `unlink` deletes a file.
+        """
         found = super().getattr(obj.source, attribute) if obj.source is not None else Undefined()
         if isinstance(found, Undefined) or callable(found):
             return self.undefined(f'there is no "{attribute}"')
@@ -149,12 +153,12 @@ class _Environment(ImmutableSandboxedEnvironment):
             argument = _key_in(obj, argument)
         if isinstance(argument, str):
             return self.getattr(obj, argument)
-        return _known(super().getitem(written(obj), argument))
+        return _known(super().getitem(json_text(obj), argument))
 
     def call(self, context: Context, function: Any, /, *args: Any, **options: Any) -> Any:
         owner = getattr(function, "__self__", None)
         if isinstance(owner, str):
-            args = all_written(args)
+            args = with_json_text(args)
         elif isinstance(owner, dict) and args:
             args = (_key_in(owner, args[0]), *args[1:])
         elif isinstance(owner, list) and function.__name__ == "count":
@@ -164,17 +168,18 @@ class _Environment(ImmutableSandboxedEnvironment):
 
 def _key_in(mapping: dict[Any, Any], key: Any) -> Any:
     """The keys of JSON are text, so a date is looked up by its text."""
-    return key if key in mapping else written(key)
+    return key if key in mapping else json_text(key)
 
 
 def _known(value: Any) -> Any:
+    """Return `value`, or raise if it can't be known before the tool runs."""
     return value.refuse() if isinstance(value, Unknown) else value
 
 
-# The optimizer would work out constant parts by itself, and turn a `WrittenFloat` back into a float.
+# The optimizer would work out constant parts by itself, and turn a `FloatLiteral` back into a float.
 _JINJA = _Environment(undefined=StrictUndefined, optimized=False)
 _JINJA.filters["tojson"] = lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent)
 gate_filters.install(_JINJA)
 _JINJA.filters.update(
-    _compare=compare, _condition=as_condition, _written=written, _written_float=WrittenFloat
+    _compare=compare, _condition=as_condition, _json_text=json_text, _float_literal=FloatLiteral
 )

@@ -10,10 +10,11 @@ from jinja2 import Environment, StrictUndefined, pass_environment
 from jinja2.filters import make_attrgetter, make_multi_attrgetter
 
 from steadycrew.crew.gates.comparisons import calculate, compare, number, order, spelt_number
-from steadycrew.crew.gates.values import WRITTEN_AS_TEXT, NoHonestAnswer, all_written, written
+from steadycrew.crew.gates.values import WRITTEN_AS_TEXT, NoHonestAnswer, json_text, with_json_text
 
 Function = Callable[..., Any]
 
+# For each operator of `compare`, the names of the Jinja tests that mean it.
 _COMPARING_TESTS = {
     "eq": ("eq", "equalto", "=="),
     "ne": ("ne", "!="),
@@ -23,7 +24,8 @@ _COMPARING_TESTS = {
     "lteq": ("le", "<="),
     "in": ("in",),
 }
-# These hand on the items of a collection, which must keep their types. Most other filters work on text.
+# These filters pass a collection's items on, so the items must keep their types. Most other filters work on
+# text, and are given dates and decimals as their JSON text.
 _ITEM_FILTERS = frozenset(
     {"batch", "count", "dictsort", "first", "groupby", "items", "last", "length", "list", "map", "random"}
     | {"reject", "rejectattr", "reverse", "select", "selectattr", "slice", "unique"}
@@ -31,10 +33,11 @@ _ITEM_FILTERS = frozenset(
 
 
 def install(jinja: Environment) -> None:
+    """Replace the environment's filters and tests with ones that follow the gate's rules."""
     filters: dict[str, Any] = jinja.filters
     tests: dict[str, Any] = jinja.tests
     for name in filters.keys() - {"default", "d", "attr", "abs", "round", "int", "float"}:
-        filters[name] = _converting(written if name in _ITEM_FILTERS else all_written, filters[name])
+        filters[name] = _converting(json_text if name in _ITEM_FILTERS else with_json_text, filters[name])
     filters.update({name: _converting(number, filters[name]) for name in ("abs", "round")})
     filters.update({name: _never_zero_by_default(filters[name]) for name in ("int", "float")})
     filters.update(max=_extreme(max), min=_extreme(min), sort=_sort, sum=_sum, dictsort=_dictsort)
@@ -54,7 +57,7 @@ def _test(operator: str, value: Any, other: Any) -> bool:
 def _converting(convert: Function, function: Function) -> Function:
     """`function`, with `convert` applied to the value that it works on."""
     # Jinja passes some filters its environment or context first, and marks those with this attribute.
-    position = int(hasattr(function, "jinja_pass_arg"))
+    position = 1 if hasattr(function, "jinja_pass_arg") else 0
 
     @functools.wraps(function)
     def converting(*args: Any, **options: Any) -> Any:
@@ -64,11 +67,13 @@ def _converting(convert: Function, function: Function) -> Function:
 
 
 def _never_zero_by_default(function: Function) -> Function:
-    """Jinja's own `int` and `float` give 0 for "25,000", which is under every limit."""
+    """Make `int` or `float` raise for text such as "25,000". Jinja's give 0, which is under any limit."""
 
     def convert(value: Any, *args: Any, **options: Any) -> Any:
         is_number = spelt_number(value) is not None if isinstance(value, str) else value is not None
-        if (args or options) and (not is_number or "base" in options or len(args) > 1):
+        has_base = "base" in options or len(args) > 1
+        # Jinja's own behaviour is right if the gate gives a base, or a default for what is no number.
+        if has_base or ((args or options) and not is_number):
             return function(value, *args, **options)
         return function(number(value), StrictUndefined("this number can't be converted"))
 
@@ -76,6 +81,8 @@ def _never_zero_by_default(function: Function) -> Function:
 
 
 def _not_for_typed_text(name: str, test: Function) -> Function:
+    """Make a test such as `is string` raise for a date or a decimal, which was sent as text but is none."""
+
     def checked(value: Any) -> Any:
         if isinstance(value, WRITTEN_AS_TEXT):
             raise NoHonestAnswer(f"a {type(value).__name__} is a {name} to the model, and not to the tool")

@@ -21,25 +21,24 @@ from pydantic.v1 import BaseModel as BaseModelV1
 
 from steadycrew.core.base import jsonable
 
-# Values that a model writes as text, and that a tool gets as something more exact.
+# A language model writes these as text in its JSON, and the tool's schema then converts them.
 WRITTEN_AS_TEXT = (Decimal, Fraction, date, time, timedelta)
 
 
 class NoHonestAnswer(ValueError):
-    """The gate can't tell, so a person is asked."""
+    """The gate can't be answered without guessing what the values mean, so a person is asked."""
 
 
 class Fields(dict[str, Any]):
-    """Values by name. One with an alias is listed once, and found under either name.
-
-    `source` is the object that they were read from, if there was one.
-    """
+    """Values by name. A field with an alias is listed once, but can be looked up under either name."""
 
     def __init__(
         self, values: Mapping[str, Any], other_names: Mapping[Any, str] | None = None, source: Any = None
     ) -> None:
         super().__init__(values)
+        # For each alias, the name under which its value is listed.
         self.other_names = dict(other_names or {})
+        # The object that the values were read from, if any. A gate can read its properties.
         self.source = source
 
     def __missing__(self, name: Any) -> Any:
@@ -55,7 +54,7 @@ class Fields(dict[str, Any]):
 
 
 class Unordered(list[Any]):
-    """The items of a set."""
+    """The items of a set. It is a list, so that filters work on it, but its order never counts."""
 
 
 class Unknown:
@@ -76,6 +75,7 @@ class StandIn:
     source: Any
 
 
+# For each plain type, a subclass of it that can also carry a `source`.
 _STAND_INS = {kind: type(kind.__name__, (kind, StandIn), {}) for kind in (str, int, float, Decimal)}
 
 
@@ -144,19 +144,19 @@ def _standing_for(source: Any, plain: Any) -> Any:
     return stand_in
 
 
-def written(value: Any) -> Any:
+def json_text(value: Any) -> Any:
     """A `Decimal`, date or time as the text that JSON has for it. Any other value as it is."""
     if isinstance(value, Decimal):
         return str(value)
     return jsonable(value) if isinstance(value, WRITTEN_AS_TEXT) else value
 
 
-def all_written(value: Any) -> Any:
-    """The same, for every value within a collection."""
+def with_json_text(value: Any) -> Any:
+    """Apply `json_text` to every value within a collection."""
     if isinstance(value, dict):
-        return {name: all_written(item) for name, item in value.items()}
+        return {name: with_json_text(item) for name, item in value.items()}
     if isinstance(value, list | Iterator | ValuesView | ItemsView):
-        return [all_written(item) for item in value]
+        return [with_json_text(item) for item in value]
     if isinstance(value, tuple):
-        return tuple(all_written(item) for item in value)
-    return written(value)
+        return tuple(with_json_text(item) for item in value)
+    return json_text(value)
