@@ -17,44 +17,53 @@ def _merged(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
 
 
 class OrchestratorState(TypedDict):
-    """What a custom agent or a middleware is given.
+    """What a custom agent or a middleware is given."""
 
-    `task` is the agent's own input as text, and `input` the same as data where it has any. `steps`
-    holds the latest result of each pipeline step. `user_message` and `turn_input` are the request's.
-    `summary` is the session's, and stands for messages older than those in `messages`.
-    """
-
+    # The conversation.
     messages: Annotated[list[BaseMessage], add_messages]
+    # The values of the slots that the agent can see.
     context_slots: Annotated[dict[str, Any], _merged]
     current_agent: str
+    # The text of the agent's knowledge modules, by name.
     knowledge_context: Annotated[dict[str, str], _merged]
     session_id: NotRequired[str]
     user_id: NotRequired[str | None]
     tenant_id: NotRequired[str | None]
+    # The turn's id.
     request_id: NotRequired[str]
+    # This agent's own input, as text.
     task: NotRequired[str]
+    # The same input as data, if it is structured.
     input: NotRequired[Any]
+    # The latest result of each step of the pipeline, by the step's id.
     steps: NotRequired[dict[str, Any]]
+    # The message and the `input` that the turn was sent with.
     user_message: NotRequired[str]
     turn_input: NotRequired[Any]
+    # The session's summary, which stands for the messages that are older than those in `messages`.
     summary: NotRequired[str | None]
 
 
 @dataclass(frozen=True)
 class AgentResponse:
-    """An agent's reply. `slots_tier` gives the tiers of `slots_update`, and `data` is structured output."""
+    """An agent's reply."""
 
     agent_name: str
     content: str
+    # The agent that gets the reply next, along an edge of the topology. "__end__" ends the turn.
     next_agent: str | None = None
+    # The slots to write, and the tier of any of them that should have a certain one.
     slots_update: dict[str, Any] = field(default_factory=dict)
     slots_tier: dict[str, str] = field(default_factory=dict)
     token_usage: dict[str, int] | None = None
+    # Structured output.
     data: Any = None
 
 
 @dataclass(frozen=True)
 class AgentConfig:
+    """What the crew file says about a custom agent."""
+
     name: str
     type: str = "custom"
     description: str = ""

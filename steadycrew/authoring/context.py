@@ -17,10 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ToolContext:
-    """`idempotency_key` is the same on every attempt of one call, and differs for every other call.
-
-    `context` is a copy of the request's. `resources` is what the worker's lifespan yielded.
-    """
+    """What `tool_context()` returns."""
 
     crew: str
     turn_id: str
@@ -28,12 +25,17 @@ class ToolContext:
     user_id: str | None
     tenant_id: str | None
     agent: str
+    # The agents that handed the work on, from the first one to `agent`.
     chain: tuple[str, ...]
+    # A copy of the `context` that the turn was sent with.
     context: dict[str, Any]
     slots: Slots
     session: SessionHandle
+    # What the worker's lifespan yielded.
     resources: Any
+    # The same on every attempt of one call, and different for every other call.
     idempotency_key: str
+    # Who approved the call, if it needed approval.
     approver: str | None = None
 
 
@@ -52,6 +54,7 @@ def tool_context() -> ToolContext:
 
 @contextmanager
 def providing(context: ToolContext) -> Iterator[None]:
+    """Make `tool_context()` return `context` inside the block."""
     token = _current.set(context)
     try:
         yield

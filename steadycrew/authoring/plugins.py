@@ -16,12 +16,16 @@ class TokenCounter(ABC):
 
 
 class CharacterCounter(TokenCounter):
-    """Four characters to a token. Other scripts take more tokens, so their bytes are counted."""
+    """The default counter, which takes four bytes of UTF-8 for a token.
+
+    That is four characters of English. Other scripts need more tokens, and have more bytes to match.
+    """
 
     def count(self, text: str) -> int:
-        return (
-            max(1, (len(text) if text.isascii() else len(text.encode(errors="replace"))) // 4) if text else 0
-        )
+        if not text:
+            return 0
+        size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+        return max(1, size // 4)
 
 
 class KnowledgeLoader(ABC):
@@ -29,7 +33,7 @@ class KnowledgeLoader(ABC):
 
     @abstractmethod
     def read(self, path: str) -> str:
-        """The text at `path`, such as `billing/slots/refunds.md`, or else FileNotFoundError."""
+        """The text at `path`, such as `billing/refunds.md`. Raise FileNotFoundError if there is none."""
 
 
 class RateLimiter(ABC):
@@ -56,21 +60,25 @@ class UserKey(Frozen):
 
 
 class Commit(Frozen):
-    """A session after its turn at `position`. `slots` and `summary` are the session's newest."""
+    """What one finished turn adds to its session, as a `SessionStore` is given it."""
 
     key: SessionKey
     user_id: str | None = None
+    # The turn's place among the session's turns.
     position: int
     turn_id: str
     status: str
+    # This turn's messages alone.
     messages: list[Message]
+    # The session's newest slots and summary, in full.
     slots: list[Slot] = []
     summary: str | None = None
+    # The summary stands for the turns before this position.
     summary_through: int = 0
 
 
 class SessionStore(ABC):
-    """Your own copy of sessions and slots. For slots alone, keep commits with their `messages` emptied."""
+    """Your own copy of sessions and slots. To keep only slots, empty each commit's `messages`."""
 
     @abstractmethod
     async def save(self, commit: Commit) -> None:

@@ -21,6 +21,7 @@ from steadycrew.core.wire.records import Owner, Summary
 from steadycrew.store import Store
 from steadycrew.store.session.paging import check_limit, message_page, search_by_words
 
+# `update_memory` changes the first of these sets of fields, and ignores the second.
 _CONTENT_FIELDS = {"value", "importance", "categories", "metadata", "expires_at"}
 _IDENTITY_FIELDS = {"id", "key", "session_id", "user_id", "source_agent", "created_at", "timestamp"}
 _KEY = re.compile(rf".{{1,{limits.ID_CHARS}}}")
@@ -28,7 +29,7 @@ _LONGEST_TTL = 100 * 366 * 86400
 
 
 class SessionHandle:
-    """Messages, the summary and memories. It can't be pointed at another session or user."""
+    """The session's messages and summary, and its user's memories. It can reach no one else's."""
 
     def __init__(self, store: Store, owner: Owner, agent: str, embeddings: Embeddings | None) -> None:
         self.id = owner.session_id
@@ -86,7 +87,7 @@ class SessionHandle:
         return await self._memories.get(key)
 
     async def list_memories(self, *, all_sessions: bool = True, category: str | None = None) -> list[Memory]:
-        """The most important first."""
+        """The user's memories, with the most important first."""
         return [
             memory
             for memory in await self._memories.all()
@@ -96,20 +97,20 @@ class SessionHandle:
     async def search_memories(
         self, query: str, *, all_sessions: bool = False, limit: int = 10
     ) -> list[Memory]:
-        """By meaning if the crew has `session.embeddings`, and else by words. The best match is first."""
+        """Search by meaning if the crew has `session.embeddings`, or else by words. The best comes first."""
         check_limit(limit)
         memories = await self.list_memories(all_sessions=all_sessions)
         if self._embeddings is None or not memories:
             return search_by_words(memories, query)[:limit]
         wanted = await self._embeddings.aembed_query(query)
         vectors = await self._memories.vectors()
-        # Memories from before the embeddings were set up, or changed, get their vectors now.
+        # A memory that was stored before the embeddings were set up, or changed, gets its vector now.
         if stale := [memory for memory in memories if len(vectors.get(memory.key, ())) != len(wanted)]:
             made = await self._embeddings.aembed_documents([_text(memory) for memory in stale])
             for memory, vector in zip(stale, made, strict=True):
                 vectors[memory.key] = [float(number) for number in vector]
                 await self._memories.add_vector(memory, vectors[memory.key])
-        # Thousands of vectors take seconds, and the worker's loop has heartbeats to send.
+        # Comparing thousands of vectors takes seconds, which on the event loop would delay heartbeats.
         await asyncio.to_thread(memories.sort, key=lambda memory: -_cosine(wanted, vectors[memory.key]))
         return memories[:limit]
 

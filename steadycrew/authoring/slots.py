@@ -26,26 +26,33 @@ class Slots(MutableMapping[str, Any]):
         self._agent = agent
         self._settings = settings
         self._counter = counter
+        # These three are keyed by `Slot.name`, which tells a private slot from a shared one of the same key.
         self._slots = {slot.name: slot for slot in slots if slot.agent in (None, agent)}
         self._writes: dict[str, SlotWrite] = {}
-        self._used: dict[str, float] = {}
+        self._read_at: dict[str, float] = {}
 
     def _take_changes(self) -> tuple[list[SlotWrite], dict[str, float]]:
-        """For the runtime: what was written and what was read since it last asked."""
-        writes, used, self._writes, self._used = self._writes, self._used, {}, {}
-        return list(writes.values()), used
+        """Return the writes, and the time at which each slot was read, and start both afresh.
+
+        The worker calls this to save them with a step's result. The underscore keeps it from users.
+        """
+        changes = list(self._writes.values()), self._read_at
+        self._writes = {}
+        self._read_at = {}
+        return changes
 
     def _has_writes(self) -> bool:
         return bool(self._writes)
 
     def _find(self, key: str) -> Slot | None:
+        """The agent's private slot with this key, or else the shared one."""
         return self._slots.get(f"{self._agent}:{key}") or self._slots.get(f":{key}")
 
     def __getitem__(self, key: str) -> Any:
         slot = self._find(key)
         if slot is None:
             raise KeyError(key)
-        self._used[slot.name] = time.time()
+        self._read_at[slot.name] = time.time()
         return copy.deepcopy(slot.value)
 
     def __setitem__(self, key: str, value: Any) -> None:
@@ -69,7 +76,7 @@ class Slots(MutableMapping[str, Any]):
         return repr(self.snapshot())
 
     def snapshot(self) -> dict[str, Any]:
-        """All values. Unlike reading them one by one, this doesn't count as using them."""
+        """All values. Unlike reading them one by one, this doesn't count as a use when slots are evicted."""
         return {key: copy.deepcopy(slot.value) for key in self if (slot := self._find(key))}
 
     def set(
@@ -97,7 +104,8 @@ class Slots(MutableMapping[str, Any]):
             raise UsageError(f'Slot "{key}" can\'t be stored: {error}. Use JSON values.') from None
         now = time.time()
         fresh = Slot(key=jsonable(key), agent=self._agent if private else None, created_at=now)
-        old = (self._find(key) if private is None else self._slots.get(fresh.name)) or fresh
+        existing = self._find(key) if private is None else self._slots.get(fresh.name)
+        old = existing or fresh
         changes = {
             "value": value,
             "tier": tier or old.tier,
@@ -112,15 +120,16 @@ class Slots(MutableMapping[str, Any]):
         self._writes[slot.name] = SlotWrite(slot=slot)
 
     def _check_size(self, slot: Slot) -> None:
-        """A slot that could never fit would evict all the others, and then itself."""
+        """Refuse a slot that could never fit its budgets. It would be evicted without a word."""
         if len(as_text(slot.value).encode()) > limits.SLOT_BYTES:
             raise LimitError(
                 f'Slot "{slot.key}" is over {limits.SLOT_BYTES // limits.MB} MB. Store a reference.'
             )
         pool = "agent_slots" if slot.agent else "shared_slots"
-        tiers = (
-            TIERS[TIERS.index(slot.tier) :] if self._settings.eviction_strategy == "demotion" else [slot.tier]
-        )
+        tiers: Sequence[str] = [slot.tier]
+        if self._settings.eviction_strategy == "demotion":
+            # A slot that is too large for its own tier moves on, so the later tiers' budgets count too.
+            tiers = TIERS[TIERS.index(slot.tier) :]
         budgets = {
             pool: getattr(self._settings, pool).max_tokens,
             f"tiered_slots.{slot.tier}": max(

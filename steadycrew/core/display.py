@@ -1,4 +1,8 @@
-"""Showing text that a user, a model or a tool wrote, so that it stays text."""
+"""Showing text that a user, a model or a tool wrote, in a terminal or in the Temporal UI.
+
+Such text can't be trusted. It must not be able to move the cursor, act as Markdown, pass for a line of ours,
+or hide one of a call's arguments from the person who approves it.
+"""
 
 from __future__ import annotations
 
@@ -15,20 +19,24 @@ from steadycrew.core.base import cut
 if TYPE_CHECKING:
     from steadycrew.core.wire.data import Approval
 
+# Control characters other than tab and newline, line separators, and marks that change the text's direction.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-# Unicode counts these as printable, and they show as nothing: fillers, variation selectors, blank Braille.
+# Unicode counts these as printable, but they show as nothing: fillers, variation selectors, blank Braille.
 _BLANKS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
 )
+# These look like a double quote, so they could seem to end a value and begin another argument.
 _QUOTE_LOOKALIKES = re.compile("[\u02ba\u02dd\u02ee\u05f4\u201c\u201d\u201f\u2033\u2036\u3003\uff02]")
 _SPACES = re.compile(" {32,}")
 _PLAIN_NAME = re.compile("[A-Za-z0-9_.-]{1,64}")
 _NAME_CHARS = 64
+# About the length of the note that marks a cut. A text isn't cut if that would save less than this.
 _CUT_MARK_CHARS = 40
 _HISTORY_VALUE_CHARS = 200
 _HISTORY_REASON_CHARS = 500
 _HISTORY_BYTES = 8_000
 _MARKDOWN = re.compile(r"[\\`*\[\]<>~|&#]|(?<!\w)_|_(?!\w)")
+# Where Markdown would make a link of a URL or an address. A zero-width space after these prevents it.
 _AUTOLINK = re.compile(r":(?=//)|(?<=www)\.|@")
 # Temporal refuses a summary over 400 bytes.
 _SUMMARY_BYTES = 300
@@ -53,7 +61,8 @@ def one_line(text: str, limit: int = 200) -> str:
     """The start of some prose, on one line."""
     start = text[: 4 * limit]
     line = " ".join(start.split())
-    return inline(line[:limit]) + "…" * (len(line) > limit or len(start) < len(text))
+    is_cut = len(line) > limit or len(start) < len(text)
+    return inline(line[:limit]) + ("…" if is_cut else "")
 
 
 def quoted_lines(text: str) -> str:
@@ -66,7 +75,7 @@ def _escaped(character: str) -> str:
 
 
 def _quoted(text: str, limit: int | None) -> str:
-    """A JSON string. A mark of a cut goes outside the quotes, where the text itself can't put one."""
+    """`text` as a JSON string. A cut is marked outside the quotes, so the text can't fake such a mark."""
     shown = text if limit is None or len(text) <= limit + _CUT_MARK_CHARS else text[:limit]
     body = inline(json.dumps(shown, ensure_ascii=False))
     body = _QUOTE_LOOKALIKES.sub(lambda found: _escaped(found[0]), body)
@@ -76,12 +85,16 @@ def _quoted(text: str, limit: int | None) -> str:
 
 
 @dataclass(frozen=True)
-class _Room:
-    """How much is shown of each text, each list, each nested object, and a call's arguments. None is all."""
+class _Format:
+    """Writes values on one line, within limits on how much is shown. A limit of None shows everything."""
 
+    # Of each text.
     characters: int | None = None
+    # Of each list.
     items: int | None = None
+    # Of each nested object.
     fields: int | None = None
+    # Of the call itself.
     arguments: int | None = None
 
     def value(self, value: Any) -> str:
@@ -98,10 +111,10 @@ class _Room:
         pairs = (f"{_name(key)}={self.value(value)}" for key, value in args.items())
         return f"{_name(tool)}({_listed(_shortest(pairs, self.arguments), len(args), 'arguments')})"
 
-    def shrinking(self) -> Iterator[_Room]:
-        """Ever less room. Text goes first, then the ends of lists, and arguments last of all."""
-        room = self
-        yield room
+    def shrinking(self) -> Iterator[_Format]:
+        """This format, then ever tighter ones. Texts are cut first, then lists, and arguments last."""
+        style = self
+        yield style
         for name, sizes in (
             ("characters", (1000, 250, 60, 20)),
             ("items", (100, 20, 5, 1)),
@@ -109,9 +122,9 @@ class _Room:
             ("arguments", (1000, 500, 250, 100, 50, 20, 10, 5, 3, 2, 1, 0)),
         ):
             for size in sizes:
-                if getattr(room, name) is None or size < getattr(room, name):
-                    room = replace(room, **{name: size})
-                    yield room
+                if getattr(style, name) is None or size < getattr(style, name):
+                    style = replace(style, **{name: size})
+                    yield style
 
 
 def _name(name: str) -> str:
@@ -119,7 +132,10 @@ def _name(name: str) -> str:
 
 
 def _shortest(parts: Iterator[str], most: int | None) -> list[str]:
-    """In their own order. Keeping the short ones means that padding can't push out an amount."""
+    """The `most` shortest parts, in their original order.
+
+    The short ones are kept so that long filler can't push out a small value that matters, such as an amount.
+    """
     kept = sorted(enumerate(parts), key=lambda numbered: len(numbered[1]))[:most]
     return [part for _, part in sorted(kept)]
 
@@ -130,9 +146,10 @@ def _listed(shown: list[str], count: int, noun: str) -> str:
     return ", ".join(shown)
 
 
-def _fitted(write: Callable[[_Room], str], limit: int | None, total: int | None) -> str:
-    for room in _Room(limit).shrinking():
-        text = write(room)
+def _fitted(write: Callable[[_Format], str], limit: int | None, total: int | None) -> str:
+    """Write with the most generous format whose result fits in `total` bytes, or else the tightest."""
+    for style in _Format(limit).shrinking():
+        text = write(style)
         if total is None or len(json.dumps(text)) <= total:
             break
     return text
@@ -145,12 +162,12 @@ def call_text(
 
     Nothing else is left out, unless it must be for the line to fit in `total` bytes. Each cut is marked.
     """
-    return _fitted(lambda room: room.call(tool, args or {}), limit, total)
+    return _fitted(lambda style: style.call(tool, args or {}), limit, total)
 
 
 def value_text(value: Any, limit: int | None = None, total: int | None = None) -> str:
     """JSON data on one line, cut as `call_text` cuts."""
-    return _fitted(lambda room: room.value(value), limit, total)
+    return _fitted(lambda style: style.value(value), limit, total)
 
 
 def approval_subject(approval: Approval, limit: int | None = None, total: int | None = None) -> str:
@@ -163,7 +180,7 @@ def approval_subject(approval: Approval, limit: int | None = None, total: int | 
 
 
 def where_to_read_all(approval: Approval, shown: str) -> str:
-    """A line to put after `shown`, the approval's subject, if any of it was cut."""
+    """A line that says where to read the whole subject, or "" if `shown` is all of it."""
     if shown == approval_subject(approval):
         return ""
     command = f"steadycrew show {shlex.quote(inline(approval.turn_id))} --json"
@@ -171,7 +188,7 @@ def where_to_read_all(approval: Approval, shown: str) -> str:
 
 
 def approval_for_history(approval: Approval) -> str:
-    """What Temporal's history holds of an approval, and its UI shows."""
+    """The short form of an approval that goes into Temporal's history, where its UI shows it."""
     shown = approval_subject(approval, _HISTORY_VALUE_CHARS, _HISTORY_BYTES)
     reason = one_line(approval.reason, _HISTORY_REASON_CHARS)
     return f"{inline(approval.agent or '')}: {shown}{where_to_read_all(approval, shown)}\n{reason}"
@@ -194,6 +211,6 @@ def fenced(text: str) -> str:
 
 
 def preview(text: str) -> str:
-    """What Temporal's history holds of `text`."""
+    """`text` for Temporal's history: all of it if it is small enough, or else only its start."""
     fits = len(json.dumps(text[: limits.INLINE_BYTES])) <= limits.INLINE_BYTES
     return text if fits else cut(text, limits.PREVIEW_CHARS)

@@ -17,11 +17,11 @@ TIERS: tuple[Tier, ...] = ("turn", "session", "long_term")
 
 
 class EvictionStrategy(ABC):
-    """Your own choice of which slots go first when a budget is passed."""
+    """Your own choice of which slots are evicted first when a budget is exceeded."""
 
     @abstractmethod
     def order(self, slots: Sequence[Slot]) -> Iterable[Slot]:
-        """Return `slots` in the order to evict them. Only as many go as must."""
+        """Return `slots` in the order to evict them. Eviction stops as soon as the rest fit."""
 
 
 class _ByKey(EvictionStrategy):
@@ -43,7 +43,10 @@ BUILT_IN: dict[str, EvictionStrategy] = {
 def fit(
     slots: Iterable[Slot], settings: SlotSettings, strategy: EvictionStrategy | None = None
 ) -> list[Slot]:
-    """Return the slots that stay. Each tier's budget is met first, then the shared one and each agent's."""
+    """Evict slots until every budget is met, and return those that stay.
+
+    Each tier's budget is met first, and then the budgets of the shared slots and of each agent's own.
+    """
     chosen = strategy or BUILT_IN.get(settings.eviction_strategy, BUILT_IN["lru"])
     kept = {slot.name: slot for slot in slots}
     for tier, next_tier in zip(TIERS, [*TIERS[1:], None], strict=True):
@@ -61,13 +64,14 @@ def fit(
 
 
 def _excess(slots: list[Slot], budget: int, strategy: EvictionStrategy) -> list[Slot]:
+    """The slots that must go for the rest to fit in `budget`."""
     over = sum(slot.tokens for slot in slots) - budget
     if over <= 0:
         return []
     left = {slot.name: slot for slot in slots if slot.tokens}
-    # One that can't stay even alone goes first, or it would take the others with it for nothing.
+    # A slot that is over the budget by itself goes first. Otherwise others would be evicted in vain.
     names = [slot.name for slot in slots if slot.tokens > budget]
-    # The budget holds even if a user's strategy lists too few slots.
+    # A user's strategy may list too few slots, so the least recently used ones follow its choices.
     names += [*_order(strategy, slots), *_order(BUILT_IN["lru"], slots)]
     going = []
     for name in names:
@@ -81,6 +85,6 @@ def _order(strategy: EvictionStrategy, slots: list[Slot]) -> list[str]:
     try:
         return [slot.name for slot in strategy.order(list(slots))]
     except Exception as error:
-        # This runs in the commit too, where an error would lose a turn whose work is all done.
+        # Slots are also evicted when a turn is committed. Raising there would lose a finished turn.
         log.warning("your eviction strategy raised, so lru is used", error=describe(error))
         return []

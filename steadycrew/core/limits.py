@@ -1,22 +1,31 @@
-"""The stated limits. Each is above real use, and past each comes a quick refusal."""
+"""The size limits. Each is above any real use, and whatever exceeds one is refused early, with its reason."""
 
 MB = 1024 * 1024
 
 MESSAGE_BYTES = 32 * MB
 TOOL_RESULT_BYTES = 16 * MB
+# The `context` that a turn is sent with, as JSON.
 CONTEXT_BYTES = 48 * 1024
+# A decision on an approval, with any edited arguments or answer.
 DECISION_BYTES = 256 * 1024
+# One slot, or one memory.
 SLOT_BYTES = 1 * MB
+# The number of memories that one user may have.
 MEMORIES = 10_000
+# An id, or the key of a slot or a memory.
 ID_CHARS = 200
+# The number of items in one map.
 MAP_WIDTH = 10_000
+# How many times work may be handed from agent to agent before any of them replies.
 DELEGATION_DEPTH = 40
 
 CREW_FILE_BYTES = 1 * MB
+# One prompt file or knowledge file.
 PROMPT_BYTES = 4 * MB
+# The number of values in a YAML file, counted with its aliases expanded.
 YAML_NODES = 100_000
 YAML_DEPTH = 60
 
-# Larger content stays in Redis, and Temporal's history gets a preview of it.
+# Content over INLINE_BYTES stays in Redis, and Temporal's history gets only its first PREVIEW_CHARS.
 INLINE_BYTES = 64 * 1024
 PREVIEW_CHARS = 2_000

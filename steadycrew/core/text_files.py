@@ -8,7 +8,7 @@ from pathlib import Path
 
 from steadycrew.core.errors import CrewError
 
-# UTF-32 comes first, as its little-endian mark begins with UTF-16's.
+# Byte-order marks. UTF-32 is tried first, because its little-endian mark begins with that of UTF-16.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "UTF-32-LE"),
     (codecs.BOM_UTF32_BE, "UTF-32-BE"),
@@ -22,7 +22,7 @@ _REMEDY = "Save it as UTF-8 text."
 def decode_text(data: bytes, name: str) -> str:
     """Decode UTF-8, or UTF-16 or UTF-32 with a byte-order mark. Line ends become LF.
 
-    Other encodings are refused, because a wrong guess would garble a prompt without a word.
+    Other encodings are refused, because a wrong guess would silently garble a prompt.
     """
     mark, encoding = next((pair for pair in _MARKS if data.startswith(pair[0])), (b"", "UTF-8"))
     body = data[len(mark) :]

@@ -1,4 +1,7 @@
-"""The public API, a line for each thing that a program can rely on: python -m tests.compatibility.surface"""
+"""Lists the public API, with a line for each thing that a program can rely on.
+
+To print the list, run: python -m tests.compatibility.surface
+"""
 
 import dataclasses
 import importlib
@@ -23,7 +26,7 @@ MODULES = (
     "steadycrew.testing",
     "steadycrew.workflows",
 )
-# Programs are handed these, and never need to import them.
+# These classes aren't exported, but programs are handed their instances, so their members are public too.
 RETURNED = (
     BudgetReport,
     Check,
@@ -37,7 +40,9 @@ RETURNED = (
     ToolCall,
     TraceStep,
 )
+# A crew's other methods and properties are for the worker.
 PUBLIC_ON_A_CREW = ("version", "warnings", "describe", "draw", "native_graph")
+# Programs get these from steadycrew and never make one, so their constructors aren't public.
 NEVER_CONSTRUCTED = ("Client", "Crew", "SessionHandle", "Slots", "TurnHandle", "TurnWorkflow")
 
 

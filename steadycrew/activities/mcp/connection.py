@@ -11,15 +11,17 @@ from typing import Any, TypeVar
 
 _CONNECT_SECONDS = 60
 _CLOSE_SECONDS = 5
-# A dead server fails a probe at once. One that is slow to answer is only busy, so calls stop waiting for it.
+# Before each call the server is probed, by listing its tools. A dead server fails that at once. A slow one is
+# only busy, so a call waits this long for the probe and then goes ahead.
 _PROBE_WAIT_SECONDS = 2
+# The probe itself runs on for this long, and may still find the server dead.
 _PROBE_SECONDS = 60
 
 T = TypeVar("T")
 
 
 def _in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """The work serves every turn, so it gets none of the context of the call that happens to start it."""
+    """Start a task with empty context variables. It serves every turn, not just the one that starts it."""
     task = asyncio.create_task(work, context=contextvars.Context())
     # Everyone who waited for it may have gone. Reading its error keeps asyncio from logging that.
     task.add_done_callback(lambda done: done.cancelled() or done.exception())
@@ -31,7 +33,7 @@ class _Session:
 
     def __init__(self, client: Any) -> None:
         self.client = client
-        self.users = 0
+        self.calls = 0
         self.failed = False
         self._listed = False
         self._probe: asyncio.Task[None] | None = None
@@ -45,7 +47,8 @@ class _Session:
         await asyncio.wait([self._probe], timeout=max(0.0, self._wait_until - time.monotonic()))
 
     async def _list_tools(self) -> None:
-        # The library learns from the whole list which arguments go in headers. After that, one page will do.
+        # The first probe fetches the whole list, since the library learns from it which arguments must be
+        # sent as HTTP headers. Later probes need only its first page.
         listing = self.client.list_tools_mcp if self._listed else self.client.list_tools
         try:
             await asyncio.wait_for(listing(), _PROBE_SECONDS)
@@ -63,7 +66,10 @@ class _Session:
 
 
 class McpConnection:
-    """A session that fails a probe gets no new calls, but stays open until those in flight have ended."""
+    """Keeps one live session with a server, and opens another when that one fails a probe.
+
+    A failed session gets no new calls, but stays open until those in flight have ended.
+    """
 
     def __init__(self, new_client: Callable[[], Any]) -> None:
         self._new_client = new_client
@@ -74,15 +80,19 @@ class McpConnection:
 
     @contextlib.asynccontextmanager
     async def client(self) -> AsyncIterator[Any]:
-        """Probed first, so that a server which died between calls causes no unknown outcome."""
+        """Lend a client for one call.
+
+        The server is probed first. Otherwise a call to a server that died while it was idle would look as if
+        it had been lost in flight, and its outcome would be unknown.
+        """
         session = await self._live_session()
         while session not in self._sessions:  # It failed and was closed before this task could run again.
             session = await self._live_session()
-        session.users += 1
+        session.calls += 1
         try:
             yield session.client
         finally:
-            session.users -= 1
+            session.calls -= 1
             self._close_unused()
 
     async def _live_session(self) -> _Session:
@@ -98,7 +108,7 @@ class McpConnection:
     async def _open(self) -> _Session:
         self._current = None
         if self._close_unused():
-            # A program may hold a lock or a port that its successor needs.
+            # Let the old server process end first. It may hold a lock or a port that the new one needs.
             await asyncio.wait(self._closing)
         session = _Session(self._new_client())
         await asyncio.wait_for(session.client.__aenter__(), _CONNECT_SECONDS)
@@ -110,8 +120,8 @@ class McpConnection:
         return session
 
     def _close_unused(self) -> bool:
-        """Returns whether any session is now closing."""
-        for session in [one for one in self._sessions if one is not self._current and not one.users]:
+        """Start to close the replaced sessions that no call is using. Return whether any is closing."""
+        for session in [one for one in self._sessions if one is not self._current and not one.calls]:
             self._start_closing(session)
         return bool(self._closing)
 

@@ -1,4 +1,4 @@
-"""MCP servers as sources of tools."""
+"""Offering the tools of an MCP server as LangChain tools, and turning its answers into their results."""
 
 from __future__ import annotations
 
@@ -100,7 +100,7 @@ class McpTools:
 
 
 def _read_result(result: Any) -> str:
-    """The call has been made, so a result of any shape must become text for the model."""
+    """Turn a result of any shape into text. The call has been made, so a bad shape must not fail it."""
     if not isinstance(result, dict):
         return valid_text(as_text(result))
     if result.get("resultType") == "input_required":

@@ -110,15 +110,19 @@ def _event_data(stream: str) -> Iterator[str]:
 
 @dataclass
 class _Exchange:
-    """What has come back for one call. There are several `bodies` if its event stream was resumed."""
+    """What has come back for one call."""
 
+    # The call's JSON-RPC id.
     id: Any = None
+    # Over HTTP, the responses. There are several if the call's event stream was resumed.
     bodies: list[_Body] = field(default_factory=list)
+    # Over stdio, the result as `_keep_result` saw it.
     result: Answered | None = None
 
     def answer_over_http(self) -> Answered | Refused | None:
         for body in self.bodies:
-            # These come from a gateway that gave up on the server, even if it words that as JSON-RPC.
+            # These statuses come from a gateway that gave up on the server. Even if the body is JSON-RPC,
+            # it is not the server's answer.
             if body.status > 500 or body.status in (408, 499):
                 continue
             for message in body.messages():
@@ -132,12 +136,13 @@ class _Exchange:
         return None
 
 
-# The library makes a call's HTTP requests in other tasks, but in a copy of the caller's context.
+# The exchange of the call that is being sent. The library makes a call's HTTP requests in other tasks, but
+# those get a copy of the caller's context, so the hooks below can find it.
 _exchange: ContextVar[_Exchange | None] = ContextVar("steadycrew_mcp_exchange", default=None)
 
 
 async def _keep_result(message: Any, send: Any) -> Any:
-    """Middleware for the library: it sees a result before the library checks its shape."""
+    """Middleware for the library. It keeps a result before the library can refuse it for its shape."""
     result = await send(message)
     if exchange := _exchange.get():
         exchange.result = Answered(result)
@@ -148,10 +153,13 @@ class _HttpWatcher:
     """The event hooks of one connection's HTTP client."""
 
     def __init__(self) -> None:
+        # The redirects, as (from, to), that requests other than tool calls have met.
         self._usual_redirects: set[tuple[str, str]] = set()
 
     async def on_request(self, request: httpx2.Request) -> None:
-        if request.method == "POST" and not {"id", "method"} <= (await _message_in(request)).keys():
+        # A JSON-RPC request has both keys. Anything else that is posted expects no answer.
+        expects_answer = {"id", "method"} <= (await _message_in(request)).keys()
+        if request.method == "POST" and not expects_answer:
             request.extensions["timeout"] = _NOTIFICATION_TIMEOUT.as_dict()
 
     async def on_response(self, response: httpx2.Response) -> None:
@@ -166,6 +174,7 @@ class _HttpWatcher:
                 self._usual_redirects.add(redirect)
             if redirect in self._usual_redirects:
                 return
+        # A GET during a call resumes that call's event stream, so its answer may come there.
         if exchange is None or not (is_call or request.method == "GET"):
             return
         response.stream = body = _Body(response)
@@ -213,7 +222,8 @@ def http_client(url: str, headers: dict[str, str]) -> Client[Any]:
                 limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
                 event_hooks={"request": [watcher.on_request], "response": [watcher.on_response]},
             ) as http,
-            # By default, one request's network error ends all the others, and an event may be 1 MB.
+            # By default one request's network error would end all the others, and an event over 1 MB
+            # would be refused.
             streamable_http_client(
                 url, http_client=http, keep_open_on_network_error=True, max_sse_event_size=None
             ) as opened,
@@ -232,7 +242,8 @@ async def send_call(client: Client[Any], tool: str, arguments: Json, meta: Any) 
     if not client.is_connected():
         return NotSent("the connection has closed")
     request = CallToolRequest(params=CallToolRequestParams(name=tool, arguments=arguments, _meta=meta))
-    exchange, failure = _Exchange(), None
+    exchange = _Exchange()
+    failure = None
     token = _exchange.set(exchange)
     try:
         await client.session.send_request(request, Result)
@@ -255,7 +266,8 @@ def _unanswered_over_http(exchange: _Exchange, failure: Exception | None) -> Not
 
 
 def _failure_over_stdio(failure: Exception | None) -> Refused | Lost:
-    # Here the library's own errors are subclasses, except for the parse error that it gives a garbled line.
+    # An error from the server is a plain MCPError. Those that the library makes up are subclasses of it,
+    # except for the parse error with which it reports a garbled line.
     if type(failure) is MCPError and failure.code != PARSE_ERROR:
         return Refused(failure.error.model_dump(exclude_none=True))
     return Lost(describe(failure) if failure else "no response came")

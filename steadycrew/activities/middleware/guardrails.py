@@ -14,7 +14,8 @@ from steadycrew.activities.middleware.sensitive import PII, SECRETS, Finder
 from steadycrew.core.errors import GuardrailError
 from steadycrew.core.settings.guardrail import Guardrail
 
-# A letter of a script that puts spaces between words. Thai, kana and Han have no boundary to look for.
+# A letter of a script that puts spaces between words. That leaves out Thai, kana and Han, in which a banned
+# word has to be matched wherever it occurs.
 _SPACED_LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
 
 
@@ -26,6 +27,7 @@ class _Hit(NamedTuple):
 
 class _Failure(NamedTuple):
     cause: str
+    # The text to go on with, if the rule's action is `redact`.
     redacted: str = ""
 
 
@@ -39,7 +41,7 @@ def apply_guardrails(
     """
     warnings: list[str] = []
     for rule in rules:
-        failure = _call(rule, text, where, resolve) if rule.check else _inspect(rule, text)
+        failure = _run_users_check(rule, text, where, resolve) if rule.check else _run_built_in(rule, text)
         if failure is None:
             continue
         if rule.action == "block":
@@ -56,7 +58,7 @@ def apply_guardrails(
     return text, warnings
 
 
-def _inspect(rule: Guardrail, text: str) -> _Failure | None:
+def _run_built_in(rule: Guardrail, text: str) -> _Failure | None:
     match rule.type:
         case "length":
             if rule.max_chars and len(text) > rule.max_chars:
@@ -81,7 +83,9 @@ def _inspect(rule: Guardrail, text: str) -> _Failure | None:
     return _Failure(f"found {', '.join(sorted({hit.kind for hit in hits}))}", _redact(text, hits))
 
 
-def _call(rule: Guardrail, text: str, where: str, resolve: Callable[[str], Any]) -> _Failure | None:
+def _run_users_check(
+    rule: Guardrail, text: str, where: str, resolve: Callable[[str], Any]
+) -> _Failure | None:
     def broken(cause: str) -> GuardrailError:
         return GuardrailError(f"The guardrail {rule.check} could not check {where}: {cause}.")
 
@@ -89,7 +93,7 @@ def _call(rule: Guardrail, text: str, where: str, resolve: Callable[[str], Any])
     try:
         result = check(text)
     except Exception as error:
-        # The exception's own message may quote the text.
+        # Only the exception's type is given, since its message may quote the text.
         raise broken(f"it raised {type(error).__name__}. Fix the function") from None
     if inspect.iscoroutine(result):
         result.close()
@@ -104,10 +108,12 @@ def _call(rule: Guardrail, text: str, where: str, resolve: Callable[[str], Any])
         return _Failure(f"it failed {rule.check}")
     if not isinstance(result, str) or not result:
         raise broken("its result is no verdict. Return True or None to pass, and False or a reason to fail")
+    # The user's reason may quote the text, so anything sensitive is taken out of it.
     return _Failure(_redact(result, _find({**PII, **SECRETS}, result)).rstrip("."))
 
 
 def _whole_word(word: str) -> str:
+    """A pattern for the word or phrase in any case, but not for a longer word that contains it."""
     word = word.strip()
     before = f"(?<!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, word[0]) else ""
     after = f"(?!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, word[-1]) else ""
@@ -123,6 +129,7 @@ def _matches(patterns: Iterable[str], text: str, kind: str) -> list[_Hit]:
 
 
 def _redact(text: str, hits: list[_Hit]) -> str:
+    """Replace each hit with a mark. Hits that overlap share one."""
     pieces: list[str] = []
     position = 0
     for start, end, kind in sorted(hits):

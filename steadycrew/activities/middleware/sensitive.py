@@ -1,7 +1,7 @@
 """Find personal data and secrets in text.
 
-The text is a stranger's, so every pattern runs in linear time: a repeat is bounded, or it is possessive
-and can begin only at the start of a run.
+The text can't be trusted, so every pattern must run in linear time. Each repeat either has an upper bound, or
+is possessive and can begin only at the start of a run of the characters that it matches.
 """
 
 from __future__ import annotations
@@ -14,13 +14,15 @@ Finder = Callable[[str], Iterator[Span]]
 
 
 def _finder(pattern: str) -> Finder:
-    # ASCII classes, so that a match needs no space between it and Chinese or Japanese text.
+    """Find `pattern`. If it has a group called `value`, only that part of a match is reported."""
+    # With re.ASCII, Chinese or Japanese letters aren't word characters, so a match may directly touch them.
     compiled = re.compile(pattern, re.ASCII)
     group = "value" if "value" in compiled.groupindex else 0
     return lambda text: (match.span(group) for match in compiled.finditer(text))
 
 
 def _luhn(digits: str) -> bool:
+    """Whether the digits pass the Luhn check, as every card number does."""
     doubled = (sum(divmod(int(digit) * 2, 10)) for digit in digits[-2::-2])
     return (sum(map(int, digits[::-2])) + sum(doubled)) % 10 == 0
 
@@ -30,7 +32,7 @@ _CARD = re.compile(r"(?<!\d)(?<!\d\.)(?=([2-6]\d{3,18}(?:[ \xa0-]\d{3,7}){0,4})(
 
 
 def _cards(text: str) -> Iterator[Span]:
-    # Each group may end the number: an expiry date or a security code often follows it.
+    # An expiry date or a security code often follows the number, so each group of digits is tried as its end.
     for match in _CARD.finditer(text):
         digits = ""
         for group in _DIGITS.finditer(text, *match.span(1)):
@@ -42,12 +44,18 @@ def _cards(text: str) -> Iterator[Span]:
 _IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: ?[A-Z\d]){11,30}", re.ASCII)
 
 
+def _has_iban_checksum(code: str) -> bool:
+    """The check of ISO 13616: move the first four characters to the end, and read A to Z as 10 to 35."""
+    return int("".join(str(int(character, 36)) for character in code[4:] + code[:4])) % 97 == 1
+
+
 def _ibans(text: str) -> Iterator[Span]:
     for match in _IBAN.finditer(text):
+        # The match may run on into the next word, so ever shorter ones are tried until the checksum fits.
         for end in range(match.end(), match.start() + 14, -1):
             code = text[match.start() : end].replace(" ", "")
             ends_a_word = text[end - 1] != " " and not re.match(r"[A-Z\d]", text[end : end + 1])
-            if ends_a_word and int("".join(str(int(c, 36)) for c in code[4:] + code[:4])) % 97 == 1:
+            if ends_a_word and _has_iban_checksum(code):
                 yield match.start(), end
                 break
 

@@ -55,13 +55,15 @@ def write_file_tool(root: Path, settings: BuiltinSettings) -> BaseTool:
 
 
 def _confine(root: Path, path: str) -> Path:
-    """Where `path` really leads, if that is inside `root` and not hidden."""
+    """Resolve `path` and its links. Raises unless it stays inside `root` and no part of it is hidden."""
     given = Path(path)
     if not path.strip() or "\0" in path or given.anchor:
         raise ToolException(f"{path!r} is refused. Give a path relative to the working folder.")
     real_root = Path(os.path.realpath(root))
-    # ".." is refused outright: after a link that loops, realpath stops resolving and just collapses it.
     target = Path(os.path.realpath(real_root / given))
+    # At a link that loops, realpath stops following links and only collapses any ".." in the rest of the
+    # path, so its result may still hold a link that leads out. Hence ".." is refused outright, and the
+    # result must resolve to itself.
     if ".." in given.parts or not target.is_relative_to(real_root) or os.path.realpath(target) != str(target):
         raise ToolException(f'{path}: only files inside the working folder can be used, and without "..".')
     if any(part.startswith(".") for part in given.parts + target.relative_to(real_root).parts):

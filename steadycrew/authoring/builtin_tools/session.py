@@ -1,4 +1,8 @@
-"""The session manager's tools, which any agent can name too. None takes a session or a user."""
+"""The session manager's tools, which any agent can name too.
+
+None has a parameter for a session or a user, so a model can reach only those of its own turn. The docstrings
+are what a model is shown.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""run_bash. It is no sandbox: a command can do whatever the worker's user can."""
+"""The tool run_bash. It has no sandbox: a command can do whatever the worker's user can."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ _DRAIN_SECONDS = 1.0
 
 
 class _Output(asyncio.SubprocessProtocol):
-    """Keeps the start of the output, and tells the shell's exit apart from the end of its pipe."""
+    """Keeps the first `limit` bytes of a command's output, and counts the rest."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self.kept = bytearray()
         self.total = 0
+        # Set when the shell exits. Its background processes may still be writing to the pipe.
         self.exited = asyncio.Event()
+        # Set when the pipe has closed too, so that no more output can come.
         self.finished = asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -59,7 +61,8 @@ def run_bash_tool(root: Path, settings: BuiltinSettings) -> BaseTool:
 
 async def _run(command: str, root: Path, settings: BuiltinSettings) -> str:
     output = _Output(settings.max_output_bytes)
-    # Starting takes several turns of the loop. A cancel among them would kill the shell but not its group.
+    # Starting takes several passes of the event loop. If it were cancelled midway, asyncio would kill the
+    # shell but not the shell's children. So the start is shielded, and `_stop` kills the whole group.
     starting = asyncio.ensure_future(_start(command, root, output))
     try:
         transport = await asyncio.shield(starting)
@@ -81,7 +84,7 @@ async def _start(command: str, root: Path, output: _Output) -> asyncio.Subproces
             lambda: output,
             *("bash", "--noprofile", "--norc", "-c", command),
             cwd=root,
-            # The worker's own environment holds model keys and server passwords.
+            # The worker's own environment isn't passed on, since it holds model keys and server passwords.
             env={"PATH": os.environ.get("PATH", os.defpath), "HOME": str(root), "LANG": "C.UTF-8"},
             stdin=subprocess.DEVNULL,
             stderr=subprocess.STDOUT,

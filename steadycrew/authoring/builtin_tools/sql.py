@@ -1,4 +1,4 @@
-"""query_sql: SQLite itself decides what counts as reading, so no SQL is parsed here."""
+"""The tool query_sql. SQLite's own authorizer keeps it read-only, so no SQL is parsed here."""
 
 from __future__ import annotations
 
@@ -22,7 +22,8 @@ _READING_PRAGMAS = {
     "foreign_key_list",
     "data_version",
 }
-# The time limit is checked between instructions, so one instruction mustn't build a huge value.
+# SQLite checks the time limit only between instructions. This keeps a single one from taking long to build a
+# huge value.
 _MAX_VALUE_BYTES = 16_000_000
 
 
@@ -47,7 +48,7 @@ def query_sql_tool(database: Path, settings: BuiltinSettings) -> BaseTool:
 
 def _connect(database: Path, seconds: float) -> sqlite3.Connection:
     deadline = time.monotonic() + seconds
-    # Not immutable=1, which would skip the rows that are still in the write-ahead log.
+    # mode=ro is used and not immutable=1, which would miss the rows that are still in the write-ahead log.
     connection = sqlite3.connect(
         f"{database.as_uri()}?mode=ro", uri=True, timeout=seconds, isolation_level=None
     )
@@ -60,7 +61,8 @@ def _connect(database: Path, seconds: float) -> sqlite3.Connection:
 
 
 def _authorize(action: int, first: str | None, second: str | None, *_: str | None) -> int:
-    # Opening a virtual table such as json_each asks to update the schema, and then doesn't.
+    # To open a virtual table such as json_each, SQLite asks for leave to update the schema, though it never
+    # does. Denying that would fail the query, so it is ignored.
     if action == sqlite3.SQLITE_UPDATE and first == "sqlite_master":
         return sqlite3.SQLITE_IGNORE
     allowed = (

@@ -71,6 +71,7 @@ Group.model_rebuild()
 
 
 def leaves(condition: Condition | None) -> list[Condition]:
+    """The single conditions that `condition` is made of, with every `and` and `or` opened up."""
     if isinstance(condition, Group):
         return [leaf for member in condition.conditions for leaf in leaves(member)]
     return [condition] if condition else []

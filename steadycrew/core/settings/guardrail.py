@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 PiiKind = Literal["email", "phone", "credit_card", "ssn", "iban", "ip_address"]
 
+# The fields that each type of guardrail takes.
 _FIELDS: dict[str, tuple[str, ...]] = {
     "pii": ("kinds",),
     "secrets": (),

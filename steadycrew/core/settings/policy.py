@@ -14,17 +14,22 @@ _SWITCHES = {"true": "always", "yes": "always", "on": "always", "always": "alway
 _SWITCHES |= {"false": "never", "no": "never", "off": "never", "never": "never"}
 
 
-def _gate(value: Any) -> Any:
+def _normal_gate(value: Any) -> Any:
+    """Turn each way to write yes or no into "always" or "never". Anything else is an expression."""
     return _SWITCHES.get(str(value).strip().lower(), value)
 
 
 class ToolRule(Setting):
-    """`approval` is always, never, or an expression over `args` and `context`."""
+    """What the policy says about a tool. A key that is left out comes from other rules, or its default."""
 
     allow: bool | None = None
-    approval: Annotated[str, BeforeValidator(_gate, json_schema_input_type=str | bool)] | None = None
+    # The gate: "always", "never", or an expression over `args` and `context` that says when to ask.
+    approval: Annotated[str, BeforeValidator(_normal_gate, json_schema_input_type=str | bool)] | None = None
+    # Who may decide. With no names, anyone may.
     approvers: list[str] | None = None
+    # What to do about a call that was cut off, and so may have had its effect.
     on_crash: Literal["retry", "ask"] | None = None
+    # The price of one call.
     cost_usd: Usd | None = None
     timeout_seconds: Period | None = None
 
@@ -47,14 +52,16 @@ class AgentPolicy(Setting):
 
 
 class SpendLimits(Setting):
+    # A total that never resets.
     limit_usd: Usd | None = None
     daily_limit_usd: Usd | None = None
     monthly_limit_usd: Usd | None = None
 
 
 class BudgetSettings(SpendLimits):
-    """The limits at the top are the crew's. `limit_usd` never resets."""
+    """Limits on spending: for the whole crew at the top, and for each turn, session, user or tenant."""
 
+    # The time zone in which a day and a month begin.
     timezone: str = "UTC"
     on_exceeded: Literal["fail", "ask"] = "fail"
     approvers: list[str] = []
@@ -69,6 +76,7 @@ class BudgetSettings(SpendLimits):
 
     @property
     def limited(self) -> bool:
+        """Whether any limit is set."""
         return any(
             getattr(limits, field) is not None
             for limits in self.scopes().values()
@@ -77,8 +85,9 @@ class BudgetSettings(SpendLimits):
 
 
 class RateLimit(Setting):
-    """A limit on one model, on each model ("*"), or with no `model` on all of the crew's calls."""
+    """A limit on model calls, which holds across all workers."""
 
+    # A model's name or a pattern, such as "*" for each model by itself. None counts all calls together.
     model: str | None = None
     per_tenant: bool = False
     max_concurrent: Count | None = None
@@ -95,10 +104,11 @@ class Policy(Setting):
     rate_limiter: Plugin | None = None
 
     def rule(self, agent: str, tool: str) -> ToolRule:
-        """The crew's table, then that of every agent ("*"), then the agent's own.
+        """Work out the rule that holds when `agent` calls `tool`.
 
-        Field by field, an entry that names the tool overrides all before it. A pattern can only tighten
-        what earlier tables say.
+        Three tables are read in order: the crew's, the one for every agent ("*"), and the agent's own. Each
+        field is settled by itself. An entry with the tool's exact name overrides all that came before, and a
+        pattern can only tighten what earlier tables say.
         """
         own = [self.agents[name].tools for name in ("*", agent) if name in self.agents]
         fields: dict[str, Any] = {}
@@ -111,7 +121,10 @@ class Policy(Setting):
 
 
 def _by_pattern(table: dict[str, ToolRule], tool: str) -> dict[str, Any]:
-    """The longest pattern wins, and of two that are as long, the stricter."""
+    """What one table's patterns say about `tool`, field by field.
+
+    The longest pattern wins. Of two that are equally long, the stricter value does.
+    """
     fields: dict[str, Any] = {}
     lengths: dict[str, int] = {}
     for pattern in sorted(table, key=lambda pattern: (len(pattern), pattern)):
@@ -124,6 +137,7 @@ def _by_pattern(table: dict[str, ToolRule], tool: str) -> dict[str, Any]:
 
 
 def _either_gate(one: str, other: str) -> str:
+    """A gate that asks whenever one of the two would."""
     if "always" in (one, other):
         return "always"
     if "never" in (one, other) or one == other:
@@ -132,10 +146,14 @@ def _either_gate(one: str, other: str) -> str:
 
 
 def _fewer_approvers(first: list[str], second: list[str]) -> list[str]:
-    """An empty list lets anyone decide, so lists with no name in common must not give one."""
+    """The names on both lists.
+
+    If they have none in common, the first list stands, since an empty list would let anyone decide.
+    """
     return [name for name in first if name in second] or first or second
 
 
+# For each field of a `ToolRule`, how to get the stricter of two values.
 _STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     "allow": lambda one, other: one and other,
     "approval": _either_gate,

@@ -35,19 +35,23 @@ def shorthand(key: str) -> BeforeValidator:
 
 
 _DURATION = BeforeValidator(_seconds, json_schema_input_type=float | str)
+# Two kinds of duration, in seconds. `Seconds` may be zero, and a `Period` may not.
 Seconds = Annotated[float, Field(ge=0, le=10 * _YEAR), _DURATION]
 Period = Annotated[float, Field(gt=0, le=10 * _YEAR), _DURATION]
 Count = Annotated[int, Field(ge=1)]
-# Lua counts in doubles, which hold whole billionths of a dollar exactly up to nine million dollars.
+# Redis adds up spending in Lua, as billionths of a dollar. Lua's numbers are doubles, which hold those
+# exactly only up to nine million dollars.
 Usd = Annotated[Decimal, Field(ge=0, le=9_000_000)]
 
 
+# The base of every section. A plan's version is a hash of its JSON, so adding a field to a section that the
+# plan holds changes the version of every crew.
 class Setting(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True)
 
 
 class PluginSettings(Setting):
-    """Your own object: a "module:attr" path, and for a class the arguments to make it with."""
+    """An object of your own. `use` is its "module:attr" path, and `with` holds a class's arguments."""
 
     use: str
     arguments: Json = Field({}, alias="with")
@@ -66,7 +70,9 @@ class ModelSettings(Setting):
 
     name: Annotated[str, Field(min_length=1)]
     base_url: str | None = None
+    # The name of the environment variable that holds the key.
     api_key_env: str | None = None
+    # Passed on to the provider's LangChain client.
     params: Json = {}
     price: Price | None = None
     fallbacks: list[Annotated[ModelSettings, shorthand("name")]] = []
@@ -89,19 +95,26 @@ class Retry(Setting):
 
 
 class Timeouts(Setting):
-    """Seconds. Null means no limit."""
+    """Time limits, in seconds. Null means no limit."""
 
     llm_call_seconds: Period | None = 120.0
     tool_call_seconds: Period | None = 60.0
+    # For a whole turn, from when it has its session. Waits for approval count.
     total_request_seconds: Period | None = None
+    # For reading one knowledge file.
     file_io_seconds: Period | None = 30.0
+    # For one call to the user's own session store.
     persistence_seconds: Period | None = 10.0
 
 
 class Limits(Setting):
+    # Model calls, tool calls and graph steps in one turn, or in one item of a map.
     max_steps: Count = 100
+    # How much of a tool's result the model is shown.
     max_tool_result_chars: Annotated[int, Field(ge=100)] = 32_000
+    # Past this many events in Temporal's history, the workflow continues as new.
     max_history_events: Annotated[int, Field(ge=1, le=10_000)] = 2_000
+    # How long Redis keeps a finished turn, and so how long it can be retried.
     retention_seconds: Period = 7 * 86400.0
 
 
@@ -116,7 +129,7 @@ class TierBudgets(Setting):
 
 
 class SlotSettings(Setting):
-    """Token budgets for slots, and what goes when one is passed."""
+    """Token budgets for slots, and how to choose the slots to evict when a budget is exceeded."""
 
     shared_slots: Budget = Budget()
     agent_slots: Budget = Budget()
@@ -127,11 +140,14 @@ class SlotSettings(Setting):
 
 class SessionSettings(Setting):
     enabled: bool = True
+    # What a turn does while another one runs in its session.
     on_busy: Literal["queue", "reject", "interrupt"] = "queue"
+    # How much of the past an agent sees. The next two fields give the size of the window.
     memory: Literal["window", "buffer", "summary"] = "window"
     max_turns: Count = 100
     max_tokens: Count = 64_000
     ttl_seconds: Period | None = None
+    # How many of the user's memories go into prompts.
     inject_memories: Annotated[int, Field(ge=0, le=100)] = 10
     embeddings: Plugin | None = None
     store: Plugin | None = None
