@@ -17,7 +17,7 @@ from steadycrew.core.errors import RoutingError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import END_OF_TURN
 from steadycrew.core.wire.protocol import Step
-from steadycrew.crew.code.tools import check_against, validation_text
+from steadycrew.crew.code.arguments import check_against, validation_text
 
 
 def structured(context: StepContext[Step], text: str, data: Any = None) -> Any:

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Callable, Coroutine, Generator
 from typing import Any
 
-from steadycrew.crew.code.graphs import gateway
+from steadycrew.crew.code.crew_model import gateway
 
 
 def contain_exits(loop: asyncio.AbstractEventLoop) -> None:

@@ -53,7 +53,7 @@ def tool_context() -> ToolContext:
 
 
 @contextmanager
-def providing(context: ToolContext) -> Iterator[None]:
+def using_tool_context(context: ToolContext) -> Iterator[None]:
     """Make `tool_context()` return `context` inside the block."""
     token = _current.set(context)
     try:

@@ -76,7 +76,7 @@ async def serve_servers(output: Output) -> None:
 async def serve_crews(
     paths: list[Path], options: CrewOptions, settings: dict[str, Any], output: Output
 ) -> None:
-    from steadycrew.crew.code.models import check_keys
+    from steadycrew.crew.startup import check_keys
 
     crews = [options.load(path) for path in paths]
     worker = options.worker(crews, **settings)
@@ -154,7 +154,7 @@ class Run:
         """Refuse what can be refused before any server starts."""
         from steadycrew.client.sending import build_request
         from steadycrew.core.requests import check_request
-        from steadycrew.crew.code.models import check_keys
+        from steadycrew.crew.startup import check_keys
 
         if sends:
             fields = {name: value for name, value in self.request.items() if name != "turn_id"}

@@ -29,9 +29,9 @@ from steadycrew.core.errors import CrewError, ServerError, UsageError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import task_queue
 from steadycrew.crew.code.calling import call_user_code
-from steadycrew.crew.code.models import warm_up
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_crew
+from steadycrew.crew.startup import warm_up
 from steadycrew.worker.connecting import connect
 from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.polling import Polling

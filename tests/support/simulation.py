@@ -8,7 +8,7 @@ from steadycrew.activities.pipelines.data_steps import collected_refs
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.plan import NodeOutline, Outline
 from steadycrew.core.wire.protocol import INPUT, PipelineStep, PlannedCall, Result, Routed
-from steadycrew.crew.compile.pipelines import FlowCompiler
+from steadycrew.crew.compile.pipelines import PipelineCompiler
 from steadycrew.crew.file.problems import Problems
 from steadycrew.crew.file.schema import CrewFile
 from steadycrew.turns.transcript import call_step
@@ -30,7 +30,7 @@ def outline_of(graph, max_steps=60):
     """The outline of a crew with this `graph` section, or None if the compiler refuses it."""
     file = CrewFile.model_validate({"agents": dict.fromkeys(AGENTS, {}), "teams": TEAMS, "graph": graph})
     problems = Problems("crew.yaml")
-    compiler = FlowCompiler(file, None, problems)
+    compiler = PipelineCompiler(file, None, problems)
     pipelines = compiler.team("pair", file.teams["pair"]) | compiler.main("main", with_teams=False)
     nodes = AGENTS | {name: NodeOutline(kind="flow") for name in ("pair", "main")}
     outline = Outline(

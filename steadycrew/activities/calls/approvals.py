@@ -18,8 +18,9 @@ from steadycrew.core.errors import CrewError
 from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.protocol import DECIDE, Ask, Decision, DecisionStep, Result, Step, approval_id
 from steadycrew.core.wire.records import Pending
-from steadycrew.crew.code.graphs import tools_within
-from steadycrew.crew.code.tools import check_against, checked_arguments, signature, spec_of
+from steadycrew.crew.code.arguments import check_against, checked_arguments
+from steadycrew.crew.code.graph_tools import tools_within
+from steadycrew.crew.code.tools import spec_of, without_wording
 from steadycrew.store.turn.journal import lost
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 
@@ -187,7 +188,7 @@ def _check_edit(context: StepContext[Step], pending: Pending, args: Json) -> Non
         tools = {}
     # A worker of another version may have another tool of that name.
     is_same = context.crew.version == context.plan.version or (
-        name in tools and signature(schema_of(tools[name])) == signature(pending.schema_)
+        name in tools and without_wording(schema_of(tools[name])) == without_wording(pending.schema_)
     )
     if name in tools and is_same:
         checked_arguments(tools[name], args)

@@ -20,7 +20,7 @@ from steadycrew.core.wire.data import AuditEvent
 from steadycrew.core.wire.money import dollars, format_usd
 from steadycrew.core.wire.protocol import Step, approval_id
 from steadycrew.core.wire.records import Record
-from steadycrew.crew.code.models import cost_of
+from steadycrew.crew.code.prices import cost_of
 from steadycrew.store.crew.ledger import Charge, Refusal
 
 # What is reserved for the reply of a model that has no `max_tokens`.

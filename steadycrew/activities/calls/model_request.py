@@ -23,8 +23,8 @@ from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import ToolCall
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.protocol import GraphStep, Step
-from steadycrew.crew.code.graphs import bound, in_request
-from steadycrew.crew.code.models import cost_of
+from steadycrew.crew.code.crew_model import in_request, with_options
+from steadycrew.crew.code.prices import cost_of
 
 _CUT = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "context_window")
 _REFUSED = ("refusal", "content_filter", "safety")
@@ -174,7 +174,7 @@ def can_stream(model: BaseChatModel) -> bool:
 async def send_request(
     context: StepContext[Step], model: BaseChatModel, prompt: Prompt, tap: Tap
 ) -> AIMessage:
-    runnable = bound(model, prompt.options)
+    runnable = with_options(model, prompt.options)
     # In a graph, the handlers hear of this call from the run of the model that stands for the crew's.
     callbacks = [] if isinstance(context.step, GraphStep) else context.runtime.callbacks
     config = RunnableConfig(callbacks=callbacks, metadata=context.correlation(), run_name=context.agent)

@@ -17,7 +17,7 @@ import structlog
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import Waiting
-from steadycrew.authoring.context import providing
+from steadycrew.authoring.context import using_tool_context
 from steadycrew.authoring.plugins import RateLimiter
 from steadycrew.core.base import digest
 from steadycrew.core.errors import AgentError
@@ -66,7 +66,7 @@ async def permitted(context: StepContext[Step], call: str, model: str, tokens: i
         if buckets := _buckets(context, model):
             await stack.enter_async_context(_shared_permit(context, buckets, tokens, permit))
         if limiter := context.crew.plugins.limiter:
-            stack.enter_context(providing(context.tool_context(call, await context.slots())))
+            stack.enter_context(using_tool_context(context.tool_context(call, await context.slots())))
             await stack.enter_async_context(_own_permit(limiter))
         yield permit
 

@@ -28,7 +28,7 @@ from steadycrew.core.wire.money import Spend, dollars, nanos
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Decision, Result, Step
 from steadycrew.core.wire.records import Marks, Record
-from steadycrew.crew.code.tools import checked_arguments, defaults_of
+from steadycrew.crew.code.arguments import checked_arguments, defaults_of
 from steadycrew.store.turn.journal import Entry
 from steadycrew.turns.versions import newest_plan
 

@@ -17,13 +17,13 @@ from steadycrew.activities.exits import comes_from_signal
 from steadycrew.activities.postponing import Abandoned
 from steadycrew.activities.telemetry import span
 from steadycrew.activities.threads import NoThread
-from steadycrew.authoring.context import providing, tool_context
+from steadycrew.authoring.context import tool_context, using_tool_context
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json
 from steadycrew.core.errors import RetryableToolError, UsageError
 from steadycrew.core.wire.protocol import Step
 from steadycrew.core.wire.records import Record
-from steadycrew.crew.code.graphs import in_request
+from steadycrew.crew.code.crew_model import in_request
 from steadycrew.store.turn.leases import LeaseLost
 
 
@@ -135,7 +135,7 @@ class ToolRun:
         try:
             with (
                 span(f"execute_tool {name}", {"gen_ai.tool.name": name}),
-                providing(self.context.tool_context(request.id, self.slots, approver)),
+                using_tool_context(self.context.tool_context(request.id, self.slots, approver)),
             ):
                 outcome = await request.invoke(self.args)
         except RetryableToolError:

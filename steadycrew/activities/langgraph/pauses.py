@@ -16,7 +16,7 @@ from steadycrew.activities.langgraph.recording.tool_config import keep_answer
 from steadycrew.activities.postponing import Asking
 from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.wire.protocol import Ask, Decision, GraphStep
-from steadycrew.crew.code.tools import check_against
+from steadycrew.crew.code.arguments import check_against
 
 _ANSWERS = {"approve": "approve", "edit": "edit", "reject": "reject", "respond": "value"}
 # A checkpoint, a word for where, and nodes.

@@ -27,7 +27,7 @@ from steadycrew.activities.postponing import Abandoned, Again, Asking, Detour, W
 from steadycrew.activities.providers.errors import Failure
 from steadycrew.activities.threads import NoThread
 from steadycrew.authoring.agents import AgentResponse
-from steadycrew.authoring.context import providing
+from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.base import as_text
 from steadycrew.core.errors import AgentError, RetryableToolError, SteadycrewError
 from steadycrew.core.secrets import describe
@@ -48,7 +48,7 @@ async def step_graph(context: StepContext[GraphStep]) -> Record:
     calls = GraphCalls(
         context, context.step.frame, slots, tally, streams=agent.streams, visible=agent.visible
     )
-    with providing(context.tool_context(context.step.id, slots)):
+    with using_tool_context(context.tool_context(context.step.id, slots)):
         return await _GraphStep(context, agent, calls, tally).run()
 
 

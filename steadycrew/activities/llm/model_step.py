@@ -42,9 +42,9 @@ from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.plan import ToolSpec
 from steadycrew.core.wire.protocol import CallStep, ModelStep, Result
 from steadycrew.core.wire.records import Marks, Record
-from steadycrew.crew.code.calling import guarded
+from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.models import split_name
-from steadycrew.crew.code.tools import is_async, signature
+from steadycrew.crew.code.tools import is_async, without_wording
 from steadycrew.store.turn.journal import Entry
 from steadycrew.turns.transcript import call_step
 
@@ -164,7 +164,7 @@ def _current_tool(context: StepContext[CallStep], spec: ToolSpec) -> tuple[BaseT
     except CrewError as error:
         cause = str(error).partition(" Choose from:")[0]
         raise tool_changed(spec.name, f"is gone since the turn began: {cause}") from None
-    return tool, signature(now.parameters) != signature(spec.parameters)
+    return tool, without_wording(now.parameters) != without_wording(spec.parameters)
 
 
 async def _invoke(tool: BaseTool, call_id: str, config: RunnableConfig, args: Json) -> Outcome:
@@ -173,7 +173,9 @@ async def _invoke(tool: BaseTool, call_id: str, config: RunnableConfig, args: Js
     options["tool_call_id"] = call_id if tool.handle_tool_error or _takes_call_id(tool) else None
     if is_async(tool):
         return outcome_of(tool.name, await tool.arun(dict(args), **options))
-    return outcome_of(tool.name, await asyncio.to_thread(guarded, tool.run, dict(args), **options))
+    return outcome_of(
+        tool.name, await asyncio.to_thread(call_without_exiting, tool.run, dict(args), **options)
+    )
 
 
 def _takes_call_id(tool: BaseTool) -> bool:

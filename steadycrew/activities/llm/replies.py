@@ -23,7 +23,7 @@ from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.plan import END_OF_TURN, ToolSpec
 from steadycrew.core.wire.protocol import ModelStep, PlannedCall, Result
 from steadycrew.core.wire.records import Record
-from steadycrew.crew.code.tools import defaults_of
+from steadycrew.crew.code.arguments import defaults_of
 from steadycrew.crew.compile.knowledge import load_order
 from steadycrew.crew.compile.nodes import TRANSFER
 from steadycrew.store.turn.journal import Entry

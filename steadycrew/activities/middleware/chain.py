@@ -15,7 +15,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.llm.conversation import AgentInput
 from steadycrew.activities.providers.messages import from_langchain
 from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, OrchestratorState
-from steadycrew.authoring.context import providing
+from steadycrew.authoring.context import using_tool_context
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, jsonable
 from steadycrew.core.errors import AgentError, TenantIsolationError
@@ -91,7 +91,7 @@ class Onion:
 
     async def _hook(self, middleware: AgentMiddleware, name: str, returns: type, *args: Any) -> Any:
         context, who = self._context, f"{type(middleware).__name__}.{name}"
-        with user_code(context, who), providing(context.tool_context(context.step.id, self._slots)):
+        with user_code(context, who), using_tool_context(context.tool_context(context.step.id, self._slots)):
             returned = await call_user_code(getattr(middleware, name), context.agent, *args, self._config)
         if not (returned is None or isinstance(returned, returns)):
             wanted = "the state" if returns is dict else "the AgentResponse"

@@ -12,7 +12,7 @@ from typing import Any
 from steadycrew.activities.agent_state import read_steps, user_code
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.pipelines.data_steps import call_function, parsed, value_record
-from steadycrew.authoring.context import providing
+from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.settings import conditions as kinds
 from steadycrew.core.settings.conditions import Condition
 from steadycrew.core.wire.money import dollars, nanos
@@ -58,7 +58,7 @@ async def route_value(context: StepContext[PipelineStep]) -> Record:
         passage = _Passage(context, f"{step.id}{index}", edge, step.stats.get(index, EdgeStats()), value)
         with (
             user_code(context, f"The edge from {edge.source} to {edge.target}"),
-            providing(context.tool_context(passage.id, slots)),
+            using_tool_context(context.tool_context(passage.id, slots)),
         ):
             action = await passage.cross()
         if action == "deliver" and passage.value is not value:

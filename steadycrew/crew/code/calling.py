@@ -12,11 +12,11 @@ async def call_user_code(function: Callable[..., Any], *args: Any, **kwargs: Any
     """Call `function`. A synchronous one runs in a thread, or it would hold up the worker's heartbeats."""
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
-    result = await asyncio.to_thread(guarded, function, *args, **kwargs)
+    result = await asyncio.to_thread(call_without_exiting, function, *args, **kwargs)
     return await result if inspect.isawaitable(result) else result
 
 
-def guarded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def call_without_exiting(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call `function`, and turn the exceptions that can't safely leave a thread into a `RuntimeError`.
 
     An asyncio future refuses to hold `StopIteration`. `SystemExit` and `KeyboardInterrupt` would end the

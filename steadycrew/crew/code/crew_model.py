@@ -89,7 +89,7 @@ class CrewModel(BaseChatModel):
             reply = await step.ask_crew_model(self.agent, messages, options, quiet)
         else:
             # The callbacks already hear of this call, so the inner one must not be reported to them too.
-            reply = await bound(self.direct_model(), options).ainvoke(messages, {"callbacks": []})
+            reply = await with_options(self.direct_model(), options).ainvoke(messages, {"callbacks": []})
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     def _generate(
@@ -105,7 +105,7 @@ class CrewModel(BaseChatModel):
         return result
 
 
-def bound(model: BaseChatModel, options: Json) -> Runnable[Any, AIMessage]:
+def with_options(model: BaseChatModel, options: Json) -> Runnable[Any, AIMessage]:
     """Bind the options of one request to `model`. They may include `tools`, and None means unset."""
     rest = {name: value for name, value in options.items() if name != "tools" and value is not None}
     if options.get("tools"):

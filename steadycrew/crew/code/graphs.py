@@ -15,11 +15,7 @@ from langgraph.pregel import Pregel
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.wire.plan import Node
-from steadycrew.crew.code.crew_model import CrewModel as CrewModel
-from steadycrew.crew.code.crew_model import bound as bound
-from steadycrew.crew.code.crew_model import gateway as gateway
-from steadycrew.crew.code.crew_model import in_request as in_request
-from steadycrew.crew.code.graph_tools import tools_within as tools_within
+from steadycrew.crew.code.crew_model import CrewModel, gateway, with_options
 
 
 def graph_of_llm_agent(node: Node, crew_model: CrewModel, tools: list[BaseTool]) -> StateGraph[Any]:
@@ -29,7 +25,7 @@ def graph_of_llm_agent(node: Node, crew_model: CrewModel, tools: list[BaseTool])
             f'a graph calls tools natively, and "{node.name}" replies in {node.reply_format}. Give it'
             " `reply_format: tools`."
         )
-    model = bound(crew_model, {"tools": tools})
+    model = with_options(crew_model, {"tools": tools})
 
     async def agent(state: MessagesState) -> Json:
         step = gateway.get()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 from typing import Any
 
@@ -15,7 +14,6 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import BOUND, SCRIPTED
-from steadycrew.crew.code.prices import cost_of as cost_of
 from steadycrew.crew.file.environment import Environment
 
 _KEY_VARIABLES = {
@@ -64,20 +62,6 @@ def import_provider(settings: ModelSettings) -> None:
         ) from None
 
 
-def warm_up(crew: Any) -> None:
-    """Do the slow parts of a first model call before the worker serves.
-
-    Done during a turn, the imports would block the event loop, and the worker would miss heartbeats.
-    """
-    for node in crew.plan.nodes.values():
-        for model in node.model.with_fallbacks() if node.model else ():
-            import_provider(model)
-            cost_of(model, 1, 1)  # Loads the price list.
-            # A model that can't be set up is reported by the turn that needs it.
-            with contextlib.suppress(MissingKeyError, ModelError):
-                crew.model(crew.plan, model, node.name)
-
-
 def key_variable(settings: ModelSettings, environment: Environment) -> str | None:
     """The environment variable that must hold the model's key, or None if it needs none.
 
@@ -94,17 +78,6 @@ def missing_key(settings: ModelSettings, variable: str) -> MissingKeyError:
         f'The model "{settings.name}" needs a key, and {variable} is not set. Set it in the'
         " worker's environment or in the crew's .env. To try the crew with no key, add --scripted."
     )
-
-
-def check_keys(crew: Any) -> None:
-    """Raise `MissingKeyError` if an agent could reach neither its model nor any fallback."""
-    for node in crew.plan.nodes.values():
-        # A custom or graph agent may never use the crew's model, so its key isn't demanded.
-        if node.kind != "loop" or node.model is None:
-            continue
-        variables = [key_variable(model, crew.environment) for model in node.model.with_fallbacks()]
-        if all(variable and not crew.environment.key(variable) for variable in variables):
-            raise missing_key(node.model, str(variables[0]))
 
 
 class ProviderClients:

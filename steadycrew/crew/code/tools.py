@@ -13,10 +13,6 @@ from steadycrew.core.base import jsonable
 from steadycrew.core.errors import CrewError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.plan import ToolSpec
-from steadycrew.crew.code.arguments import check_against as check_against
-from steadycrew.crew.code.arguments import checked_arguments as checked_arguments
-from steadycrew.crew.code.arguments import defaults_of as defaults_of
-from steadycrew.crew.code.arguments import validation_text as validation_text
 from steadycrew.crew.code.direct_tools import DirectTool, direct_tool, needs_direct_tool
 
 # The names that every provider accepts.
@@ -64,22 +60,22 @@ def spec_of(tool: BaseTool, source: str) -> ToolSpec:
     return ToolSpec(name=tool.name, description=tool.description, parameters=parameters, source=source)
 
 
-def signature(schema: Any) -> Any:
+def without_wording(schema: Any) -> Any:
     """A JSON Schema without its descriptions, titles and examples.
 
     A deploy may reword a tool while a turn is under way. Comparing these tells whether it changed more.
     """
     if isinstance(schema, list):
-        return [signature(item) for item in schema]
+        return [without_wording(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     kept = {}
     for key, value in schema.items():
         if key == "properties" and isinstance(value, dict):
             # These keys are the names of arguments, and one may well be called "description".
-            kept[key] = {name: signature(rule) for name, rule in value.items()}
+            kept[key] = {name: without_wording(rule) for name, rule in value.items()}
         elif key not in ("description", "title", "examples"):
-            kept[key] = signature(value)
+            kept[key] = without_wording(value)
     return kept
 
 

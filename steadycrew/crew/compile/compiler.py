@@ -22,7 +22,7 @@ from steadycrew.crew.code.models import split_name
 from steadycrew.crew.compile.knowledge import FolderLoader, Library
 from steadycrew.crew.compile.model_choice import ModelOverride
 from steadycrew.crew.compile.nodes import NodeCompiler
-from steadycrew.crew.compile.pipelines import FlowCompiler
+from steadycrew.crew.compile.pipelines import PipelineCompiler
 from steadycrew.crew.compile.plugins import PluginLoader, Plugins
 from steadycrew.crew.compile.topology import entry_of, supervisors_of, transfer_targets
 from steadycrew.crew.file.problems import Place, Problems
@@ -120,7 +120,7 @@ class Compiler:
     def _teams(self, main_name: str) -> tuple[dict[str, Pipeline], dict[str, Node]]:
         """Compile every pipeline, and a node to run each team. The main pipeline is run as a team too."""
         file = self._file
-        compiler = FlowCompiler(file, self._live.importer, self._problems)
+        compiler = PipelineCompiler(file, self._live.importer, self._problems)
         pipelines: dict[str, Pipeline] = {}
         nodes: dict[str, Node] = {}
         for name, team in file.teams.items():

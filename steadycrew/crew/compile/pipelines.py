@@ -34,7 +34,7 @@ _CONNECTION_KEYS = {
 }
 
 
-class FlowCompiler:
+class PipelineCompiler:
     def __init__(self, file: CrewFile, importer: Importer, problems: Problems) -> None:
         self._file = file
         self._importer = importer

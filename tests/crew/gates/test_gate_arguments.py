@@ -20,7 +20,8 @@ from pydantic import (
     v1,
 )
 
-from steadycrew.crew.code.tools import as_tool, checked_arguments
+from steadycrew.crew.code.arguments import checked_arguments
+from steadycrew.crew.code.tools import as_tool
 from steadycrew.crew.gates.expressions import evaluate
 from tests.support.provider import calls, say
 

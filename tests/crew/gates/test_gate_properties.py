@@ -13,7 +13,7 @@ from langchain_core.tools import StructuredTool
 from pydantic import create_model
 from pydantic_core import to_jsonable_python
 
-from steadycrew.crew.code.tools import checked_arguments
+from steadycrew.crew.code.arguments import checked_arguments
 from steadycrew.crew.gates.expressions import evaluate
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=500)

@@ -14,7 +14,7 @@ from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from steadycrew.crew.code.calling import guarded
+from steadycrew.crew.code.calling import call_without_exiting
 
 T = TypeVar("T")
 
@@ -27,7 +27,9 @@ class CallingThread:
 
     async def run(self, code: Callable[[], Any]) -> Any:
         result: Future[Any] = Future()
-        self._jobs.put((functools.partial(contextvars.copy_context().run, guarded, code), result))
+        self._jobs.put(
+            (functools.partial(contextvars.copy_context().run, call_without_exiting, code), result)
+        )
         return await asyncio.wrap_future(result)
 
     def wait_for(self, call: Future[T]) -> T:

@@ -24,8 +24,8 @@ from steadycrew.activities.langgraph.interception.threads import wrap_threads
 from steadycrew.activities.langgraph.interception.tools import wrap_tool_classes
 from steadycrew.activities.langgraph.interception.unrecorded import refuse_governed_model
 from steadycrew.activities.langgraph.recording.step_calls import GraphCalls, recording
-from steadycrew.crew.code.calling import guarded
-from steadycrew.crew.code.graphs import CrewModel, gateway, in_request
+from steadycrew.crew.code.calling import call_without_exiting
+from steadycrew.crew.code.crew_model import CrewModel, gateway, in_request
 
 
 @contextlib.contextmanager
@@ -136,7 +136,7 @@ def _model_stream(original: Callable[..., Any]) -> Callable[..., Any]:
         pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         token = listener.set(pieces.put)
         call = calls.context.runtime.start_for_thread(
-            asyncio.to_thread(guarded, model.invoke, *args, **options)
+            asyncio.to_thread(call_without_exiting, model.invoke, *args, **options)
         )
         listener.reset(token)
         call.add_done_callback(lambda _: pieces.put(None))

@@ -18,7 +18,7 @@ from steadycrew.activities.langgraph.interception.tool_methods import (
     is_async,
 )
 from steadycrew.activities.langgraph.interception.unrecorded import is_under_policy, origin
-from steadycrew.crew.code.tools import checked_arguments
+from steadycrew.crew.code.arguments import checked_arguments
 
 # Which of `_run` and `_arun` the running code is inside, and for which call.
 _inside: ContextVar[tuple[Admitted | None, frozenset[str]]] = ContextVar(

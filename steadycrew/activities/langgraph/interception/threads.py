@@ -13,7 +13,7 @@ from typing import Any
 
 from steadycrew.activities.calls.tool_run import admitted
 from steadycrew.activities.langgraph.interception.unrecorded import origin, started_by
-from steadycrew.crew.code.graphs import gateway
+from steadycrew.crew.code.crew_model import gateway
 
 _THREAD_POOL_METHODS = (
     "apply_async",

@@ -13,7 +13,7 @@ from steadycrew.activities.calls.tool_run import admitted
 from steadycrew.activities.langgraph.recording.step_calls import GraphCalls
 from steadycrew.activities.postponing import Abandoned
 from steadycrew.core.errors import AgentError
-from steadycrew.crew.code.graphs import gateway
+from steadycrew.crew.code.crew_model import gateway
 
 # In a `threading.Thread` that a step's code started, or that such a thread did: the calls of that step.
 started_by: ContextVar[GraphCalls | None] = ContextVar("steadycrew_started_by", default=None)

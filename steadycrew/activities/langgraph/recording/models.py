@@ -42,7 +42,7 @@ from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.plan import BOUND
 from steadycrew.core.wire.records import Marks, Record
-from steadycrew.crew.code.calling import guarded
+from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.models import name_of
 from steadycrew.store.turn.journal import Entry
 
@@ -214,7 +214,7 @@ async def call_own_model(
             ):
                 extra["stream_usage"] = True
         result = (
-            await asyncio.to_thread(guarded, generate, **extra | options)
+            await asyncio.to_thread(call_without_exiting, generate, **extra | options)
             if sync
             else await generate(**extra | options)
         )

@@ -39,7 +39,7 @@ from steadycrew.core.errors import (
 )
 from steadycrew.core.wire.protocol import Step
 from steadycrew.core.wire.records import Record
-from steadycrew.crew.code.graphs import gateway
+from steadycrew.crew.code.crew_model import gateway
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
 

@@ -24,11 +24,11 @@ from steadycrew.activities.langgraph.recording.models import asked_fact
 from steadycrew.activities.langgraph.recording.tool_config import number_of, own_config
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.activities.llm.model_step import outcome_of
-from steadycrew.authoring.context import providing, tool_context
+from steadycrew.authoring.context import tool_context, using_tool_context
 from steadycrew.core.base import Json, digest, jsonable
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.records import Record
-from steadycrew.crew.code.calling import guarded
+from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.tools import is_async
 
 if TYPE_CHECKING:
@@ -130,7 +130,7 @@ class ToolUse:
         enclosing_tool.set(path)
         key = self._context.idempotency_key(self._keyed_as)
         try:
-            with providing(dataclasses.replace(tool_context(), idempotency_key=key)):
+            with using_tool_context(dataclasses.replace(tool_context(), idempotency_key=key)):
                 output = await self._run_code(functools.partial(self._run, given, **options))
         except Exception:
             self._calls.check_not_paused(path)
@@ -144,7 +144,7 @@ class ToolUse:
         has_time_limit = context.plan.policy.rule(context.agent, self._tool.name).timeout_seconds
         # A thread that ran the code itself couldn't give up on it when its time is over.
         if context.can_wait or (self._sync and has_time_limit):
-            return await (asyncio.to_thread(guarded, code) if self._sync else code())
+            return await (asyncio.to_thread(call_without_exiting, code) if self._sync else code())
         return await self._caller.run(code)
 
     def _on_error(self, error: Exception) -> Outcome:
