@@ -155,7 +155,7 @@ class RunCommand:
 
 def _check_keys_if_needed(crew: Crew, new_turn: _NewTurn) -> None:
     """Refuse to start without the providers' keys. A verified task's deterministic mode calls no model."""
-    from steadycrew.crew.code.models import check_keys
+    from steadycrew.crew.startup import check_keys
 
     is_deterministic = crew.plan.options and (new_turn.input or {}).get("mode") == "deterministic"
     if not is_deterministic:

@@ -93,7 +93,7 @@ async def serve_crews(
     paths: list[Path], options: CrewOptions, settings: WorkerSettings, output: Output
 ) -> None:
     """Run a worker until this command is stopped, and then let it drain."""
-    from steadycrew.crew.code.models import check_keys
+    from steadycrew.crew.startup import check_keys
 
     crews = [options.load(path) for path in paths]
     worker = options.worker(crews, **settings)

@@ -21,7 +21,7 @@ from steadycrew.core.wire.journal import ModelRecord, Record
 from steadycrew.core.wire.money import dollars, format_usd
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
-from steadycrew.crew.code.models import cost_of
+from steadycrew.crew.code.prices import cost_of
 from steadycrew.store.crew.ledger import Charge, Refusal
 
 # What is reserved for the reply of a model that has no `max_tokens`.

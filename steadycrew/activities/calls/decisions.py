@@ -17,8 +17,9 @@ from steadycrew.core.wire.protocol import DECIDE, Decision
 from steadycrew.core.wire.records import Pending
 from steadycrew.core.wire.results import DecisionResult
 from steadycrew.core.wire.steps import DecisionStep, Step
-from steadycrew.crew.code.graphs import tools_within
-from steadycrew.crew.code.tools import check_against, checked_arguments, signature
+from steadycrew.crew.code.arguments import check_against, checked_arguments
+from steadycrew.crew.code.graph_tools import tools_within
+from steadycrew.crew.code.tools import without_wording
 from steadycrew.store.turn.journal import lost
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 
@@ -99,7 +100,7 @@ def _check_edit(context: StepContext[Step], pending: Pending, args: Json) -> Non
         tools = {}
     # A worker of another version may have another tool of that name.
     is_same = context.crew.version == context.plan.version or (
-        name in tools and signature(schema_of(tools[name])) == signature(pending.schema_)
+        name in tools and without_wording(schema_of(tools[name])) == without_wording(pending.schema_)
     )
     if name in tools and is_same:
         checked_arguments(tools[name], args)

@@ -26,8 +26,8 @@ from steadycrew.core.wire.data import ToolCall
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import GraphStep, Step
-from steadycrew.crew.code.graphs import bound, in_request
-from steadycrew.crew.code.models import cost_of
+from steadycrew.crew.code.crew_model import in_request, with_options
+from steadycrew.crew.code.prices import cost_of
 
 _ATTACHMENT_TOKENS = 1000
 
@@ -141,7 +141,7 @@ async def _send_in_time(
 async def send_to_crew_model(
     context: StepContext[Step], model: BaseChatModel, prompt: Prompt, reader: ChunkReader
 ) -> AIMessage:
-    runnable = bound(model, prompt.options)
+    runnable = with_options(model, prompt.options)
     # A graph calls `CrewModel`, which has told the callbacks already. They shouldn't hear of the call twice.
     callbacks = [] if isinstance(context.step, GraphStep) else context.runtime.callbacks
     config = RunnableConfig(callbacks=callbacks, metadata=context.correlation(), run_name=context.agent)

@@ -39,7 +39,7 @@ from steadycrew.core.wire.money import Spend, dollars, nanos
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.steps import Step
-from steadycrew.crew.code.tools import checked_arguments, defaults_of
+from steadycrew.crew.code.arguments import checked_arguments, defaults_of
 from steadycrew.turns.versions import newest_plan
 
 _NOT_MADE = "The call was not made"

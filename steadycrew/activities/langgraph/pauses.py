@@ -19,7 +19,7 @@ from steadycrew.core.wire.facts import Breakpoint
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.results import AwaitedApproval
 from steadycrew.core.wire.steps import GraphStep
-from steadycrew.crew.code.tools import check_against
+from steadycrew.crew.code.arguments import check_against
 
 # `HumanInTheLoopMiddleware`'s names for decisions, and ours.
 _ANSWERS = {"approve": "approve", "edit": "edit", "reject": "reject", "respond": "value"}

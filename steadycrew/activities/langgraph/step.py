@@ -38,7 +38,7 @@ from steadycrew.activities.providers.errors import Failure
 from steadycrew.activities.threads import NoThread
 from steadycrew.activities.user_code import blamed, runnable_config, user_code
 from steadycrew.authoring.agents import AgentResponse
-from steadycrew.authoring.context import providing
+from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.base import as_text
 from steadycrew.core.errors import AgentError, RetryableToolError, SteadycrewError
 from steadycrew.core.secrets import describe
@@ -59,7 +59,7 @@ async def step_graph(context: StepContext[GraphStep]) -> GraphRecord:
         await context.store.session(context.ticket).claim_checkpoints(context.agent, context.lease)
     tally = await StepTally.load(context)
     calls = StepCalls(context, context.step.frame, slots, tally, streams=agent.streams, visible=agent.visible)
-    with providing(context.tool_context(context.step.id, slots)):
+    with using_tool_context(context.tool_context(context.step.id, slots)):
         return await _GraphStep(context, agent, calls, tally).run()
 
 

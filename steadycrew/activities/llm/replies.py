@@ -25,7 +25,7 @@ from steadycrew.core.wire.plan import END_OF_TURN, ToolSpec
 from steadycrew.core.wire.results import ModelResult, PlannedCall
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep
-from steadycrew.crew.code.tools import defaults_of
+from steadycrew.crew.code.arguments import defaults_of
 from steadycrew.crew.compile.knowledge import load_order
 from steadycrew.crew.compile.nodes import TRANSFER
 from steadycrew.store.turn.journal import Entry

@@ -13,7 +13,7 @@ from steadycrew.activities.agent_state import read_steps
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.pipelines.passed_values import call_function, parsed, value_record
 from steadycrew.activities.user_code import user_code
-from steadycrew.authoring.context import providing
+from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.settings import conditions as kinds
 from steadycrew.core.settings.conditions import Condition
 from steadycrew.core.wire.journal import Record, ValueRecord
@@ -62,7 +62,7 @@ async def route_value(context: StepContext[PipelineStep]) -> ValueRecord:
         crossing = _Crossing(context, step.id.child(index), edge, step.stats.get(index, EdgeStats()), value)
         with (
             user_code(context, f"The edge from {edge.source} to {edge.target}"),
-            providing(context.tool_context(crossing.id, slots)),
+            using_tool_context(context.tool_context(crossing.id, slots)),
         ):
             action = await crossing.cross()
         if action == "deliver" and crossing.value is not value:

@@ -17,8 +17,8 @@ from steadycrew import compat
 from steadycrew.activities.calls.text_stream import text_listener
 from steadycrew.activities.langgraph.interception.recorder import CaughtModelCall, Recorder, active_recorder
 from steadycrew.activities.langgraph.interception.unrecorded import refuse_governed_model
-from steadycrew.crew.code.calling import guarded
-from steadycrew.crew.code.graphs import CrewModel, in_request
+from steadycrew.crew.code.calling import call_without_exiting
+from steadycrew.crew.code.crew_model import CrewModel, in_request
 
 
 def wrap_models_and_graphs() -> None:
@@ -108,7 +108,9 @@ def _model_stream(original: Callable[..., Any]) -> Callable[..., Any]:
             return
         pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         token = text_listener.set(pieces.put)
-        call = recorder.start_for_thread(asyncio.to_thread(guarded, model.invoke, *args, **options))
+        call = recorder.start_for_thread(
+            asyncio.to_thread(call_without_exiting, model.invoke, *args, **options)
+        )
         text_listener.reset(token)
         call.add_done_callback(lambda _: pieces.put(None))
         sent = ""

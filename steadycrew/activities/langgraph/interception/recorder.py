@@ -18,7 +18,7 @@ from langchain_core.tools import BaseTool
 from steadycrew.activities.langgraph.interception.callers import Caller
 from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall
 from steadycrew.core.base import Json
-from steadycrew.crew.code.graphs import gateway
+from steadycrew.crew.code.crew_model import gateway
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from steadycrew.activities.calls.tool_run import admitted
 from steadycrew.activities.langgraph.interception.recorder import Recorder, origin
 from steadycrew.activities.postponing import Abandoned
 from steadycrew.core.errors import AgentError
-from steadycrew.crew.code.graphs import gateway
+from steadycrew.crew.code.crew_model import gateway
 
 
 def is_under_policy(tool: str) -> bool:

@@ -43,7 +43,7 @@ from steadycrew.core.wire.journal import ModelRecord
 from steadycrew.core.wire.plan import BOUND
 from steadycrew.core.wire.records import Marks
 from steadycrew.core.wire.step_ids import StepId
-from steadycrew.crew.code.calling import guarded
+from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.models import name_of
 from steadycrew.store.turn.journal import Entry
 
@@ -207,7 +207,7 @@ async def _generate(caught: CaughtModelCall, reader: ChunkReader | None) -> Chat
     result: ChatResult = await (
         caught.generate(**options)
         if caught.is_async
-        else asyncio.to_thread(guarded, caught.generate, **options)
+        else asyncio.to_thread(call_without_exiting, caught.generate, **options)
     )
     return result
 

@@ -24,13 +24,13 @@ from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
 from steadycrew.activities.langgraph.recording.tool_config import namespace_part, own_config
 from steadycrew.activities.langgraph.serde import dumps, loads
-from steadycrew.authoring.context import providing, tool_context
+from steadycrew.authoring.context import tool_context, using_tool_context
 from steadycrew.core.base import Json, digest, jsonable
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.journal import ToolDetails, ToolRecord
 from steadycrew.core.wire.step_ids import NO_STEP
-from steadycrew.crew.code.calling import guarded
+from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.tools import is_async
 
 
@@ -140,7 +140,7 @@ class ToolUse:
         enclosing_tool.set(path)
         key = self._context.idempotency_key(self._keyed_as)
         try:
-            with providing(dataclasses.replace(tool_context(), idempotency_key=key)):
+            with using_tool_context(dataclasses.replace(tool_context(), idempotency_key=key)):
                 output = await self._run_code(functools.partial(self._caught.make, given, **options))
         except Exception:
             self._calls.check_not_paused(path)
@@ -155,7 +155,7 @@ class ToolUse:
         # Nested code runs the tool in its own thread or loop, as plain LangChain would. The exception is a
         # synchronous call with a time limit, since a thread can't give up on code that it is running.
         if not context.is_nested or (self._sync and has_time_limit):
-            return await (asyncio.to_thread(guarded, code) if self._sync else code())
+            return await (asyncio.to_thread(call_without_exiting, code) if self._sync else code())
         return await self._caller.run(code)
 
     def _on_error(self, error: Exception) -> Outcome:

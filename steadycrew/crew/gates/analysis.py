@@ -1,6 +1,6 @@
-"""What can be told from a gate's text and its tool's schema, before any call is made.
+"""What can be told from a gate's text alone, before any call is made.
 
-When in doubt these functions find nothing, since what they find becomes a warning.
+What these functions find becomes a warning, so when in doubt they find nothing.
 """
 
 from __future__ import annotations
@@ -8,22 +8,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from enum import Enum
 from itertools import pairwise, product
-from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Any
 
 from jinja2 import nodes
-from langchain_core.tools import BaseTool, Tool
-from pydantic import BaseModel
 
-from steadycrew.crew.code.direct_tools import DirectTool
-from steadycrew.crew.code.tools import SINGLE_INPUT_NAMES, is_open_ended, names_in
 from steadycrew.crew.gates.comparisons import compare
 from steadycrew.crew.gates.values import NoHonestAnswer
 
 # ("args", "order", "total") stands for `args.order.total`.
 Path = tuple[str, ...]
+# A gate with more combinations of values than this isn't analysed.
 _MOST_TRIALS = 2_000
 
 
@@ -33,6 +28,7 @@ def _walk(node: nodes.Node) -> Iterator[Any]:
 
 
 def _path(node: nodes.Node) -> Path | None:
+    """The path that the node reads, or None if it is anything but a variable and its parts."""
     match node:
         case nodes.Name(name=name):
             return (name,)
@@ -47,7 +43,7 @@ def _path(node: nodes.Node) -> Path | None:
 
 
 def _constant(node: nodes.Node) -> Any:
-    """Its value, or None if it depends on the call."""
+    """The node's value, or None if that depends on the call."""
     match node:
         case nodes.Const(value=value):
             return value
@@ -64,7 +60,7 @@ def names_a_variable(gate: nodes.Expr) -> bool:
 
 
 def arguments_named(gate: nodes.Expr) -> list[Path]:
-    """The paths below `args` that the gate reads, or asks after with `'name' in args`."""
+    """The paths below `args` that the gate reads, or tests for with `'name' in args`."""
     methods = [node.node for node in _walk(gate) if isinstance(node, nodes.Call)]
     paths = [_path(node) for node in _walk(gate) if not any(node is method for method in methods)]
     for node in _walk(gate):
@@ -90,11 +86,12 @@ def may_skip_arguments(gate: nodes.Expr) -> bool:
 
 @dataclass(frozen=True)
 class Comparison:
-    """A variable against a constant, which is on the left if `flipped`."""
+    """A comparison of a variable with a constant."""
 
     path: Path
     operator: str
     constant: Any
+    # Whether the constant is on the left, as in `5 < args.amount`.
     flipped: bool
 
     @property
@@ -102,8 +99,8 @@ class Comparison:
         return self.constant if isinstance(self.constant, list) else [self.constant]
 
     @property
-    def matches_values(self) -> bool:
-        """It is `x == 'a'` or `x in ['a', 'b']`, or the opposite of one. `x in 'ab'` is not."""
+    def tests_equality(self) -> bool:
+        """True for `x == 'a'`, `x in ['a', 'b']` and their opposites, but not for `x in 'ab'`."""
         if isinstance(self.constant, list):
             return self.operator in ("in", "notin") and not self.flipped
         return self.operator in ("eq", "ne")
@@ -114,7 +111,7 @@ class Comparison:
 
 
 def _links(node: nodes.Compare) -> Iterator[Comparison | None]:
-    """One for each link of a chain such as `1 < x < 5`. None for a link that is too hard to reason about."""
+    """Each comparison in a chain such as `1 < x < 5`, or None for one that is too hard to reason about."""
     sides = [node.expr, *(operand.expr for operand in node.ops)]
     for operand, (left, right) in zip(node.ops, pairwise(sides), strict=True):
         flipped = _path(left) is None
@@ -126,7 +123,7 @@ def _links(node: nodes.Compare) -> Iterator[Comparison | None]:
         link = Comparison(path, operand.op, constant, flipped)
         orders_numbers = type(constant) in (int, float) and operand.op not in ("in", "notin")
         plain = all(type(value) in (str, int, float) for value in link.values)
-        yield link if orders_numbers or (link.matches_values and plain) else None
+        yield link if orders_numbers or (link.tests_equality and plain) else None
 
 
 def comparisons(gate: nodes.Expr) -> list[Comparison]:
@@ -134,7 +131,10 @@ def comparisons(gate: nodes.Expr) -> list[Comparison]:
 
 
 def possible_answers(gate: nodes.Expr) -> set[bool]:
-    """Tries each variable at, between and beyond the constants that it is compared with."""
+    """The answers that the gate can give. If there is only one, the gate is probably a mistake.
+
+    Each variable is tried at, between and beyond the constants that it is compared with.
+    """
     constants: dict[Path, list[Any]] = {}
     for comparison in comparisons(gate):
         constants.setdefault(comparison.path, []).extend(comparison.values)
@@ -150,11 +150,13 @@ def possible_answers(gate: nodes.Expr) -> set[bool]:
 def _worth_trying(constants: list[Any]) -> list[Any]:
     numbers = sorted({value for value in constants if not isinstance(value, str)})
     between = [(low + high) / 2 for low, high in pairwise(numbers)]
+    # With no numbers to go beyond, a new object stands for any text that the gate doesn't name.
     beyond = [-math.inf, math.inf] if numbers else [object()]
     return [*dict.fromkeys(constants), *between, *beyond]
 
 
 def _answers(node: nodes.Node, values: dict[Path, Any]) -> set[bool]:
+    """The answers that `node` can give for these values. A part that we can't judge can give either."""
     match node:
         case nodes.And(left=left, right=right):
             return {all(pair) for pair in product(_answers(left, values), _answers(right, values))}
@@ -171,62 +173,3 @@ def _answers(node: nodes.Node, values: dict[Path, Any]) -> set[bool]:
                 return {True, False}
             return {all(answers) for answers in product(*links)}
     return {True, False}
-
-
-def missing_argument(tool: BaseTool, path: Path) -> tuple[Path, set[str]] | None:
-    """The start of `path` that the tool lacks, and the names that it has in that place."""
-    schema: Any = tool.args_schema or tool.tool_call_schema
-    if isinstance(tool, Tool) and tool.args_schema is None:
-        names = set(SINGLE_INPUT_NAMES)
-    elif isinstance(schema, dict):
-        free_form = {"$ref", "allOf", "anyOf", "oneOf", "patternProperties"} & set(schema)
-        if free_form or schema.get("additionalProperties") or "properties" not in schema:
-            return None
-        bound = tool.parameter_names if isinstance(tool, DirectTool) else ()
-        names = {*schema["properties"], *bound}
-    else:
-        return _missing_field(schema, path)
-    return None if path[0] in names else (path[:1], names)
-
-
-def _missing_field(model: Any, path: Path) -> tuple[Path, set[str]] | None:
-    for depth, name in enumerate(path):
-        if is_open_ended(model):
-            return None
-        if name not in (names := names_in(model)):
-            # A property or a computed field.
-            is_other = hasattr(model, name) and not hasattr(BaseModel, name)
-            return None if is_other else (path[: depth + 1], names)
-        model = _declared_type(model, name)
-        if not (isinstance(model, type) and issubclass(model, BaseModel)) or "root" in model.model_fields:
-            return None
-    return None
-
-
-def _declared_type(model: Any, name: str) -> Any:
-    """Less `| None`. It is None if a validator or a serializer might make something else of the value."""
-    field = getattr(model, "model_fields", {}).get(name)
-    if field is None or field.metadata:
-        return None
-    found = model.__pydantic_decorators__
-    if found.field_validators or found.model_validators or found.field_serializers or found.model_serializers:
-        return None
-    if get_origin(field.annotation) not in (Union, UnionType):
-        return field.annotation
-    kinds = [kind for kind in get_args(field.annotation) if kind is not NoneType]
-    return kinds[0] if len(kinds) == 1 else None
-
-
-def choices(tool: BaseTool, name: str) -> list[Any] | None:
-    """The only values that an argument can have, if it is an enum or a `Literal`."""
-    if isinstance(tool.args_schema, dict):
-        rule = tool.args_schema.get("properties", {}).get(name)
-        converts = isinstance(tool, DirectTool) and tool.bind_arguments
-        if converts or not isinstance(rule, dict) or "enum" not in rule:
-            return None
-        return [*rule["enum"], *([rule["default"]] if "default" in rule else [])]
-    kind = _declared_type(tool.args_schema, name)
-    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
-    if not is_enum and get_origin(kind) is not Literal:
-        return None
-    return [one.value if isinstance(one, Enum) else one for one in (kind if is_enum else get_args(kind))]
