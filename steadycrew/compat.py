@@ -80,6 +80,9 @@ def wrap_model_requests(sync: Callable[[Method], Method], async_: Callable[[Meth
 
 # Tools
 
+# The name under which a model is shown the one argument of a `Tool` that has no schema.
+SINGLE_INPUT_NAME = "__arg1"
+
 
 class UnparsedTool(BaseTool):
     """A tool whose `_run` gets its arguments as one mapping, with none parsed or filtered out by name."""

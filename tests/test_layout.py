@@ -11,7 +11,7 @@ SOURCE = sorted((ROOT / "steadycrew").rglob("*.py"))
 DOCUMENTED = {"_run", "_arun", "_generate", "_agenerate", "_exit", "_replace", "_asdict"}
 OF_THE_STANDARD_LIBRARY = {"_run_exitfuncs"}
 PRIVATE_KEYS = re.compile(
-    r"__pregel_\w+|__(interrupt|resume|error\w*)__|lc_\w+|ls_\w+|_\w+_with_cache|_defaults"
+    r"__pregel_\w+|__(interrupt|resume|error\w*)__|lc_\w+|ls_\w+|_\w+_with_cache|_defaults|__arg1"
 )
 
 

@@ -23,7 +23,7 @@ from steadycrew.core import limits
 from steadycrew.core.base import cut, digest
 from steadycrew.core.display import preview
 from steadycrew.core.errors import SteadycrewError, TurnCancelledError, WorkerLostError
-from steadycrew.core.wire.journal import Record
+from steadycrew.core.wire.records import Record
 from steadycrew.core.wire.results import Postponed, StepResult
 from steadycrew.core.wire.steps import CallStep, Step
 from steadycrew.store.connection import low_priority_after_outage
@@ -129,7 +129,8 @@ class Attempt:
 
     async def _work_if_fit(self, context: StepContext[Step], losses: int) -> Record | StepResult:
         pinned, own = context.plan, context.crew.plan
-        if self._has_effects and await belongs_elsewhere(context.store, context.step, pinned, own):
+        may_lack_code = self._has_effects and pinned.version != own.version
+        if may_lack_code and await belongs_elsewhere(context.store, context.step, pinned, own):
             raise RetryElsewhere(f"it needs a worker with version {pinned.version} of the crew")
         if losses >= MOST_LOSSES:
             raise await _lost_too_often(context, losses)

@@ -13,13 +13,14 @@ from steadycrew.authoring.context import ToolContext
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, digest
+from steadycrew.core.eviction import live_slots
 from steadycrew.core.wire.data import AuditEvent, Event, Message
-from steadycrew.core.wire.journal import Origin, Record
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.plan import Node, Plan, agent_of
-from steadycrew.core.wire.records import Marks, Ticket
+from steadycrew.core.wire.records import Origin, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, ModelStep, Step
+from steadycrew.core.wire.stored import Marks, Ticket
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
@@ -27,7 +28,6 @@ from steadycrew.store.turn.head import Head, TurnData
 from steadycrew.store.turn.journal import Entry, R
 from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.step_journal import StepJournal
-from steadycrew.turns.commit import live_slots
 
 S = TypeVar("S", bound=Step, covariant=True)
 

@@ -17,9 +17,11 @@ from steadycrew.core.base import as_text, jsonable
 from steadycrew.core.errors import LimitError, NotFoundError, UsageError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Memory, Message, Page
-from steadycrew.core.wire.records import Owner, Summary
+from steadycrew.core.wire.stored import Owner, Summary
 from steadycrew.store import Store
+from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.paging import check_limit, message_page, search_by_words
+from steadycrew.store.session.sessions import SessionData
 
 # `update_memory` changes the first of these sets of fields, and ignores the second.
 _CONTENT_FIELDS = {"value", "importance", "categories", "metadata", "expires_at"}
@@ -33,10 +35,18 @@ class SessionHandle:
 
     def __init__(self, store: Store, owner: Owner, agent: str, embeddings: Embeddings | None) -> None:
         self.id = owner.session_id
-        self._session = store.session(owner)
-        self._memories = store.memories(owner)
+        self._store = store
+        self._owner = owner
         self._agent = agent
         self._embeddings = embeddings
+
+    @property
+    def _session(self) -> SessionData:
+        return self._store.session(self._owner)
+
+    @property
+    def _memories(self) -> Memories:
+        return self._store.memories(self._owner)
 
     async def get_messages(self, limit: int = 20, cursor: str | None = None) -> Page[Message]:
         """The newest messages of earlier turns, oldest first. `next_cursor` leads further back."""

@@ -14,7 +14,7 @@ from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.eviction import TIERS
 from steadycrew.core.settings.sections import SlotSettings
 from steadycrew.core.wire.data import Slot
-from steadycrew.core.wire.records import SlotWrite
+from steadycrew.core.wire.stored import SlotWrite
 
 
 class Slots(MutableMapping[str, Any]):

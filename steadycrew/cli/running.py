@@ -40,11 +40,9 @@ class CrewOptions:
     lifespan: str | None
 
     def load(self, path: Path) -> Crew:
-        from steadycrew.activities.langgraph import interception
-        from steadycrew.crew.loader import load_crew
+        from steadycrew.worker.worker import load_for_worker
 
-        interception.install()  # Before the crew's code is imported, as `Worker` does when given a path.
-        return load_crew(path, scripted=self.scripted, model=self.model, base_url=self.base_url)
+        return load_for_worker(path, scripted=self.scripted, model=self.model, base_url=self.base_url)
 
     def worker(self, crews: list[Crew], **settings: Unpack[WorkerSettings]) -> Worker:
         from steadycrew.worker.worker import Worker

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from steadycrew.core.errors import AccessError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, AuditEvent, Turn
-from steadycrew.core.wire.records import Owner
+from steadycrew.core.wire.stored import Owner
 
 Owned = Owner | Turn | Approval | AuditEvent
 

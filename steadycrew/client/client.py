@@ -32,7 +32,7 @@ from steadycrew.core.wire.data import (
     Status,
     Turn,
 )
-from steadycrew.core.wire.records import Owner
+from steadycrew.core.wire.stored import Owner
 from steadycrew.store.session.paging import search_by_words
 from steadycrew.worker.connecting import connect
 

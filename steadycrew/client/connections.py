@@ -16,7 +16,7 @@ from steadycrew.core.errors import NotFoundError, ServerError, UnknownCrewError
 from steadycrew.core.requests import check_id
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import WORKFLOW
-from steadycrew.core.wire.records import CrewInfo
+from steadycrew.core.wire.stored import CrewInfo
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.namespaces import NamespaceGuard
 from steadycrew.turns.queue import SessionQueue

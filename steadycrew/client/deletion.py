@@ -21,7 +21,7 @@ from steadycrew.client.connections import Connections
 from steadycrew.core.errors import UsageError
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
-from steadycrew.core.wire.records import CrewInfo, Owner
+from steadycrew.core.wire.stored import CrewInfo, Owner
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5

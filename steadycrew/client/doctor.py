@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from steadycrew.client.connections import Connections
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.errors import UsageError
-from steadycrew.core.wire.records import CrewInfo, WorkerReport
+from steadycrew.core.wire.stored import CrewInfo, WorkerReport
 from steadycrew.store.connection import Connection
 from steadycrew.store.crew.workers import PRESENT_SECONDS
 

@@ -26,7 +26,7 @@ from steadycrew.core.errors import (
 from steadycrew.core.requests import check_request, input_record, ticket_for
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.protocol import Request
-from steadycrew.core.wire.records import CrewInfo, Ticket
+from steadycrew.core.wire.stored import CrewInfo, Ticket
 from steadycrew.turns.crew_info import info_from_plan
 
 # The Temporal UI shows this on the page of every turn.

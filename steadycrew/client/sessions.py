@@ -9,7 +9,7 @@ from steadycrew.client.connections import Connections
 from steadycrew.core.errors import NotFoundError, UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Session, Slot
-from steadycrew.core.wire.records import Owner
+from steadycrew.core.wire.stored import Owner
 from steadycrew.store.session.paging import message_page
 from steadycrew.turns.commit import slot_values
 

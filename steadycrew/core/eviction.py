@@ -10,6 +10,8 @@ import structlog
 from steadycrew.core.secrets import describe
 from steadycrew.core.settings.sections import SlotSettings
 from steadycrew.core.wire.data import Slot, Tier
+from steadycrew.core.wire.plan import Plan
+from steadycrew.core.wire.stored import SlotWrite
 
 log = structlog.get_logger("steadycrew")
 
@@ -38,6 +40,13 @@ BUILT_IN: dict[str, EvictionStrategy] = {
     "priority": _ByKey(lambda slot: (slot.priority, slot.used_at)),
     "demotion": _ByKey(lambda slot: (slot.used_at,)),
 }
+
+
+def live_slots(
+    writes: Sequence[SlotWrite], plan: Plan, strategy: EvictionStrategy | None = None
+) -> list[Slot]:
+    """The slots that a turn has now: what it has inherited and written, within their budgets."""
+    return fit([write.slot for write in writes if not write.deleted], plan.slots, strategy)
 
 
 def fit(

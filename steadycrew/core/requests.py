@@ -9,9 +9,9 @@ from steadycrew.core import limits
 from steadycrew.core.base import digest, text_of
 from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import InputDetails, InputRecord
 from steadycrew.core.wire.protocol import Request
-from steadycrew.core.wire.records import Ticket, default_session
+from steadycrew.core.wire.records import InputDetails, InputRecord
+from steadycrew.core.wire.stored import Ticket, default_session
 
 
 def check_id(kind: str, value: object) -> None:

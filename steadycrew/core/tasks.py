@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
+import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -16,9 +17,13 @@ T = TypeVar("T")
 
 
 class BackgroundTasks:
-    """Holds on to tasks until they end, since asyncio doesn't, and keeps it from logging their errors."""
+    """Holds on to tasks until they end, since asyncio doesn't, and logs their errors.
 
-    def __init__(self) -> None:
+    An error is usually dealt with by someone who awaits the task, so it is logged only for debugging.
+    """
+
+    def __init__(self, log_level: int = logging.DEBUG) -> None:
+        self._log_level = log_level
         self._running: set[asyncio.Future[Any]] = set()
 
     def __len__(self) -> int:
@@ -38,7 +43,7 @@ class BackgroundTasks:
     def _forget(self, task: asyncio.Future[Any]) -> None:
         self._running.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            log.debug("background work ended", error=describe(error))
+            log.log(self._log_level, "background work failed", error=describe(error))
 
     async def wait(self, seconds: float | None = None) -> None:
         """Wait for the tasks that are running now."""

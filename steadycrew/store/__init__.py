@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 from functools import lru_cache, partial
 
-from steadycrew.core.wire.records import Owner, Ticket
+from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store.connection import Connection
 from steadycrew.store.crew.audit import AuditLog
 from steadycrew.store.crew.breakers import Breakers

@@ -8,7 +8,7 @@ from __future__ import annotations
 from functools import lru_cache
 from urllib.parse import quote
 
-from steadycrew.core.wire.records import Owner
+from steadycrew.core.wire.stored import Owner
 
 FORMAT = "sc1"
 

@@ -7,24 +7,18 @@ from functools import partial
 
 from steadycrew.core.base import Json
 from steadycrew.core.errors import StateLostError
-from steadycrew.core.eviction import EvictionStrategy, fit
+from steadycrew.core.eviction import EvictionStrategy, live_slots
 from steadycrew.core.settings.sections import Limits
 from steadycrew.core.wire.data import ErrorInfo, Event, Slot
 from steadycrew.core.wire.facts import FINAL_SLOTS
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest
-from steadycrew.core.wire.records import Exchange, SlotWrite
+from steadycrew.core.wire.stored import Exchange, SlotWrite
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import Contents, Journal, rolled_back
 from steadycrew.turns.transcript import closing_note, transcript
-
-
-def live_slots(
-    writes: Sequence[SlotWrite], plan: Plan, strategy: EvictionStrategy | None = None
-) -> list[Slot]:
-    return fit([write.slot for write in writes if not write.deleted], plan.slots, strategy)
 
 
 def slot_values(slots: Sequence[Slot]) -> Json:

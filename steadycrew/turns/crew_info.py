@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.records import CrewInfo
+from steadycrew.core.wire.stored import CrewInfo
 
 
 def info_from_plan(plan: Plan) -> CrewInfo:

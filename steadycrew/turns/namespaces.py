@@ -15,7 +15,7 @@ from temporalio.service import RPCError
 
 from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.records import Namespace
+from steadycrew.core.wire.stored import Namespace
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.workflows import SHORT_TIMEOUT

@@ -7,7 +7,7 @@ import time
 from steadycrew.core.errors import SessionBusyError, TurnCancelledError, TurnConflictError
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.protocol import CommitRequest
-from steadycrew.core.wire.records import Ticket
+from steadycrew.core.wire.stored import Ticket
 from steadycrew.store import Store
 from steadycrew.store.session.sessions import MovedOn
 from steadycrew.store.turn.head import Head

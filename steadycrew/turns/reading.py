@@ -5,12 +5,13 @@ from __future__ import annotations
 from datetime import UTC, datetime
 
 from steadycrew.core.base import Json
+from steadycrew.core.eviction import live_slots
 from steadycrew.core.wire.data import Approval, Turn
-from steadycrew.core.wire.journal import Record
+from steadycrew.core.wire.records import Record
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import Contents
-from steadycrew.turns.commit import live_slots, plan_of, slot_values
+from steadycrew.turns.commit import plan_of, slot_values
 from steadycrew.turns.transcript import trace, transcript
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from steadycrew.core.display import call_text, one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import ErrorInfo, Message, ToolCall, TraceStep
-from steadycrew.core.wire.journal import (
+from steadycrew.core.wire.records import (
     CheckedInputRecord,
     GraphRecord,
     InputRecord,
@@ -16,9 +16,10 @@ from steadycrew.core.wire.journal import (
     Record,
     ReplyRecord,
     ToolRecord,
+    as_made,
 )
-from steadycrew.core.wire.records import Marks
 from steadycrew.core.wire.step_ids import INPUT, NO_STEP, StepId
+from steadycrew.core.wire.stored import Marks
 
 Records = Mapping[StepId, Record]
 # A message, with the id of the record whose text it holds, or else `NO_STEP`.
@@ -34,13 +35,6 @@ _CALLS_IN_NOTE = 30
 
 def in_order(journal: Records) -> list[tuple[StepId, Record]]:
     return sorted(journal.items(), key=lambda item: ((item[1].within_step or item[0]).sort_key, item[1].at))
-
-
-def as_made(call: ToolCall, result: Record | None) -> ToolCall:
-    """The call with the arguments that it ran with, which an approver may have edited."""
-    if isinstance(result, ToolRecord) and result.args is not None:
-        return call.model_copy(update={"args": result.args})
-    return call
 
 
 def transcript(

@@ -19,7 +19,7 @@ def with_current_approvers(approval: Approval, newest: Plan | None) -> Approval:
         approvers, asks = budget.approvers, budget.on_exceeded == "ask"
     elif newest and approval.tool:
         rule = newest.policy.rule(approval.agent or "", approval.tool)
-        approvers, asks = rule.approvers or [], rule.approval not in (None, "never")
+        approvers, asks = rule.approvers or [], rule.has_gate
     else:
         return approval
     return approval.model_copy(update={"approvers": approvers}) if approvers or asks else approval

@@ -14,9 +14,9 @@ from temporalio.envconfig import ClientConfig
 from temporalio.runtime import Runtime
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.activities.telemetry import tracing_is_set_up
 from steadycrew.core.errors import ServerError, UsageError
 from steadycrew.core.secrets import describe
+from steadycrew.core.tracing import tracing_is_set_up
 from steadycrew.store import Store
 from steadycrew.worker.local.servers import local_servers
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import os
 import secrets
 import socket
 import time
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator
 from datetime import timedelta
-from typing import Any
 
 import structlog
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -25,8 +25,9 @@ from temporalio.service import RPCError
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
 from steadycrew.core.secrets import describe
+from steadycrew.core.tasks import BackgroundTasks
 from steadycrew.core.wire.protocol import task_queue
-from steadycrew.core.wire.records import CrewInfo, Namespace, WorkerReport
+from steadycrew.core.wire.stored import CrewInfo, Namespace, WorkerReport
 from steadycrew.crew.code.models import key_variable
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
@@ -85,7 +86,7 @@ class Presence:
         self._interruptions: dict[str, int] = {}
         # When a report last got no answer in time.
         self._last_miss_at = -PRESENT_SECONDS
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks(logging.ERROR)
 
     @contextlib.asynccontextmanager
     async def reporting(self) -> AsyncIterator[None]:
@@ -105,24 +106,18 @@ class Presence:
                 is_first = not await self._store.workers(crew.name).live()
                 answer = await self._report(crew)
                 if is_first:  # Redis may have lost writes while there was no worker to notice.
-                    self._spawn(
+                    self._tasks.start(
                         sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=False)
                     )
             for work in (self._keep_reporting(), self._keep_probing_temporal(), self._keep_deleting()):
-                self._spawn(work)
+                self._tasks.start(work)
             yield
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
     async def _leave(self) -> None:
-        for task in self._tasks:
-            task.cancel()
+        self._tasks.cancel()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(2):
-                await asyncio.gather(*self._tasks, return_exceptions=True)
+                await self._tasks.wait()
                 for crew in self._runtime.crews:
                     await self._store.workers(crew).leave(self._id)
 
@@ -194,7 +189,9 @@ class Presence:
             interruptions = self._store.connection.interruptions
             if interruptions != self._interruptions.get(crew.name, 0) or _lost_writes(last, answer):
                 self._interruptions[crew.name] = interruptions
-                self._spawn(sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=True))
+                self._tasks.start(
+                    sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=True)
+                )
         if misses:
             self._runtime.store.connection.note_outage()
         return 0

@@ -19,7 +19,7 @@ from temporalio.client import Client
 from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from steadycrew.activities.exits import contain_exits
-from steadycrew.activities.langgraph import interception
+from steadycrew.activities.langgraph.self_check import check_interception, install_interception
 from steadycrew.activities.mcp.tools import connect_servers
 from steadycrew.activities.registry import activities
 from steadycrew.activities.runtime import Runtime
@@ -29,7 +29,7 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import task_queue
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.crew.crew import Crew
-from steadycrew.crew.loader import load_crew
+from steadycrew.crew.loader import load_with_hook
 from steadycrew.crew.startup import warm_up
 from steadycrew.worker.connecting import connect
 from steadycrew.worker.health import health_endpoint, split_address
@@ -64,8 +64,13 @@ class Worker:
         max_cached_turns: int = 1000,
         drain_seconds: float = 20.0,
     ) -> None:
-        interception.install()  # Before a crew's code is imported, which may keep a tool's method for later.
-        self._crews = _servable([crew if isinstance(crew, Crew) else load_crew(crew) for crew in crews])
+        self._crews = _servable([crew if isinstance(crew, Crew) else load_for_worker(crew) for crew in crews])
+        for crew in self._crews.values():
+            crew.before_importing_code(install_interception)
+        # Only users' code can call LangChain behind our back. With none, its classes are left as they are.
+        self._intercepts = bool(callbacks) or any(crew.has_users_code for crew in self._crews.values())
+        if self._intercepts:
+            install_interception()
         if max_concurrent_steps < 1 or max_cached_turns < 0 or drain_seconds < 0:
             raise UsageError(
                 "max_concurrent_steps must be at least 1, and max_cached_turns and drain_seconds at least 0."
@@ -106,6 +111,8 @@ class Worker:
     async def _start(self, stack: AsyncExitStack) -> None:
         """Things close in the reverse of this order: polling, MCP, plug-ins, the lifespan, the servers."""
         contain_exits(asyncio.get_running_loop())
+        if self._intercepts:
+            await check_interception()
         crews = list(self._crews.values())
         backends = await connect(
             stack, self._temporal, self._redis, outage_timeout=None, runtime=self._sdk_runtime()
@@ -193,6 +200,11 @@ class Worker:
             probes = (answers(OwnStore(runtime.store, crew).healthy()) for crew in crews)
             checks["session_store"] = all(await asyncio.gather(*probes))
         return checks
+
+
+def load_for_worker(path: str | Path, **options: Any) -> Crew:
+    """Wrap LangChain's classes before the crew's code is imported, since that may keep a tool's method."""
+    return load_with_hook(path, install_interception, **options)
 
 
 def _servable(crews: list[Crew]) -> dict[str, Crew]:

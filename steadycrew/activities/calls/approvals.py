@@ -16,10 +16,10 @@ from steadycrew.core.display import approval_for_history
 from steadycrew.core.errors import CrewError
 from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.protocol import Decision, approval_id
-from steadycrew.core.wire.records import Pending
 from steadycrew.core.wire.results import AwaitedApproval
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Pending
 from steadycrew.crew.code.tools import spec_of
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 

@@ -17,8 +17,8 @@ from steadycrew.activities.providers.options import output_limit
 from steadycrew.core.errors import BudgetExceededError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import AuditEvent
-from steadycrew.core.wire.journal import ModelRecord, Record
 from steadycrew.core.wire.money import dollars, format_usd
+from steadycrew.core.wire.records import ModelRecord, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.prices import cost_of

@@ -8,15 +8,15 @@ from temporalio.service import RPCError
 
 from steadycrew.activities.calls.approvals import schema_of
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import RetryLater
-from steadycrew.activities.telemetry import count
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.protocol import DECIDE, Decision
-from steadycrew.core.wire.records import Pending
 from steadycrew.core.wire.results import DecisionResult
 from steadycrew.core.wire.steps import DecisionStep, Step
+from steadycrew.core.wire.stored import Pending
 from steadycrew.crew.code.arguments import check_against, checked_arguments
 from steadycrew.crew.code.graph_tools import tools_within
 from steadycrew.crew.code.tools import without_wording

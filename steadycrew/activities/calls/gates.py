@@ -2,24 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import Json
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.steps import Step
-from steadycrew.crew.crew import Crew
 from steadycrew.crew.gates.expressions import evaluate
-
-
-def _can_run_code(crew: Crew, source: str) -> bool:
-    """`write_file` can, if the crew's own Python is within its root."""
-    if source != "write_file":
-        return source == "run_bash"
-    return crew.folder.is_relative_to(
-        (crew.folder / Path(crew.file.builtin_tools.root).expanduser()).resolve()
-    )
 
 
 def is_governed(context: StepContext[Step], name: str, source: str) -> bool:
@@ -29,7 +17,8 @@ def is_governed(context: StepContext[Step], name: str, source: str) -> bool:
     return any(
         rule.allow is False
         or rule.cost_usd
-        or (_can_run_code(context.crew, source) if rule.approval is None else rule.approval != "never")
+        or rule.has_gate
+        or (rule.approval is None and context.crew.can_run_code(source))
         for rule in rules
     )
 
@@ -39,7 +28,7 @@ def approval_reason(
 ) -> str | None:
     """Why the call needs approval under the policy of `plan`, or None if it needs none."""
     condition = plan.policy.rule(context.agent, name).approval
-    if condition is None and _can_run_code(context.crew, source):
+    if condition is None and context.crew.can_run_code(source):
         return (
             f"The built-in tool {name} could run any code, so it needs approval unless the policy"
             " says otherwise."
@@ -47,17 +36,15 @@ def approval_reason(
     if condition in (None, "never", "always"):
         return f"The policy says that {name} always needs approval." if condition == "always" else None
     ticket = context.ticket
-    known = {
-        "context": ticket.context,
-        "agent": context.agent,
-        "user_id": ticket.user_id,
-        "tenant_id": ticket.tenant_id,
-    }
     try:
-        return (
-            f"The policy asks for approval when {condition}."
-            if evaluate(str(condition), args=args, **known)
-            else None
+        holds = evaluate(
+            str(condition),
+            args=args,
+            context=ticket.context,
+            agent=context.agent,
+            user_id=ticket.user_id,
+            tenant_id=ticket.tenant_id,
         )
-    except Exception as error:
+    except Exception as error:  # A gate with no answer must not let the call through.
         return f"The gate {condition} can't be evaluated ({describe(error)})."
+    return f"The policy asks for approval when {condition}." if holds else None

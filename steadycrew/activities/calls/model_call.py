@@ -22,9 +22,9 @@ from steadycrew.activities.calls.model_request import (
 )
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import Postponement, RetryLater, backoff_seconds
 from steadycrew.activities.providers.errors import Failure, classify
-from steadycrew.activities.telemetry import count
 from steadycrew.core.base import Json
 from steadycrew.core.errors import (
     AgentError,
@@ -34,10 +34,10 @@ from steadycrew.core.errors import (
     SteadycrewError,
 )
 from steadycrew.core.settings.sections import ModelSettings
-from steadycrew.core.wire.journal import ModelDetails, ModelRecord
-from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.records import ModelDetails, ModelRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
 

@@ -16,12 +16,12 @@ from steadycrew.activities.calls.budget import reserved
 from steadycrew.activities.calls.rate_limits import permitted
 from steadycrew.activities.calls.text_stream import TextStream, text_listener
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.metrics import count_model_call
 from steadycrew.activities.providers import finish_reasons
-from steadycrew.activities.providers.options import output_limit
 from steadycrew.activities.providers.streams import ChunkReader, can_stream
-from steadycrew.activities.telemetry import count_model_call, span
 from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.settings.sections import ModelSettings
+from steadycrew.core.tracing import span
 from steadycrew.core.wire.data import ToolCall
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
@@ -87,7 +87,7 @@ async def request_within_limits(
     # Tokenizers differ, so the reservation allows for a third more input than was estimated.
     async with (
         reserved(context, call, model, estimate * 4 // 3),
-        permitted(context, call, model.name, estimate + (output_limit(model) or 0)) as permit,
+        permitted(context, call, model, estimate) as permit,
     ):
         await context.journal.confirm_lease()
         began = time.monotonic()

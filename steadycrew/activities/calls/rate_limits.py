@@ -17,12 +17,14 @@ import structlog
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import WaitForTimer
+from steadycrew.activities.providers.options import output_limit
 from steadycrew.authoring.context import using_tool_context
 from steadycrew.authoring.plugins import RateLimiter
 from steadycrew.core.base import digest
 from steadycrew.core.errors import AgentError
 from steadycrew.core.secrets import describe
 from steadycrew.core.settings.policy import RateLimit
+from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.calling import call_user_code
@@ -63,11 +65,12 @@ def _stricter(one: RateLimit, other: RateLimit) -> RateLimit:
 
 @asynccontextmanager
 async def permitted(
-    context: StepContext[Step], call: StepId, model: str, tokens: int
+    context: StepContext[Step], call: StepId, model: ModelSettings, input_tokens: int
 ) -> AsyncIterator[Permit]:
     permit = Permit()
     async with AsyncExitStack() as stack:
-        if buckets := _buckets(context, model):
+        if buckets := _buckets(context, model.name):
+            tokens = input_tokens + (output_limit(model) or 0)
             await stack.enter_async_context(_shared_permit(context, buckets, tokens, permit))
         if limiter := context.crew.plugins.limiter:
             stack.enter_context(using_tool_context(context.tool_context(call, await context.slots())))

@@ -10,9 +10,9 @@ from contextvars import ContextVar
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import valid_text
 from steadycrew.core.errors import SteadycrewError
-from steadycrew.core.wire.records import Marks
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.events import Emission
 
 _FLUSH_SECONDS = 0.03

@@ -34,10 +34,10 @@ from steadycrew.core.base import Json, as_text, sentence
 from steadycrew.core.errors import RetryableToolError, ToolChangedError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message, ToolCall
-from steadycrew.core.wire.journal import ToolDetails, ToolRecord
 from steadycrew.core.wire.money import Spend, dollars, nanos
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Decision
+from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.arguments import checked_arguments, defaults_of
 from steadycrew.turns.versions import newest_plan

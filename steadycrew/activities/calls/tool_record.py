@@ -7,17 +7,17 @@ from dataclasses import dataclass, field
 
 from steadycrew.activities.calls.tool_request import Outcome, ToolRequest
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.telemetry import count
+from steadycrew.activities.metrics import count
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
 from steadycrew.core.base import Json, cut
 from steadycrew.core.display import preview
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import ToolDetails, ToolRecord
 from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.results import ToolResult
 from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.journal import Entry
 
 

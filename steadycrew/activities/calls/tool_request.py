@@ -10,7 +10,7 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
 from steadycrew.core.base import Json, as_text, jsonable
-from steadycrew.core.wire.journal import ToolDetails
+from steadycrew.core.wire.records import ToolDetails
 from steadycrew.core.wire.step_ids import StepId
 
 

@@ -16,14 +16,14 @@ from steadycrew.activities.calls.tool_request import Outcome, OutcomeUnknown, To
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.exits import comes_from_signal
 from steadycrew.activities.postponing import Abandoned
-from steadycrew.activities.telemetry import span
 from steadycrew.activities.threads import NoThread
 from steadycrew.authoring.context import tool_context, using_tool_context
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json
 from steadycrew.core.errors import RetryableToolError, UsageError
+from steadycrew.core.tracing import span
 from steadycrew.core.wire import facts
-from steadycrew.core.wire.journal import ToolRecord
+from steadycrew.core.wire.records import ToolRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.crew_model import in_request

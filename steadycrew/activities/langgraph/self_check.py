@@ -89,11 +89,15 @@ def _banned(amount: int) -> str:
     raise _CheckFailed("a refused tool ran")
 
 
+async def _banned_async(amount: int) -> str:
+    return _banned(amount)
+
+
 class _Probe(Recorder):
     def __init__(self) -> None:
         super().__init__(is_nested=False, pool_work=set())
         self._loop = asyncio.get_running_loop()
-        self._tool = StructuredTool.from_function(_banned, name="banned", description="Must not run.")
+        self._tool = StructuredTool.from_function(_banned, _banned_async, "banned", "Must not run.")
         self._ids_from_tool_node: list[str | None] = []
         self._unsaved_graphs = 0
 

@@ -43,7 +43,7 @@ from steadycrew.core.base import as_text
 from steadycrew.core.errors import AgentError, RetryableToolError, SteadycrewError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
-from steadycrew.core.wire.journal import GraphRecord, ReplyDetails
+from steadycrew.core.wire.records import GraphRecord, ReplyDetails
 from steadycrew.core.wire.results import GraphResult
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.store.ordered import OrderedHash

@@ -16,8 +16,8 @@ from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError, KnowledgeError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import KnowledgeRecord, ToolRecord
 from steadycrew.core.wire.plan import ToolSpec
+from steadycrew.core.wire.records import KnowledgeRecord, ToolRecord
 from steadycrew.core.wire.results import KnowledgeResult
 from steadycrew.core.wire.steps import CallStep
 from steadycrew.crew.code.calling import call_without_exiting

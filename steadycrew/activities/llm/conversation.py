@@ -8,10 +8,9 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.providers.messages import joined
 from steadycrew.core.base import cut
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import ModelRecord, Record
-from steadycrew.core.wire.records import Exchange
+from steadycrew.core.wire.records import ModelRecord, Record, as_made
 from steadycrew.core.wire.steps import ModelStep, Step
-from steadycrew.turns.transcript import as_made
+from steadycrew.core.wire.stored import Exchange
 
 # History is read newest first, in growing batches, so that little is read beyond what fits.
 _FIRST_BATCH = 32

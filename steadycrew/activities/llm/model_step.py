@@ -17,9 +17,9 @@ from steadycrew.core.base import Json, cut
 from steadycrew.core.errors import ModelOutputError, ReactMaxPassesError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import ModelRecord, ValueRecord
-from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.records import ModelRecord, ValueRecord
 from steadycrew.core.wire.steps import ModelStep
+from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.journal import Entry
 
 

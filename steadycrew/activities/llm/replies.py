@@ -20,8 +20,8 @@ from steadycrew.core.display import call_text
 from steadycrew.core.errors import RoutingError, UsageError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Message, ToolCall
-from steadycrew.core.wire.journal import ModelRecord, Record, ValueRecord
 from steadycrew.core.wire.plan import END_OF_TURN, ToolSpec
+from steadycrew.core.wire.records import ModelRecord, Record, ValueRecord
 from steadycrew.core.wire.results import ModelResult, PlannedCall
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep

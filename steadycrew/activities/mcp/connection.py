@@ -9,6 +9,8 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, TypeVar
 
+from steadycrew.core.tasks import BackgroundTasks
+
 _CONNECT_SECONDS = 60
 _CLOSE_SECONDS = 5
 # Before each call the server is probed, by listing its tools. A dead server fails that at once. A slow one is
@@ -20,18 +22,16 @@ _PROBE_SECONDS = 60
 T = TypeVar("T")
 
 
-def _in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """Start a task with empty context variables. It serves every turn, not just the one that starts it."""
-    task = asyncio.create_task(work, context=contextvars.Context())
-    # Everyone who waited for it may have gone. Reading its error keeps asyncio from logging that.
-    task.add_done_callback(lambda done: done.cancelled() or done.exception())
-    return task
+def _start_for_all_turns(tasks: BackgroundTasks, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """The task gets none of the context variables of the call that happens to start it."""
+    return tasks.start(work, contextvars.Context())
 
 
 class _Session:
     """One open client of the MCP library, and the number of calls that are using it."""
 
-    def __init__(self, client: Any) -> None:
+    def __init__(self, client: Any, tasks: BackgroundTasks) -> None:
+        self._tasks = tasks
         self.client = client
         self.calls = 0
         self.failed = False
@@ -42,7 +42,7 @@ class _Session:
     async def probe(self) -> None:
         """Set `failed` if the server is found dead. Calls that come together share one probe."""
         if self._probe is None or self._probe.done():
-            self._probe = _in_background(self._list_tools())
+            self._probe = _start_for_all_turns(self._tasks, self._list_tools())
             self._wait_until = time.monotonic() + _PROBE_WAIT_SECONDS
         await asyncio.wait([self._probe], timeout=max(0.0, self._wait_until - time.monotonic()))
 
@@ -76,7 +76,8 @@ class McpConnection:
         self._current: _Session | None = None
         self._sessions: set[_Session] = set()
         self._opening: asyncio.Task[_Session] | None = None
-        self._closing: set[asyncio.Task[None]] = set()
+        self._tasks = BackgroundTasks()
+        self._closing = BackgroundTasks()
 
     @contextlib.asynccontextmanager
     async def client(self) -> AsyncIterator[Any]:
@@ -102,15 +103,15 @@ class McpConnection:
         if (session := self._current) and not session.failed:
             return session
         if self._opening is None or self._opening.done():
-            self._opening = _in_background(self._open())
+            self._opening = _start_for_all_turns(self._tasks, self._open())
         return await asyncio.shield(self._opening)
 
     async def _open(self) -> _Session:
         self._current = None
         if self._close_unused():
             # Let the old server process end first. It may hold a lock or a port that the new one needs.
-            await asyncio.wait(self._closing)
-        session = _Session(self._new_client())
+            await self._closing.wait()
+        session = _Session(self._new_client(), self._tasks)
         await asyncio.wait_for(session.client.__aenter__(), _CONNECT_SECONDS)
         try:
             await session.probe()
@@ -127,8 +128,7 @@ class McpConnection:
 
     def _start_closing(self, session: _Session) -> None:
         self._sessions.remove(session)
-        self._closing.add(task := _in_background(session.close()))
-        task.add_done_callback(self._closing.discard)
+        _start_for_all_turns(self._closing, session.close())
 
     async def close(self) -> None:
         if self._opening:
@@ -137,4 +137,4 @@ class McpConnection:
         self._current = None
         for session in list(self._sessions):
             self._start_closing(session)
-        await asyncio.gather(*self._closing)
+        await self._closing.wait()

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from langchain_core.runnables import RunnableConfig
 
-from steadycrew.activities import telemetry
+from steadycrew.activities import metrics
 from steadycrew.activities.middleware.chain import current_step
 from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, OrchestratorState
 from steadycrew.core.base import digest
@@ -64,8 +64,8 @@ class MetricsMiddleware(AgentMiddleware):
     ) -> None:
         seconds = max(0.0, time.time() - _started_at(config))
         labels = {"crew": current_step.get().ticket.crew, "agent": agent}
-        telemetry.count("agent_runs", 1, outcome=type(error).__name__ if error else "ok", **labels)
-        telemetry.observe("agent_duration", seconds * 1000, **labels)
+        metrics.count("agent_runs", 1, outcome=type(error).__name__ if error else "ok", **labels)
+        metrics.observe("agent_duration", seconds * 1000, **labels)
         if self._collector:
             self._collector.record(agent, seconds, usage, error)
 

@@ -22,7 +22,7 @@ from steadycrew.core.base import Json, jsonable
 from steadycrew.core.errors import AgentError, TenantIsolationError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import InputChanges
+from steadycrew.core.wire.records import InputChanges
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.calling import call_user_code
 

@@ -12,7 +12,7 @@ from steadycrew.activities.middleware.guardrails import apply_guardrails
 from steadycrew.core.base import Content
 from steadycrew.core.settings.guardrail import Guardrail
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import (
+from steadycrew.core.wire.records import (
     InputRecord,
     Record,
 )

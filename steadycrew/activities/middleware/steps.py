@@ -13,7 +13,7 @@ from steadycrew.activities.user_code import user_code
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, jsonable
-from steadycrew.core.wire.journal import (
+from steadycrew.core.wire.records import (
     CheckedInputRecord,
     Details,
     EntryRecord,

@@ -11,8 +11,8 @@ from steadycrew.activities.user_code import user_code
 from steadycrew.core import limits
 from steadycrew.core.base import cut
 from steadycrew.core.errors import AgentError, LimitError
-from steadycrew.core.wire.journal import ErrorDetails, ErrorRecord, Record, ValueRecord
 from steadycrew.core.wire.plan import END, Stage
+from steadycrew.core.wire.records import ErrorDetails, ErrorRecord, Record, ValueRecord
 from steadycrew.core.wire.results import KeptErrorResult, SplitResult
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import PipelineStep

@@ -9,8 +9,8 @@ from steadycrew.activities.context import StepContext
 from steadycrew.core.base import jsonable, strict_json, unfenced
 from steadycrew.core.errors import TurnTimeoutError
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import Details, Record, ValueRecord
 from steadycrew.core.wire.plan import Stage
+from steadycrew.core.wire.records import Details, Record, ValueRecord
 from steadycrew.core.wire.steps import PipelineStep, Step
 from steadycrew.crew.code.calling import call_user_code
 

@@ -9,7 +9,7 @@ from steadycrew.activities.pipelines.passed_values import stage_of
 from steadycrew.activities.user_code import user_code
 from steadycrew.core.base import text_of
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import Details, ValueRecord
+from steadycrew.core.wire.records import Details, ValueRecord
 from steadycrew.core.wire.steps import PipelineStep
 from steadycrew.crew.templates import render, variables
 from steadycrew.store.turn.journal import Entry

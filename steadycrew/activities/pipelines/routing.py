@@ -16,9 +16,9 @@ from steadycrew.activities.user_code import user_code
 from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.settings import conditions as kinds
 from steadycrew.core.settings.conditions import Condition
-from steadycrew.core.wire.journal import Record, ValueRecord
 from steadycrew.core.wire.money import dollars, nanos
 from steadycrew.core.wire.plan import Edge, Sink
+from steadycrew.core.wire.records import Record, ValueRecord
 from steadycrew.core.wire.results import EdgeAction, Routed, RouteResult
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import EdgeStats, PipelineStep

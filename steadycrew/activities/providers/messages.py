@@ -11,16 +11,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from steadycrew.core.base import Content, Json, digest, jsonable
+from steadycrew.core.roles import ROLES
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
 
-_ROLES = {
-    "human": "user",
-    "ai": "assistant",
-    "system": "system",
-    "tool": "tool",
-    "AIMessageChunk": "assistant",
-}
 # Content blocks that repeat a message's `tool_calls`.
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "input_json_delta")
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
@@ -67,7 +61,7 @@ def from_langchain(message: BaseMessage) -> Message:
         ToolCall(id=call["id"] or "", name=call["name"], args=jsonable(call["args"]))
         for call in getattr(message, "tool_calls", ())
     ]
-    role = _ROLES.get(message.type, "user")
+    role = ROLES.get(message.type, "user")
     fields = {
         "role": role,
         "content": jsonable(message.content if role == "user" else str(message.text)),

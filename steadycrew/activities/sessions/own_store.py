@@ -12,7 +12,7 @@ from steadycrew.authoring.plugins import Commit, SessionKey, UserKey
 from steadycrew.core.base import cut
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Slot
-from steadycrew.core.wire.records import Exchange, Owner, Summary
+from steadycrew.core.wire.stored import Exchange, Owner, Summary
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store

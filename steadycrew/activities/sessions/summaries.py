@@ -15,10 +15,10 @@ from steadycrew.core.display import call_text
 from steadycrew.core.errors import ModelError
 from steadycrew.core.settings.sections import ModelSettings, SessionSettings
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import ModelRecord
-from steadycrew.core.wire.records import Exchange, Marks, Summary
+from steadycrew.core.wire.records import ModelRecord
 from steadycrew.core.wire.results import ModelResult, SummaryResult
 from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Exchange, Marks, Summary
 from steadycrew.crew.loader import SUMMARISER
 from steadycrew.store.session.sessions import SessionData
 from steadycrew.store.turn.journal import Entry

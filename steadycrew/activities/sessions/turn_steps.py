@@ -7,11 +7,11 @@ import asyncio
 import structlog
 from temporalio import activity
 
+from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import RetryLater, backoff_seconds
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
 from steadycrew.activities.sessions.summaries import overdue
-from steadycrew.activities.telemetry import count
 from steadycrew.core import limits
 from steadycrew.core.base import as_text, cut
 from steadycrew.core.display import preview
@@ -19,7 +19,7 @@ from steadycrew.core.errors import ServerError, TurnConflictError
 from steadycrew.core.requests import check_request, input_record, ticket_for
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest, CommitResult, OpenRequest, OpenResult
-from steadycrew.core.wire.records import Exchange, Pin, SlotWrite, Ticket
+from steadycrew.core.wire.stored import Exchange, Pin, SlotWrite, Ticket
 from steadycrew.store.turn.journal import lost
 from steadycrew.turns.commit import commit
 from steadycrew.turns.reading import read_turn

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field
 
 from steadycrew.core.base import Content, Frozen, Json, text_of
 from steadycrew.core.errors import BY_NAME, SteadycrewError
+from steadycrew.core.roles import Role
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 Tier = Literal["turn", "session", "long_term"]
@@ -65,7 +66,7 @@ class Message(Frozen):
     `native` holds a provider's own blocks, such as signed reasoning, which go back only to the same model.
     """
 
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     content: Content = ""
     agent: str | None = None
     tool_calls: list[ToolCall] = Field(default_factory=list)

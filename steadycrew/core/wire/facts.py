@@ -13,8 +13,8 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 
 from steadycrew.core.base import Frozen, Json, digest
-from steadycrew.core.wire.journal import StoredException
 from steadycrew.core.wire.money import Spend
+from steadycrew.core.wire.records import StoredException
 from steadycrew.core.wire.step_ids import StepId
 
 V = TypeVar("V")

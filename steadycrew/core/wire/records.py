@@ -1,157 +1,240 @@
-"""What Redis holds for turns, sessions and crews, other than the journal's records."""
+"""The records in a turn's journal: one for the outcome of each step, and of each call inside a step."""
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any, ClassVar, TypedDict, TypeVar
 
-from pydantic import Field
+from pydantic import computed_field
+from pydantic_core import from_json
 
-from steadycrew.core.base import Frozen, Json, digest, stored_as
-from steadycrew.core.settings.policy import BudgetSettings
-from steadycrew.core.wire.data import Approval, Message, Slot
+from steadycrew.core.base import Frozen, Json, as_text, stored_as
+from steadycrew.core.wire import results
+from steadycrew.core.wire.data import Message, ToolCall
+from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
 
-
-class Owner(Frozen):
-    """Whose turn it is."""
-
-    crew: str
-    session_id: str
-    user_id: str | None = None
-    tenant_id: str | None = None
+R = TypeVar("R", bound="Record")
 
 
-class Ticket(Owner):
-    """What is fixed about a turn once it is sent."""
+class Origin(TypedDict):
+    """The fields that every new record takes from the step that makes it."""
 
-    turn_id: str
-    # A digest of the request. It tells a repeated `send` from another request with the same turn id.
-    fingerprint: str
-    created_at: float
-    context: Json = {}
+    agent: str | None
+    in_map: bool
+    at: float
+
+
+class Details(Frozen):
+    """The fields that only one kind of record has. They are stored one level down."""
+
+    # An output guardrail has yet to check the record's text, so Temporal's history gets no preview of it.
+    withheld: Annotated[bool, stored_as("muted")] = False
+
+
+class Record(Frozen):
+    """What all kinds of record have."""
+
+    KIND: ClassVar[str]
+
+    agent: str | None = None
+    message: Message | None = None
+    data: Any = None
+    # What the step's activity returns, now and whenever it is run again.
+    result: results.StepResult = results.StepResult()
+    details: Annotated[Details, stored_as("extra")] = Details()
+    # The graph nodes that ran, or "summary". Shown in the turn's trace.
+    node: str | None = None
+    spend: Spend = Spend()
+    # For a call inside a step, that step. The record takes the step's place in the turn's order.
+    within_step: Annotated[StepId | None, stored_as("order")] = None
+    # Kept out of transcripts: it has yet to pass middleware or guardrails, or is no part of the conversation.
+    draft: bool = False
+    in_map: bool = False
+    # The user has already been sent its text, as a stream.
+    streamed: bool = False
+    # `message` holds only the start of a long text. The journal keeps the whole text beside the record.
+    cut: bool = False
+    at: float = 0.0
+    latency_ms: float = 0.0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def kind(self) -> str:
+        return self.KIND
+
+    def of_type(self, wanted: type[R]) -> R:
+        """For a caller that knows, from the step that wrote it, which kind of record this is."""
+        assert isinstance(self, wanted), f"expected a {wanted.__name__}, and found a {type(self).__name__}"
+        return self
 
     @property
-    def owner(self) -> Owner:
-        return Owner(**self.model_dump(include=set(Owner.model_fields)))
+    def text(self) -> str:
+        text = self.message.text if self.message else ""
+        return text or ("" if self.data is None else as_text(self.data))
+
+    @property
+    def value(self) -> Any:
+        """What the step hands on: its data if it has any, and else its text."""
+        return self.text if self.data is None else self.data
 
 
-def default_session(turn_id: str) -> str:
-    """Made from the turn's id, so that sending a turn again doesn't start a second session."""
-    return f"session-{digest(turn_id)}"
+class InputDetails(Details):
+    # Earlier messages that the caller sent along, as the JSON of `Message`.
+    transcript: list[Json] = []
 
 
-class Pin(Frozen):
-    """What is fixed about a turn once it leaves the session's queue, so that all of its steps agree."""
+class InputRecord(Record):
+    """The user's request."""
 
-    # How many turns the session had before it.
-    position: int = 0
-    # The user's memories, as its prompts show them.
-    memories: str = ""
-    # The names of the long-term slots that it started with.
-    lasting: list[str] = []
+    KIND = "input"
+    details: Annotated[InputDetails, stored_as("extra")] = InputDetails()
 
 
-class Marks(Frozen):
-    """How a call has fared that has no record yet. Recording the call deletes them."""
+class InputChanges(InputDetails):
+    """What middleware and input guardrails changed in an agent's input."""
 
-    # The call is under way. If a later attempt finds this set, the call was cut off.
-    started: bool = False
-    # How often it was started, and how often it failed since its step was last given fresh attempts.
-    attempts: int = 0
-    failures: int = 0
-    # The step's epoch when those failures were counted.
-    epoch: int = 0
-
-    # For a model call: the indexes of the model and fallbacks that have refused it for good.
-    refused_by: list[int] = []
-    # The tokens to fit the conversation into, after a provider found it too long.
-    window: int | None = None
-    # A provider refused `response_format`, so the reply is asked for in tags.
-    without_response_format: Annotated[bool, stored_as("plain_tags")] = False
-
-    # For a tool call: why a gate asked for approval.
-    gated: str | None = None
-    # The call as a message, if it was made in a graph. A transcript has no other trace of a cut-off one.
-    begun: Message | None = None
-    # The attempt that last started it.
-    holder: str | None = None
+    # Keys of the agent's state that middleware added or changed.
+    state: Json = {}
+    # The whole conversation, if middleware changed any of the session's earlier messages.
+    messages: list[Message] | None = None
+    # Otherwise, only what goes before and after those, so that the record doesn't grow with the session.
+    before: list[Message] = []
+    after: list[Message] = []
+    # The JSON of the other records that the agent is shown, as its guardrails left them.
+    checked: Annotated[dict[StepId, Json], stored_as("cleared")] = {}
 
 
-class Pending(Frozen):
-    """An approval, with what is needed to check and audit its decision."""
+class EntryRecord(InputRecord):
+    """The outcome of `enter_agent`. If it replaces the agent's input, it has a `message` or `data`."""
 
-    approval: Approval
-    step: StepId
-    node: str = ""
-    chain: list[str] = []
-    # What edited arguments or a value must fit.
-    schema_: Json | None = None
-    # The answers that make sense.
-    allowed: list[str] = ["approve", "edit", "reject"]
+    KIND = "value"
+    result: results.EnterResult = results.EnterResult()
+    details: Annotated[InputChanges, stored_as("extra")] = InputChanges()
 
 
-class Exchange(Frozen):
-    """A finished turn, as its session keeps it."""
+class CheckedInputRecord(EntryRecord):
+    """The user's request once it has passed the guardrails. Transcripts show it in place of the original."""
 
-    turn_id: str
-    status: str
-    messages: list[Message]
-    # For each message that is cut, by its index, the key under which the session has its whole text.
-    cut: dict[int, str] = Field(default_factory=dict)
+    KIND = "input"
 
 
-class Summary(Frozen):
-    """Stands for the session's first `through` exchanges."""
+class ReplyDetails(Details):
+    """The parts of an agent's `AgentResponse` that its middleware sees before they take effect."""
 
+    slots_update: Json = {}
+    slots_tier: Json = {}
+    token_usage: Json | None = None
+
+
+class ModelDetails(ReplyDetails):
+    model: str
+    # For a call that users' code made: LangChain's own message, serialised, to give back on a later run.
+    output: str | None = None
+
+
+class ModelRecord(Record):
+    KIND = "model"
+    result: results.ModelResult = results.ModelResult()
+    details: Annotated[ModelDetails, stored_as("extra")]
+    # A ReAct agent's reasoning.
+    thought: str = ""
+    # What the model is told on its next pass, if this reply couldn't be used.
+    correction: str | None = None
+
+
+class StoredException(Frozen):
+    module: str
+    name: str
     text: str
-    through: int = 0
+    # Which try of its graph node got it. Only set for a tool's exception.
+    attempt: int = 0
 
 
-class SlotWrite(Frozen):
-    """A slot as a turn holds it."""
+class ToolDetails(Details):
+    """What users' code needs to get the very same outcome on a later run. At most one field is set."""
 
-    slot: Slot
-    # Orders the write among those of parallel steps. Empty if the turn only inherited the slot.
-    stamp: str = ""
-    deleted: bool = False
-
-
-class Namespace(Frozen):
-    """A Temporal namespace. Two servers can each have one of the same name, and only `id` differs."""
-
-    name: str
-    id: str | None = None
-
-    def is_same(self, other: Namespace) -> bool:
-        return self.name == other.name and (None in (self.id, other.id) or self.id == other.id)
+    # What the tool returned, serialised.
+    output: str | None = None
+    raised: StoredException | None = None
+    # The result that a person gave for a call that was cut off.
+    supplied: Any = None
 
 
-class WorkerReport(Frozen):
-    """What a worker says of itself, every second or two."""
-
-    id: str
-    process: str
-    version: str
-    namespace: Namespace
-    trial: bool = False
-    polling: bool = True
-    reaches_temporal: bool = True
-    # It has run out of threads, or too many are stuck.
-    starved: bool = False
-    # How many threads are stuck in each tool.
-    hung: dict[str, int] = {}
+class ToolRecord(Record):
+    KIND = "tool"
+    result: results.ToolResult = results.ToolResult()
+    details: Annotated[ToolDetails, stored_as("extra")] = ToolDetails()
+    # The arguments that it ran with, which an approver may have edited.
+    args: Json | None = None
 
 
-class CrewInfo(Frozen):
-    """What a client needs to know of a served crew."""
+class KnowledgeRecord(Record):
+    KIND = "knowledge"
 
-    name: str
-    version: str
-    on_busy: str = "queue"
-    guards_input: bool = False
-    takes_input: bool = False
-    budget: BudgetSettings = BudgetSettings()
-    # The environment variables that hold the models' keys, and whether the worker has each.
-    key_variables: dict[str, bool] = {}
-    has_store: bool = False
-    trial: bool = False
+
+class GraphRecord(Record):
+    """One step of a graph. The last one holds the agent's reply."""
+
+    KIND = "graph"
+    result: results.GraphResult = results.GraphResult()
+    details: Annotated[ReplyDetails, stored_as("extra")] = ReplyDetails()
+
+
+class ReplyRecord(Record):
+    """An agent's reply once it has passed its middleware and guardrails."""
+
+    KIND = "reply"
+    result: results.LeaveResult = results.LeaveResult()
+
+
+class ValueRecord(Record):
+    """A value that moves between steps, or just the mark that a step with no value of its own is done."""
+
+    KIND = "value"
+    result: results.StepResult | results.LeaveResult | results.RouteResult | results.SplitResult = (
+        results.StepResult()
+    )
+
+
+class ErrorDetails(Details):
+    error: Json
+
+
+class ErrorRecord(Record):
+    """Why one item of a map failed, where the map collects errors."""
+
+    KIND = "value"
+    details: Annotated[ErrorDetails, stored_as("extra")]
+
+
+def as_made(call: ToolCall, result: Record | None) -> ToolCall:
+    """The call with the arguments that it ran with, which an approver may have edited."""
+    if isinstance(result, ToolRecord) and result.args is not None:
+        return call.model_copy(update={"args": result.args})
+    return call
+
+
+_BY_KIND: dict[str, type[Record]] = {
+    one.KIND: one
+    for one in (InputRecord, ModelRecord, ToolRecord, KnowledgeRecord, GraphRecord, ReplyRecord, ValueRecord)
+}
+
+
+def _class_of(stored: Json) -> type[Record]:
+    """The stored kinds "input" and "value" each cover several classes, which their contents tell apart."""
+    kind, details = stored["kind"], stored.get("extra", {})
+    if kind == "input" and stored.get("result"):
+        return CheckedInputRecord
+    if kind == "value" and "error" in details:
+        return ErrorRecord
+    if kind == "value" and details.keys() - {"muted"}:
+        return EntryRecord
+    return _BY_KIND[kind]
+
+
+def record_from(stored: Json) -> Record:
+    return _class_of(stored).model_validate(stored)
+
+
+def parse_record(text: str) -> Record:
+    return record_from(from_json(text))

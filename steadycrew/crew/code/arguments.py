@@ -13,6 +13,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, ValidationError, create
 from pydantic.v1 import ValidationError as ValidationErrorV1
 from pydantic.v1 import create_model as create_model_v1
 
+from steadycrew.compat import SINGLE_INPUT_NAME
 from steadycrew.core.base import Json, jsonable
 from steadycrew.core.suggestions import nearest
 from steadycrew.crew.code.direct_tools import DirectTool
@@ -20,7 +21,7 @@ from steadycrew.crew.gates.values import Fields, Unknown, fields_of
 
 # A LangChain `Tool` with no schema takes one argument. A model is shown it under the first of these names,
 # and a graph's code passes it under the second.
-SINGLE_INPUT_NAMES = ("__arg1", "tool_input")
+SINGLE_INPUT_NAMES = (SINGLE_INPUT_NAME, "tool_input")
 
 
 def checked_arguments(tool: BaseTool, args: Json) -> Json:

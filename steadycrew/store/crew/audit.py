@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator
 
 from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.data import AuditEvent
-from steadycrew.core.wire.records import Ticket
+from steadycrew.core.wire.stored import Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.session.turn_index import turn_index_key

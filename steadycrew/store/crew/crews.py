@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.records import CrewInfo, Ticket
+from steadycrew.core.wire.stored import CrewInfo, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 

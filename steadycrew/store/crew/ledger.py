@@ -22,7 +22,7 @@ from steadycrew.core.base import digest
 from steadycrew.core.settings.policy import BudgetSettings
 from steadycrew.core.wire.data import AuditEvent, BudgetReport
 from steadycrew.core.wire.money import dollars, nanos
-from steadycrew.core.wire.records import Owner, Ticket
+from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.crew.audit import AUDIT, audit_arguments, audit_keys

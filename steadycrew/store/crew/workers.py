@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.records import Namespace, WorkerReport
+from steadycrew.core.wire.stored import Namespace, WorkerReport
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 

@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from steadycrew.core import limits
 from steadycrew.core.errors import LimitError
 from steadycrew.core.wire.data import Memory
-from steadycrew.core.wire.records import Owner
+from steadycrew.core.wire.stored import Owner
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 

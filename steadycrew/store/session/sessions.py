@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from steadycrew.core.base import Frozen
 from steadycrew.core.errors import AccessError, StateLostError
 from steadycrew.core.wire.data import Slot
-from steadycrew.core.wire.records import Exchange, Owner, Summary
+from steadycrew.core.wire.stored import Exchange, Owner, Summary
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.ordered import Fence, OrderedHash

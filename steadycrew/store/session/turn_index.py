@@ -7,7 +7,7 @@ therefore kept with the crew's keys, where it outlasts the session.
 from __future__ import annotations
 
 from steadycrew.core.base import digest
-from steadycrew.core.wire.records import Owner, Ticket
+from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from steadycrew.core.wire.data import Event
 from steadycrew.core.wire.protocol import Decision
-from steadycrew.core.wire.records import Pending
+from steadycrew.core.wire.stored import Pending
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.leases import Lease, Mode

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.wire.data import ENDED, ErrorInfo, Event
 from steadycrew.core.wire.facts import Fact, V
-from steadycrew.core.wire.journal import Record
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.protocol import CommitRequest
-from steadycrew.core.wire.records import Pin, SlotWrite, Ticket
+from steadycrew.core.wire.records import Record
 from steadycrew.core.wire.step_ids import INPUT, StepId
+from steadycrew.core.wire.stored import Pin, SlotWrite, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.ordered import Fence, OrderedHash

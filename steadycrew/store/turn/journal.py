@@ -10,9 +10,9 @@ from typing import Generic, NamedTuple, TypeVar
 from steadycrew.core.base import Json
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.facts import FINAL_SLOTS, Fact, Flag, V
-from steadycrew.core.wire.journal import ModelRecord, Record, parse_record
-from steadycrew.core.wire.records import Marks, SlotWrite
+from steadycrew.core.wire.records import ModelRecord, Record, parse_record
 from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.stored import Marks, SlotWrite
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import parse_shared

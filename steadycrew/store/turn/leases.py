@@ -33,7 +33,7 @@ from functools import cache
 from typing import Any, Literal
 
 from steadycrew.core.errors import SteadycrewError
-from steadycrew.core.wire.journal import Record, parse_record
+from steadycrew.core.wire.records import Record, parse_record
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.parsing import hash_fields

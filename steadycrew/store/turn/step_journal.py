@@ -8,9 +8,9 @@ from typing import cast
 
 from steadycrew.core.errors import TurnCancelledError
 from steadycrew.core.wire.facts import Fact, Flag, V
-from steadycrew.core.wire.journal import ToolRecord, parse_record
-from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.records import ToolRecord, parse_record
 from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.stored import Marks
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.events import Emission, encoded
 from steadycrew.store.turn.journal import CALL, FACT, Entry, Journal, R

@@ -21,8 +21,8 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import Postponement
 from steadycrew.core.requests import input_record, ticket_for
 from steadycrew.core.wire.protocol import Decision, Request
-from steadycrew.core.wire.records import Pin
 from steadycrew.core.wire.steps import Assignment, Step
+from steadycrew.core.wire.stored import Pin
 from steadycrew.store import Store
 from steadycrew.store.connection import Connection
 from steadycrew.store.turn.head import Head

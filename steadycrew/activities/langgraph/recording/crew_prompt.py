@@ -12,8 +12,8 @@ from steadycrew.activities.providers.messages import for_provider, from_langchai
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
-from steadycrew.core.wire.records import Marks
 from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Marks
 
 # In a reply's metadata: the `model_key` of the model that made it.
 MADE_BY = "steadycrew_model"

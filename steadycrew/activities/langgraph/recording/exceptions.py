@@ -15,7 +15,7 @@ from steadycrew.activities.langgraph.recording.tasks import Task
 from steadycrew.core.errors import SteadycrewError
 from steadycrew.core.secrets import redact
 from steadycrew.core.wire import facts
-from steadycrew.core.wire.journal import StoredException
+from steadycrew.core.wire.records import StoredException
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.moved_modules import MOVED

@@ -39,10 +39,10 @@ from steadycrew.core.errors import BudgetExceededError, CrewError, ModelOutputEr
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.journal import ModelRecord
 from steadycrew.core.wire.plan import BOUND
-from steadycrew.core.wire.records import Marks
+from steadycrew.core.wire.records import ModelRecord
 from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.models import name_of
 from steadycrew.store.turn.journal import Entry

@@ -37,7 +37,7 @@ from steadycrew.core.errors import (
     UsageError,
 )
 from steadycrew.core.tasks import BackgroundTasks
-from steadycrew.core.wire.journal import Record, ValueRecord
+from steadycrew.core.wire.records import Record, ValueRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.journal import Entry

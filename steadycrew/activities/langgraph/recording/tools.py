@@ -28,7 +28,7 @@ from steadycrew.authoring.context import tool_context, using_tool_context
 from steadycrew.core.base import Json, digest, jsonable
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
-from steadycrew.core.wire.journal import ToolDetails, ToolRecord
+from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.step_ids import NO_STEP
 from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.tools import is_async

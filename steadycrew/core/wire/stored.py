@@ -1,0 +1,157 @@
+"""What Redis holds for turns, sessions and crews, other than the journal's records."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field
+
+from steadycrew.core.base import Frozen, Json, digest, stored_as
+from steadycrew.core.settings.policy import BudgetSettings
+from steadycrew.core.wire.data import Approval, Message, Slot
+from steadycrew.core.wire.step_ids import StepId
+
+
+class Owner(Frozen):
+    """Whose turn it is."""
+
+    crew: str
+    session_id: str
+    user_id: str | None = None
+    tenant_id: str | None = None
+
+
+class Ticket(Owner):
+    """What is fixed about a turn once it is sent."""
+
+    turn_id: str
+    # A digest of the request. It tells a repeated `send` from another request with the same turn id.
+    fingerprint: str
+    created_at: float
+    context: Json = {}
+
+    @property
+    def owner(self) -> Owner:
+        return Owner(**self.model_dump(include=set(Owner.model_fields)))
+
+
+def default_session(turn_id: str) -> str:
+    """Made from the turn's id, so that sending a turn again doesn't start a second session."""
+    return f"session-{digest(turn_id)}"
+
+
+class Pin(Frozen):
+    """What is fixed about a turn once it leaves the session's queue, so that all of its steps agree."""
+
+    # How many turns the session had before it.
+    position: int = 0
+    # The user's memories, as its prompts show them.
+    memories: str = ""
+    # The names of the long-term slots that it started with.
+    lasting: list[str] = []
+
+
+class Marks(Frozen):
+    """How a call has fared that has no record yet. Recording the call deletes them."""
+
+    # The call is under way. If a later attempt finds this set, the call was cut off.
+    started: bool = False
+    # How often it was started, and how often it failed since its step was last given fresh attempts.
+    attempts: int = 0
+    failures: int = 0
+    # The step's epoch when those failures were counted.
+    epoch: int = 0
+
+    # For a model call: the indexes of the model and fallbacks that have refused it for good.
+    refused_by: list[int] = []
+    # The tokens to fit the conversation into, after a provider found it too long.
+    window: int | None = None
+    # A provider refused `response_format`, so the reply is asked for in tags.
+    without_response_format: Annotated[bool, stored_as("plain_tags")] = False
+
+    # For a tool call: why a gate asked for approval.
+    gated: str | None = None
+    # The call as a message, if it was made in a graph. A transcript has no other trace of a cut-off one.
+    begun: Message | None = None
+    # The attempt that last started it.
+    holder: str | None = None
+
+
+class Pending(Frozen):
+    """An approval, with what is needed to check and audit its decision."""
+
+    approval: Approval
+    step: StepId
+    node: str = ""
+    chain: list[str] = []
+    # What edited arguments or a value must fit.
+    schema_: Json | None = None
+    # The answers that make sense.
+    allowed: list[str] = ["approve", "edit", "reject"]
+
+
+class Exchange(Frozen):
+    """A finished turn, as its session keeps it."""
+
+    turn_id: str
+    status: str
+    messages: list[Message]
+    # For each message that is cut, by its index, the key under which the session has its whole text.
+    cut: dict[int, str] = Field(default_factory=dict)
+
+
+class Summary(Frozen):
+    """Stands for the session's first `through` exchanges."""
+
+    text: str
+    through: int = 0
+
+
+class SlotWrite(Frozen):
+    """A slot as a turn holds it."""
+
+    slot: Slot
+    # Orders the write among those of parallel steps. Empty if the turn only inherited the slot.
+    stamp: str = ""
+    deleted: bool = False
+
+
+class Namespace(Frozen):
+    """A Temporal namespace. Two servers can each have one of the same name, and only `id` differs."""
+
+    name: str
+    id: str | None = None
+
+    def is_same(self, other: Namespace) -> bool:
+        return self.name == other.name and (None in (self.id, other.id) or self.id == other.id)
+
+
+class WorkerReport(Frozen):
+    """What a worker says of itself, every second or two."""
+
+    id: str
+    process: str
+    version: str
+    namespace: Namespace
+    trial: bool = False
+    polling: bool = True
+    reaches_temporal: bool = True
+    # It has run out of threads, or too many are stuck.
+    starved: bool = False
+    # How many threads are stuck in each tool.
+    hung: dict[str, int] = {}
+
+
+class CrewInfo(Frozen):
+    """What a client needs to know of a served crew."""
+
+    name: str
+    version: str
+    on_busy: str = "queue"
+    guards_input: bool = False
+    takes_input: bool = False
+    budget: BudgetSettings = BudgetSettings()
+    # The environment variables that hold the models' keys, and whether the worker has each.
+    key_variables: dict[str, bool] = {}
+    has_store: bool = False
+    trial: bool = False
