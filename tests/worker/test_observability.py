@@ -122,7 +122,7 @@ async def test_a_reply_carries_its_turn_and_its_usage_to_the_client_and_to_the_n
 
 async def test_the_manuals_worker_lends_its_resources_and_counts_usage(lab, provider):
     crew, page = load_crew(lab.write("agents: {a: {tools: [tools:look]}}", FILES)), {}
-    exec(example("middleware.md", "worker"), page)
+    exec(example("observability.md", "worker"), page)
     provider.queue(call("look").but(output_tokens=3), say("Done", output_tokens=4))
     async with page["make_worker"](crew, **lab.addresses):
         await lab.run()

@@ -21,7 +21,7 @@ from tests.support.provider import call, fail, say
 
 FILES = {
     "hooks.py": example("middleware.md", "middleware"),
-    "streaming.py": example("middleware.md", "streaming"),
+    "streaming.py": example("custom-agents.md", "streaming"),
     "layers.py": """
         from ledger import note
         from steadycrew import AgentMiddleware, AgentResponse, BaseAgent
