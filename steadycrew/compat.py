@@ -146,10 +146,15 @@ def delta_channels(checkpoint_metadata: Settings) -> set[str]:
     return set(checkpoint_metadata.get(_DELTA_COUNTERS, ()))
 
 
-def node_attempt(settings: Settings) -> int:
-    """Which try of the running node this is, under the node's own retry policy. The first is 1."""
+def input_keys(graph: Any) -> set[str]:
+    """The keys of a compiled `StateGraph`'s input."""
+    return set(graph.builder.schemas.get(graph.builder.input_schema, ()))
+
+
+def node_attempt(settings: Settings) -> int | None:
+    """Which try of the running node this is, under its own retry policy, from 1. None outside a node."""
     if "__pregel_runtime" not in settings or (info := settings["__pregel_runtime"].execution_info) is None:
-        return 1
+        return None
     return int(info.node_attempt)
 
 

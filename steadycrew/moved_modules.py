@@ -14,6 +14,7 @@ from types import ModuleType
 
 MOVED = {
     "steadycrew.activities.routing": "steadycrew.activities.pipelines.routing",
+    # The `steadycrew` command of an existing install imports this.
     "steadycrew.client.cli": "steadycrew.cli",
     "steadycrew.core.data": "steadycrew.core.wire.data",
     "steadycrew.crew.agents": "steadycrew.authoring.agents",
@@ -21,6 +22,7 @@ MOVED = {
     "steadycrew.crew.plugins": "steadycrew.authoring.plugins",
     "steadycrew.crew.session": "steadycrew.authoring.session",
     "steadycrew.crew.slots": "steadycrew.authoring.slots",
+    # Copies of the sample crew interview-questions import this.
     "steadycrew.crew.text": "steadycrew.core.text_files",
     "steadycrew.worker.servers": "steadycrew.worker.local.servers",
 }

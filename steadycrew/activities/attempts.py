@@ -29,7 +29,7 @@ from steadycrew.core.wire.steps import CallStep, Step
 from steadycrew.store.connection import low_priority_after_outage
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
-from steadycrew.store.turn.leases import LEASE_SECONDS, Lease, Taken
+from steadycrew.store.turn.leases import LEASE_SECONDS, Granted, Lease
 
 # A step's own work. It saves and returns its record. A step that keeps no record returns its result.
 Work = Callable[[StepContext[Any]], Awaitable[Record | StepResult]]
@@ -74,20 +74,20 @@ class Attempt:
         runtime, step = self._runtime, self._step
         carried = [Emission(one.key, one.event) for one in step.carried_events]
         await runtime.store.turn(step.turn).events.publish(carried)
-        taken = await self._take_lease()
-        head = Head.parse(taken.head)
-        if head.ended and not taken.record:
+        granted = await self._take_lease()
+        head = Head.parse(granted.head)
+        if head.ended and not granted.record:
             raise TurnCancelledError("The turn has ended.")
         try:
             plan = await runtime.store.crews.plan(head.ticket.crew, head.plan or "")
             context = StepContext(runtime, step, head, plan, runtime.crew(head.ticket.crew), self.lease)
-            if taken.record:  # An earlier attempt did the work, and may have died before it paid for it.
-                await settle(context, step.id, taken.record)
-                return _result_of(taken.record)
-            with self._renewing(taken.losses):
-                outcome = await self._outcome(context, taken.losses)
+            if granted.record:  # An earlier attempt did the work, and may have died before it paid for it.
+                await settle(context, step.id, granted.record)
+                return _result_of(granted.record)
+            with self._renewing(granted.losses):
+                outcome = await self._outcome(context, granted.losses)
         except BaseException as error:
-            if not taken.record:
+            if not granted.record:
                 await self._let_go(forget_losses=isinstance(error, WorkerLostError))
             raise
         if isinstance(outcome, Record):
@@ -96,7 +96,7 @@ class Attempt:
         await self.lease.release(runtime.store.connection, forget_losses=has_run)
         return outcome
 
-    async def _take_lease(self) -> Taken:
+    async def _take_lease(self) -> Granted:
         """Wait until no other attempt holds the step.
 
         During an outage of Redis every lease runs out, even that of an attempt which is alive and in the
@@ -105,9 +105,9 @@ class Attempt:
         info = activity.info()
         may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
         with low_priority_after_outage() if may_follow_another else contextlib.nullcontext():
-            while not (taken := await self.lease.take(self._runtime.store.connection, self._receipts)):
+            while not (granted := await self.lease.take(self._runtime.store.connection, self._receipts)):
                 await asyncio.sleep(0.2)
-        return taken
+        return granted
 
     async def _let_go(self, *, forget_losses: bool) -> None:
         # If Redis is down, give up: the lease runs out by itself, and a cancel shouldn't wait for this.

@@ -17,7 +17,7 @@ from steadycrew.core.eviction import live_slots
 from steadycrew.core.wire.data import AuditEvent, Event, Message
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.plan import Node, Plan, agent_of
-from steadycrew.core.wire.records import Origin, Record
+from steadycrew.core.wire.records import CommonFields, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, ModelStep, Step
 from steadycrew.core.wire.stored import Marks, Ticket
@@ -137,9 +137,9 @@ class StepContext(Generic[S]):
         """Whether the agent's reply has yet to pass middleware or a guardrail."""
         return self.assignment.withheld or self.assignment.entry_record is not None
 
-    def origin(self) -> Origin:
-        """For making a record: `ValueRecord(**context.origin(), ...)`."""
-        return Origin(agent=self.agent or None, in_map=self.assignment.in_map, at=time.time())
+    def record_fields(self) -> CommonFields:
+        """For making a record: `ValueRecord(**context.record_fields(), ...)`."""
+        return CommonFields(agent=self.agent or None, in_map=self.assignment.in_map, at=time.time())
 
     async def save(self, entry: Entry[R], slots: Slots | None = None, *, under: StepId | None = None) -> R:
         """Record the step, or the call `under`, with its changes to `slots`. The first record wins."""

@@ -51,7 +51,7 @@ _STEPS_WITH_EFFECTS: dict[Activity[Any], Work] = {
     defined.ROUTE_VALUE: route_value,
     defined.COLLECT_VALUES: collect_values,
 }
-# These change nothing outside Redis, so any version of the crew can run them.
+# These are safe to repeat, and a worker with any version of the crew can run them.
 _STEPS_WITHOUT_EFFECTS: dict[Activity[Any], Work] = {
     defined.LOAD_KNOWLEDGE: load_knowledge,
     defined.RECORD_DECISION: record_decision,

@@ -116,7 +116,7 @@ def heartbeats(receipt: Callable[[], str] = str) -> Iterator[None]:
 
 
 async def run_step(runtime: Runtime, step: Step, work: Work, *, has_effects: bool) -> Json:
-    """`has_effects` means that the step calls a model or users' code, and so acts outside Redis."""
+    """`has_effects` means that the step may act outside Redis, through a model or users' code."""
     if not activity.info().is_local:
         return (await _run_step(runtime, step, work, has_effects)).wire()
     try:
@@ -126,9 +126,8 @@ async def run_step(runtime: Runtime, step: Step, work: Work, *, has_effects: boo
         raise
     size = len(json.dumps(result))
     if "text" in result and runtime.pacer.delay(step.turn, size) > 0:
-        result["text"] = cut(
-            result["text"], limits.PREVIEW_CHARS
-        )  # It is only for show, so don't wait for it.
+        # The text is only for show, so it is cut rather than waited for.
+        result["text"] = cut(result["text"], limits.PREVIEW_CHARS)
         size = len(json.dumps(result))
     await runtime.pacer.admit(step.turn, size)
     return result

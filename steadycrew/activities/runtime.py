@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -58,7 +59,7 @@ class Runtime:
         # Each crew's newest version as of a second or two ago, for code that can't wait for Redis.
         self.newest: dict[str, Plan] = {}
         # Work that goes on after its activity has ended, so that its result is still recorded.
-        self.background = BackgroundTasks()
+        self.background = BackgroundTasks(logging.DEBUG)
         self._announced_cancels: set[tuple[str, str]] = set()
 
     def crew(self, name: str) -> Crew:

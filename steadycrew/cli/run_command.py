@@ -59,7 +59,7 @@ class _NewTurn:
             max_steps=self.max_steps,
         )
         turn_id = new_turn_id() if self.turn_id is None else self.turn_id
-        check_request(turn_id, request, takes_input=bool(crew.plan.options))
+        check_request(turn_id, request, takes_input=crew.plan.is_verified_task)
 
     async def send(self, client: Client, crew: Crew) -> TurnHandle:
         return await client.send(
@@ -149,15 +149,15 @@ class RunCommand:
             return "send"
         if self.turn_id is not None:
             return "resume"
-        # A crew with options, such as a verified task, can run with no message at all.
-        return "send" if crew.plan.options else "chat"
+        # A verified task can run with no message at all.
+        return "send" if crew.plan.is_verified_task else "chat"
 
 
 def _check_keys_if_needed(crew: Crew, new_turn: _NewTurn) -> None:
     """Refuse to start without the providers' keys. A verified task's deterministic mode calls no model."""
     from steadycrew.crew.startup import check_keys
 
-    is_deterministic = crew.plan.options and (new_turn.input or {}).get("mode") == "deterministic"
+    is_deterministic = crew.plan.is_verified_task and (new_turn.input or {}).get("mode") == "deterministic"
     if not is_deterministic:
         check_keys(crew)
 

@@ -16,6 +16,7 @@ from typing import TypeVar
 from steadycrew.client.access import Caller
 from steadycrew.client.connections import Connections
 from steadycrew.core.errors import BY_NAME, ServerError, UsageError
+from steadycrew.core.limits import NO_LIMIT
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
 from steadycrew.core.wire.protocol import turn_of
@@ -28,7 +29,6 @@ from steadycrew.turns.versions import newest_plan, with_current_approvers
 T = TypeVar("T")
 
 _MAX_CONCURRENT_READS = 50
-_NO_LIMIT = 10**6
 # An approval is put in the inbox a moment before it is stored with its turn. So an entry whose approval is
 # missing counts as a leftover, and is removed, only once it is this old.
 _LEFTOVER_SECONDS = 120
@@ -181,7 +181,7 @@ async def watch_approvals(
     while True:
         in_inbox.clear()
         try:
-            page = await approvals(connections, crew, caller, ApprovalFilter(), _NO_LIMIT, None, was_yielded)
+            page = await approvals(connections, crew, caller, ApprovalFilter(), NO_LIMIT, None, was_yielded)
         except ServerError:  # The request has waited for the server already, so no pause is needed.
             continue
         # Forget those that have left the inbox, so that the set doesn't grow for ever.

@@ -7,11 +7,12 @@ import hashlib
 import json
 import math
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
+M = TypeVar("M", bound=BaseModel)
 Json = dict[str, Any]
 Content = str | list[Any]
 
@@ -35,6 +36,13 @@ class Stored(BaseModel):
 
 class Frozen(Stored):
     model_config = ConfigDict(frozen=True)
+
+
+def changed(model: M, **changes: Any) -> M:
+    """A copy with some fields changed. Unlike `model_copy`, it refuses a name that is no field."""
+    if unknown := changes.keys() - type(model).model_fields.keys():
+        raise TypeError(f"{type(model).__name__} has no field {min(unknown)}")
+    return model.model_copy(update=changes)
 
 
 def valid_text(text: str) -> str:

@@ -29,3 +29,6 @@ YAML_DEPTH = 60
 # Content over INLINE_BYTES stays in Redis, and Temporal's history gets only its first PREVIEW_CHARS.
 INLINE_BYTES = 64 * 1024
 PREVIEW_CHARS = 2_000
+
+# A page size for reading a whole list at once.
+NO_LIMIT = 1_000_000

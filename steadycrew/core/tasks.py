@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
@@ -17,12 +16,12 @@ T = TypeVar("T")
 
 
 class BackgroundTasks:
-    """Holds on to tasks until they end, since asyncio doesn't, and logs their errors.
+    """Holds on to tasks until they end, since asyncio doesn't.
 
-    An error is usually dealt with by someone who awaits the task, so it is logged only for debugging.
+    Their errors are logged at `log_level`. With none, they are left to whoever awaits a task, if anyone does.
     """
 
-    def __init__(self, log_level: int = logging.DEBUG) -> None:
+    def __init__(self, log_level: int | None = None) -> None:
         self._log_level = log_level
         self._running: set[asyncio.Future[Any]] = set()
 
@@ -42,7 +41,7 @@ class BackgroundTasks:
 
     def _forget(self, task: asyncio.Future[Any]) -> None:
         self._running.discard(task)
-        if not task.cancelled() and (error := task.exception()):
+        if not task.cancelled() and (error := task.exception()) and self._log_level:
             log.log(self._log_level, "background work failed", error=describe(error))
 
     async def wait(self, seconds: float | None = None) -> None:

@@ -20,11 +20,11 @@ from steadycrew.crew.file.schema import VerifiedTask
 
 # Under this key of its `configurable`, the worker gives a custom agent the crew's importer and the `options`
 # of the turn's plan. That is how the steps below find the task's settings and functions.
-RUNTIME = "__steadycrew"
+TASK_CONFIG_KEY = "__steadycrew"
 
 
 def _task(config: RunnableConfig) -> tuple[Importer, VerifiedTask]:
-    importer, options = config["configurable"][RUNTIME]
+    importer, options = config["configurable"][TASK_CONFIG_KEY]
     return importer, VerifiedTask.model_validate(options["pse"])
 
 

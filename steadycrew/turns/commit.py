@@ -35,7 +35,7 @@ async def plan_of(store: Store, head: Head) -> Plan | None:
 
 async def commit(
     store: Store,
-    closing: CommitRequest,
+    request: CommitRequest,
     strategy: EvictionStrategy | None = None,
     export: Callable[[], Awaitable[None]] | None = None,
 ) -> str | None:
@@ -46,18 +46,18 @@ async def commit(
     following, is_repeat = None, False
     while True:
         interruptions = store.connection.interruptions
-        head = await store.turn(closing.turn).begin_commit(closing)
+        head = await store.turn(request.turn).begin_commit(request)
         if head is None or (head.ended and not is_repeat):
             return following
         if head.rolled_back:
-            error = ErrorInfo.of(rolled_back(closing.turn))
-            closing = CommitRequest(turn=closing.turn, status="failed", error=error, epoch=closing.epoch)
-        following = await _commit_session(store, head, closing, strategy)
+            error = ErrorInfo.of(rolled_back(request.turn))
+            request = CommitRequest(turn=request.turn, status="failed", error=error, epoch=request.epoch)
+        following = await _commit_session(store, head, request, strategy)
         if export:
             await export()
         # The session and the turn are written separately. If Redis restarted in between, it may have lost
         # the first write and kept the second. Both are safe to repeat, so the commit then runs once more.
-        if await _end_turn(store, head, closing) and (
+        if await _end_turn(store, head, request) and (
             is_repeat or store.connection.interruptions == interruptions
         ):
             return following
@@ -65,59 +65,59 @@ async def commit(
 
 
 async def _commit_session(
-    store: Store, head: Head, closing: CommitRequest, strategy: EvictionStrategy | None
+    store: Store, head: Head, request: CommitRequest, strategy: EvictionStrategy | None
 ) -> str | None:
     """Save the turn's messages and slots, and leave the session. Returns the turn that is next in it."""
-    turn, session, plan = store.turn(closing.turn), store.session(head.ticket), await plan_of(store, head)
-    leave = partial(session.commit, closing.turn, epoch=head.epoch)
+    turn, session, plan = store.turn(request.turn), store.session(head.ticket), await plan_of(store, head)
+    leave = partial(session.commit, request.turn, epoch=head.epoch)
     if head.pin is None or plan is None:  # It never got to run, or its plan is lost.
         return await leave()
 
     contents = await turn.journal.everything()
-    await turn.events.publish(_last_events(closing, contents))
+    await turn.events.publish(_last_events(request, contents))
     kept = await _commit_user_slots(store, head, plan, strategy)
     if not plan.session.enabled:
         return await leave(head.pin.position, ttl=plan.limits.retention_seconds)
 
-    exchange, full_texts = await _as_exchange(turn.journal, contents, closing, plan)
+    exchange, full_texts = await _as_exchange(turn.journal, contents, request, plan)
     # With no user to outlast the session, long-term slots stay with it.
     tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
     slots = [slot for slot in kept if slot.tier in tiers]
     return await leave(head.pin.position, exchange, slots, full_texts, plan.session.ttl_seconds)
 
 
-def _last_events(closing: CommitRequest, contents: Contents) -> list[Emission]:
+def _last_events(request: CommitRequest, contents: Contents) -> list[Emission]:
     """The workflow's own last events, and the turn's answer if that wasn't streamed."""
-    emissions = [Emission(carried.key, carried.event) for carried in closing.carried_events]
-    output = contents.records.get(closing.output) if closing.output else None
-    if closing.status == "completed" and output and output.text and not output.streamed:
+    emissions = [Emission(carried.key, carried.event) for carried in request.carried_events]
+    output = contents.records.get(request.output) if request.output else None
+    if request.status == "completed" and output and output.text and not output.streamed:
         event = Event(type="text", agent=output.agent, step="output", text=output.text, visible=True)
         emissions.append(Emission("output", event))
     return emissions
 
 
 async def _as_exchange(
-    journal: Journal, contents: Contents, closing: CommitRequest, plan: Plan
+    journal: Journal, contents: Contents, request: CommitRequest, plan: Plan
 ) -> tuple[Exchange, dict[str, str]]:
     """The turn as its session keeps it, and the whole text of each message that is cut there, by its key."""
-    completed = closing.status == "completed"
+    completed = request.status == "completed"
     lines = transcript(
         contents.records,
         contents.marks,
-        output=closing.output if completed else None,
+        output=request.output if completed else None,
         ended=True,
-        error=closing.error,
+        error=request.error,
         guards_input=plan.guards_input,
         map_replies=False,
     )
     messages = [message for _, message in lines]
     if not completed:
-        messages.append(closing_note(messages, closing.status, closing.error))
+        messages.append(closing_note(messages, request.status, request.error))
     cut = {index: step for index, (step, _) in enumerate(lines) if step and contents.records[step].cut}
     texts = await journal.full_texts(list(cut.values()))
-    keys = {index: f"{closing.turn}/{step}" for index, step in cut.items()}
-    exchange = Exchange(turn_id=closing.turn, status=closing.status, messages=messages, cut=keys)
-    return exchange, {f"{closing.turn}/{step}": text for step, text in texts.items()}
+    keys = {index: f"{request.turn}/{step}" for index, step in cut.items()}
+    exchange = Exchange(turn_id=request.turn, status=request.status, messages=messages, cut=keys)
+    return exchange, {f"{request.turn}/{step}": text for step, text in texts.items()}
 
 
 async def _commit_user_slots(
@@ -149,12 +149,12 @@ def _was_lasting(head: Head, write: SlotWrite) -> bool:
     return head.pin is not None and write.slot.name in head.pin.lasting
 
 
-async def _end_turn(store: Store, head: Head, closing: CommitRequest) -> bool:
+async def _end_turn(store: Store, head: Head, request: CommitRequest) -> bool:
     """The last write of a commit: once the head says that the turn has ended, nothing is left to do."""
-    turn, plan = store.turn(closing.turn), await plan_of(store, head)
+    turn, plan = store.turn(request.turn), await plan_of(store, head)
     retention = (plan.limits if plan else Limits()).retention_seconds
-    withdrawn = [] if closing.status == "completed" else await turn.approvals.undecided()
+    withdrawn = [] if request.status == "completed" else await turn.approvals.undecided()
     if withdrawn and (now := await turn.find()) and now.epoch > head.epoch:
         return True  # These are the approvals of a retry that has begun meanwhile.
     await store.crews.end_turn(head.ticket, retention, [pending.approval.id for pending in withdrawn])
-    return await turn.end(closing, retention, head.epoch)
+    return await turn.end(request, retention, head.epoch)

@@ -103,10 +103,10 @@ class SessionQueue:
         if latest is None or latest.ended or latest.epoch != head.epoch:
             return latest or head
         cancelled = error.type == TurnCancelledError.__name__
-        closing = CommitRequest(
+        request = CommitRequest(
             turn=turn.id, status="cancelled" if cancelled else "failed", error=error, epoch=latest.epoch
         )
-        next_turn = await commit(self._store, closing)
+        next_turn = await commit(self._store, request)
         await self._workflows.wake(next_turn)
         return await turn.find() or head
 

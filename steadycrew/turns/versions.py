@@ -1,4 +1,4 @@
-"""The crew's newest version, whose say on who may decide holds for turns of every version."""
+"""The crew's newest version, which sets the approvers for turns of every version."""
 
 from __future__ import annotations
 

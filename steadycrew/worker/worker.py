@@ -161,8 +161,9 @@ class Worker:
             task_queue=task_queue(crew.name),
             workflows=[TurnWorkflow],
             activities=activities(runtime),
-            # All, because the garbage collector can run any library's finalizer in a workflow's thread. One
-            # that imports (redis-py's does) would load its library anew there, and time the task out.
+            # Every module is passed through the sandbox, because the garbage collector can run any library's
+            # finalizer in a workflow's thread. A finalizer that imports, as redis-py's does, would otherwise
+            # load its library anew there, and time the workflow's task out.
             workflow_runner=SandboxedWorkflowRunner(
                 restrictions=SandboxRestrictions.default.with_passthrough_all_modules()
             ),
@@ -203,7 +204,7 @@ class Worker:
 
 
 def load_for_worker(path: str | Path, **options: Any) -> Crew:
-    """Wrap LangChain's classes before the crew's code is imported, since that may keep a tool's method."""
+    """Wrap LangChain's classes before importing the crew's code, which may save an unwrapped method."""
     return load_with_hook(path, install_interception, **options)
 
 

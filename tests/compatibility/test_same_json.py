@@ -7,9 +7,11 @@ import pytest
 
 from steadycrew.core.wire.activities import BY_NAME
 from steadycrew.core.wire.plan import Outline
-from steadycrew.core.wire.records import parse_record
+from steadycrew.core.wire.records import Record, parse_record
+from steadycrew.core.wire.results import Postponed, StepResult
 from steadycrew.core.wire.stored import Marks
 from steadycrew.workflows.interpreter.state import State
+from tests.compatibility import stored_fields
 from tests.compatibility.record import HERE
 
 FOLDERS = pytest.mark.parametrize(
@@ -61,3 +63,22 @@ def test_steps_results_and_carried_state_are_written_as_they_were_read(folder):
                 assert State.unpacked(carried["state"]).wire() == carried["state"]
                 assert Outline.model_validate(carried["outline"]).wire() == carried["outline"]
     assert checked
+
+
+@pytest.mark.parametrize("file", sorted(stored_fields.FOLDER.iterdir()), ids=lambda file: file.stem)
+def test_every_stored_field_keeps_its_name_and_its_default(file):
+    """Classes can be renamed, so each earlier one must be matched by some class of today, field for field."""
+    today = stored_fields.stored_fields()
+    # These two are now one class for each kind. Between them, those must have all of the fields.
+    split = {
+        "Result": [fields for kind, fields in today.items() if issubclass(kind, StepResult | Postponed)],
+        "Record": [fields for kind, fields in today.items() if issubclass(kind, Record)],
+    }
+    for name, earlier in json.loads(file.read_text()).items():
+        if name in split:
+            earlier.pop("kind", None)  # Today it is computed from the class.
+            assert [
+                one for one in earlier.items() if not any(one in new.items() for new in split[name])
+            ] == []
+        else:
+            assert any(all(one in new.items() for one in earlier.items()) for new in today.values()), name

@@ -88,7 +88,7 @@ class UnusableReply(Exception):
 
 
 async def make_model_call(context: StepContext[Step], call: ModelCall) -> ModelRecord:
-    """Returns the call's record. Raises `RetryLater` if this attempt failed and a later one may not."""
+    """Returns the call's record. Raises `RetryLater` if it failed, and another attempt might succeed."""
     # 1. A call that has a record is never made again.
     record, marks = await context.look_up(call.id)
     if record:
@@ -121,7 +121,7 @@ def model_record(
 ) -> ModelRecord:
     """A record of `reply`, with its cost. `details` and `fields` are the caller's own part of it."""
     return ModelRecord(
-        **context.origin(),
+        **context.record_fields(),
         spend=reply.spend,
         latency_ms=reply.latency_ms,
         details=ModelDetails(model=reply.model.name, withheld=context.assignment.withheld, **(details or {})),

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import valid_text
+from steadycrew.core.base import changed, valid_text
 from steadycrew.core.errors import SteadycrewError
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
@@ -65,7 +65,7 @@ class TextStream:
 
     async def _flush(self) -> None:
         if not self.marks.started:
-            self.marks = self.marks.model_copy(update={"started": True, "attempts": self._attempt})
+            self.marks = changed(self.marks, started=True, attempts=self._attempt)
             await self._context.journal.mark(self._call, self.marks)
         while batch := self._unsent():
             await self._context.journal.publish(batch)
@@ -111,7 +111,7 @@ class TextStream:
             fields = {"reason": reason, "delay_seconds": delay, "attempt": self._attempt + 1}
             events.append(self._context.emission("retry", self._call, str(self._attempt), **fields))
         await self._context.journal.publish(events)
-        self.marks = self.marks.model_copy(update={"started": False, "attempts": self._attempt, **changes})
+        self.marks = changed(self.marks, started=False, attempts=self._attempt, **changes)
         await self._context.journal.mark(self._call, self.marks)
         self._attempt += 1
         self.text, self._sent, self._unconfirmed = "", 0, []

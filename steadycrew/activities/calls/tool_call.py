@@ -30,7 +30,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import RetryElsewhere, RetryLater, WaitForDecision, backoff_seconds
 from steadycrew.activities.threads import MOST_HUNG
 from steadycrew.authoring.slots import Slots
-from steadycrew.core.base import Json, as_text, sentence
+from steadycrew.core.base import Json, as_text, changed, sentence
 from steadycrew.core.errors import RetryableToolError, ToolChangedError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message, ToolCall
@@ -103,7 +103,7 @@ class _Stages:
         try:
             checked = checked_arguments(self._request.tool, self._request.values_for(self._call.args))
         except (Exception, SystemExit) as error:
-            gate_needs_them = self._rule.has_gate_on_arguments or self._newest_rule.has_gate_on_arguments
+            gate_needs_them = self._rule.has_expression_gate or self._newest_rule.has_expression_gate
             if gate_needs_them or not self._context.is_nested:
                 return await self._refuse_arguments(error)
             checked = {}  # For a nested call, LangChain decides what becomes of such arguments.
@@ -148,7 +148,7 @@ class _Stages:
             allowed = ["approve", "value", "reject"]
             decision = await self._ask("unknown_outcome", _CUT_OFF_QUESTION, allowed, (marks.attempts,))
         except WaitForDecision:
-            # A late result withdraws the question. One that came just before it was posted found none.
+            # The result may have been recorded just before the question was posted, so look again.
             record, _ = await context.look_up(self._request.id)
             if record is None:
                 raise
@@ -178,7 +178,7 @@ class _Stages:
         if request.from_code and not context.is_nested:
             asked = ToolCall(id=request.call_id or request.id, name=self._name, args=call.args)
             begun = Message(role="assistant", agent=context.agent, tool_calls=[asked])
-        call.marks = call.marks.model_copy(update={"started": True, "attempts": attempt, "begun": begun})
+        call.marks = changed(call.marks, started=True, attempts=attempt, begun=begun)
         event = context.emission(
             "tool_call", request.id, str(attempt), tool=self._name, args=call.args, attempt=attempt
         )
@@ -251,14 +251,14 @@ class _Stages:
         # A deploy may have changed a default since the approver saw it. The call gets the one that they saw.
         known = (schema or {}).get("properties", {})
         shown = {name: value for name, value in approval.defaults.items() if name in known}
-        changed = {name: value for name, value in shown.items() if (name, value) not in defaults.items()}
-        call.args = changed | call.args
+        as_shown = {name: value for name, value in shown.items() if (name, value) not in defaults.items()}
+        call.args = as_shown | call.args
         return decision
 
     # Ending.
 
     async def _mark(self, **changes: Any) -> None:
-        self._call.marks = self._call.marks.model_copy(update=changes)
+        self._call.marks = changed(self._call.marks, **changes)
         await self._context.journal.mark(self._request.id, self._call.marks)
 
     @property
@@ -301,7 +301,8 @@ class _Stages:
         record = await record_outcome(
             context, self._call, outcome, unusable=outcome.is_error and by_react_agent, has_happened=True
         )
-        if not context.lease.is_fresh:  # Another attempt may have taken the call for cut off, and asked.
+        if not context.lease.is_fresh:
+            # Another attempt may have assumed that the call was cut off, and asked a person.
             context.runtime.background.start(withdraw_unknown_outcome(context, self._request.id))
         return record
 

@@ -53,7 +53,7 @@ async def record_outcome(
     text = call.preface + outcome.text or "(no output)"
     shown = cut(text, context.plan.limits.max_tool_result_chars)
     record = ToolRecord(
-        **context.origin(),
+        **context.record_fields(),
         message=Message(
             role="tool",
             content=shown,

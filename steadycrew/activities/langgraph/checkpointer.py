@@ -23,7 +23,7 @@ from langgraph.checkpoint.base import (
 from steadycrew.activities.langgraph.serde import SERDE, dumps, loads
 from steadycrew.compat import ERROR, INTERRUPT, delta_channels
 from steadycrew.core.secrets import describe
-from steadycrew.store.ordered import OrderedHash
+from steadycrew.store.turn.ordered import OrderedHash
 
 Writes = Sequence[tuple[str, Any]]
 

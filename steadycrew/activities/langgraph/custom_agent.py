@@ -10,18 +10,18 @@ from langgraph.graph import START, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
-from steadycrew.activities.agent_state import agent_state
+from steadycrew.activities.agents.input import read_agent_input
+from steadycrew.activities.agents.state import agent_state
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.graph_agent import GraphAgent, as_response
-from steadycrew.activities.llm.agent_input import read_agent_input
 from steadycrew.authoring.agents import AgentResponse, BaseAgent
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code, takes
-from steadycrew.crew.verified import RUNTIME
+from steadycrew.crew.verified import TASK_CONFIG_KEY
 
 
 class _CustomState(TypedDict, total=False):
@@ -58,7 +58,10 @@ class CustomAgent(GraphAgent):
         given = await agent_state(context, await read_agent_input(context), self.slots)
         config = {
             **config,
-            "configurable": {**config["configurable"], RUNTIME: (context.crew.code, context.plan.options)},
+            "configurable": {
+                **config["configurable"],
+                TASK_CONFIG_KEY: (context.crew.code, context.plan.options),
+            },
         }
         if self._streams_itself:
             value = await self._stream(handler.astream_process(given, config))

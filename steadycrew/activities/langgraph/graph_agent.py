@@ -20,10 +20,11 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
-from steadycrew.activities.agent_state import agent_state
+from steadycrew import compat
+from steadycrew.activities.agents.history import read_history, size, window_of
+from steadycrew.activities.agents.input import read_agent_input
+from steadycrew.activities.agents.state import agent_state
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.agent_input import read_agent_input
-from steadycrew.activities.llm.conversation import read_history, size, window_of
 from steadycrew.activities.providers.messages import NO_RESULT, to_langchain
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
@@ -80,7 +81,7 @@ class GraphAgent:
         value, values = agent_input.source.value, last.values
         if not hasattr(graph, "builder"):  # The functional API takes any value.
             return value
-        keys = set(graph.builder.schemas.get(graph.builder.input_schema, ()))
+        keys = compat.input_keys(graph)
         fields = {key: item for key, item in _as_mapping(value).items() if key in keys}
         if "messages" not in keys:
             if not fields:

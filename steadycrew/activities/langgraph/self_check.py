@@ -2,7 +2,7 @@
 
 If a private name that `compat.py` relies on had moved, calls could slip past the policy or be made twice, and
 nothing would raise. So a tiny graph is run with a stand-in recorder, which refuses one tool and answers every
-model call from a "record". It needs no server, and takes a few hundredths of a second.
+model call from a "record". It needs no server.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import asyncio
 import contextvars
 from collections.abc import Coroutine
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, nullcontext
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -19,11 +20,12 @@ from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.env import env_var_is_set
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
-from langgraph.types import RetryPolicy, interrupt
+from langgraph.types import interrupt
 from langsmith import tracing_context
 
 from steadycrew import compat
@@ -54,7 +56,7 @@ async def check_interception() -> None:
     """Raises `UsageError` if the worker must not serve."""
     install_interception()
     try:
-        # In an empty context, so that the hosting program's callbacks see nothing of it.
+        # In an empty context, so that it is no part of any run that the hosting program has open.
         await asyncio.create_task(_Probe().run(), context=contextvars.Context())
     except _CheckFailed as failure:
         raise _unsupported(str(failure)) from None
@@ -69,6 +71,13 @@ def _unsupported(cause: str) -> UsageError:
         f" {installed}. Install the versions that steadycrew asks for (`pip check` shows which differ), and"
         " remove any package that patches LangChain's tools or models."
     )
+
+
+def _untraced() -> AbstractContextManager[None]:
+    """Keep the check out of LangSmith. With one of these old variables set, LangChain raises if we try."""
+    if env_var_is_set("LANGCHAIN_TRACING") or env_var_is_set("LANGCHAIN_HANDLER"):
+        return nullcontext()
+    return tracing_context(enabled=False)
 
 
 def _expect(holds: bool, otherwise: str) -> None:
@@ -105,12 +114,13 @@ class _Probe(Recorder):
         _expect(compat.names_are_current(), "LangGraph has renamed a part of its checkpoints")
         graph = StateGraph(MessagesState)
         graph.add_node("tools", ToolNode([self._tool], handle_tool_errors=False))
-        retry = RetryPolicy(initial_interval=0, jitter=False, max_attempts=2, retry_on=ConnectionError)
-        graph.add_node("code", self._node, retry_policy=retry)
+        graph.add_node("code", self._node)
         graph.add_edge(START, "tools").add_edge("tools", "code")
+        compiled = graph.compile(InMemorySaver())
+        _expect(compat.input_keys(compiled) == {"messages"}, "a graph's input can't be inspected")
         asked = AIMessage("", tool_calls=[{"id": _CALL_ID, "name": "banned", "args": {"amount": 1}}])
-        with tracing_context(enabled=False), intercepting(self):
-            state = await graph.compile(InMemorySaver()).ainvoke(
+        with _untraced(), intercepting(self):
+            state = await compiled.ainvoke(
                 {"messages": [asked]}, {"configurable": {"thread_id": "self-check"}}, durability="sync"
             )
         _expect(state["messages"][-1].text == _REFUSED, "a tool's refusal didn't reach the graph")
@@ -118,8 +128,7 @@ class _Probe(Recorder):
         _expect(self._unsaved_graphs == 1, "a subgraph with no checkpointer went unnoticed")
 
     async def _node(self, state: MessagesState, config: RunnableConfig) -> dict[str, Any]:
-        if compat.node_attempt(config["configurable"]) == 1:
-            raise ConnectionError("a node's second try can't be told from its first")
+        _expect(compat.node_attempt(config["configurable"]) == 1, "a node's tries can't be told apart")
         await self._call_in_every_way()
         await self._interrupt_in_own_namespace(config)
         subgraph = StateGraph(MessagesState).add_node("inner", RunnableLambda(lambda _: {}))

@@ -12,7 +12,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
-from steadycrew.activities.agent_output import apply_slots, next_hop, structured
+from steadycrew.activities.agents.output import apply_slots, next_hop, structured
 from steadycrew.activities.calls.model_call import count_failure
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
@@ -46,8 +46,8 @@ from steadycrew.core.wire import facts
 from steadycrew.core.wire.records import GraphRecord, ReplyDetails
 from steadycrew.core.wire.results import GraphResult
 from steadycrew.core.wire.steps import GraphStep
-from steadycrew.store.ordered import OrderedHash
 from steadycrew.store.turn.journal import Entry, lost
+from steadycrew.store.turn.ordered import OrderedHash
 
 _TIDY_EVERY = 10
 
@@ -80,7 +80,7 @@ class _GraphStep:
         self._calls = calls
         self._tally = tally
         step, ticket, blocking = context.step, context.ticket, context.runtime.loops.run_blocking
-        self._thread = f"{ticket.session_id}/{context.agent}" if agent.in_session else step.frame
+        self._thread = f"{ticket.session_id}/{context.agent}" if agent.in_session else str(step.frame)
         self._run = f"{step.turn}/{ticket.created_at}/{step.frame}"
         self._saver = RedisCheckpointer(
             self._checkpoints,
@@ -132,7 +132,7 @@ class _GraphStep:
             text=f"ran {ran}", next_nodes=_names(after), steps=tally.steps, spend=tally.spend
         )
         return await context.save(
-            Entry(GraphRecord(**context.origin(), node=ran, result=result)), self._agent.slots
+            Entry(GraphRecord(**context.record_fields(), node=ran, result=result)), self._agent.slots
         )
 
     async def _begin(self, before: StateSnapshot) -> StateSnapshot:
@@ -250,7 +250,7 @@ class _GraphStep:
         )
         streamed = facts.streamed_text(context.step.frame, text)
         record = GraphRecord(
-            **context.origin(),
+            **context.record_fields(),
             node=ran,
             message=message if text else None,
             data=data,

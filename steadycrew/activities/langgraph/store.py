@@ -11,7 +11,7 @@ from langgraph.store.base import BaseStore, GetOp, Item, Op, PutOp, Result, Sear
 from langgraph.store.memory import InMemoryStore
 
 from steadycrew.activities.langgraph.serde import dumps, loads
-from steadycrew.store.ordered import OrderedHash
+from steadycrew.store.turn.ordered import OrderedHash
 
 
 def _prefix(namespace: tuple[str, ...]) -> str:

@@ -1,1 +1,1 @@
-"""The steps of an `llm` agent: its prompt, its conversation, its replies and its tool calls."""
+"""The steps of an `llm` agent: its prompt, its passes, its replies and its tool calls."""

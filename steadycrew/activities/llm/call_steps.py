@@ -83,7 +83,7 @@ async def load_knowledge(context: StepContext[CallStep]) -> KnowledgeRecord:
             " the modules."
         )
     record = KnowledgeRecord(
-        **context.origin(),
+        **context.record_fields(),
         message=Message(role="tool", content=f"Now in your instructions: {names}.", tool="request_slot"),
         result=KnowledgeResult(text=f"loaded {names}"),
     )

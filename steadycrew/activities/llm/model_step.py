@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from steadycrew.activities.agents.history import read_history, size, window_of
+from steadycrew.activities.agents.input import read_agent_input
 from steadycrew.activities.calls.model_call import ModelCall, UnusableReply, make_model_call
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext, with_slot_changes
 from steadycrew.activities.llm import react
-from steadycrew.activities.llm.agent_input import read_agent_input
-from steadycrew.activities.llm.conversation import read_history, read_passes, size, window_of
+from steadycrew.activities.llm.passes import read_passes
 from steadycrew.activities.llm.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.llm.replies import ReplyReader
 from steadycrew.activities.providers.messages import for_provider, model_key
@@ -49,7 +50,7 @@ class _Pass:
         self._slots: Slots | None = None
 
     async def prompt(self, model: ModelSettings, marks: Marks) -> Prompt:
-        """The input always goes. What room is left goes to the agent's own passes, then to the session."""
+        """The input is always sent. The remaining tokens go to the agent's own passes, then to history."""
         context, node = self._context, self._context.node
         agent_input = await read_agent_input(context)
         given = agent_input.messages(context.assignment.caller)
@@ -96,7 +97,7 @@ async def _record_transfer_replies(context: StepContext[ModelStep]) -> None:
     replies = await context.journal.read(list(transfers.values())) if transfers else {}
     for call, ref in transfers.items():
         text = cut(replies[ref].text, context.plan.limits.max_tool_result_chars) or "(no reply)"
-        record = ValueRecord(**context.origin(), message=Message(role="tool", content=text))
+        record = ValueRecord(**context.record_fields(), message=Message(role="tool", content=text))
         await context.save(Entry(record), under=call)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from steadycrew.activities.agent_output import apply_slots, next_hop, structured
+from steadycrew.activities.agents.output import apply_slots, next_hop, structured
 from steadycrew.activities.calls.gates import approval_reason
 from steadycrew.activities.calls.model_call import model_record
 from steadycrew.activities.calls.model_request import Reply
@@ -145,7 +145,7 @@ class ReplyReader:
                     PlannedCall(kind="declined", name=cut(call.name, 100), summary=cut(str(declined), 300))
                 )
                 message = Message(role="tool", content=str(declined), is_error=True)
-                self._extra_records[made] = ValueRecord(**self._context.origin(), message=message)
+                self._extra_records[made] = ValueRecord(**self._context.record_fields(), message=message)
         return self._entry(ModelResult(calls=planned), message=self._as_message(calls))
 
     async def _ending(self, call: ToolCall, *, alone: bool) -> Entry[ModelRecord] | None:
@@ -226,7 +226,7 @@ class ReplyReader:
             )
         text = as_text(task or "")
         self._extra_records[made.task] = ValueRecord(
-            **context.origin(), message=Message(role="assistant", content=text)
+            **context.record_fields(), message=Message(role="assistant", content=text)
         )
         return PlannedCall(kind="transfer", name=target, summary=cut(text, 300))
 

@@ -10,9 +10,9 @@ from typing import Any, cast
 import structlog
 from langchain_core.messages import convert_to_messages
 
-from steadycrew.activities.agent_state import agent_state, state_and_history
+from steadycrew.activities.agents.input import AgentInput
+from steadycrew.activities.agents.state import agent_state, state_and_history
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.agent_input import AgentInput
 from steadycrew.activities.providers.messages import from_langchain
 from steadycrew.activities.user_code import runnable_config, user_code
 from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, OrchestratorState

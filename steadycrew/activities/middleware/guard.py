@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from steadycrew.activities.agents.input import AgentInput
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.agent_input import AgentInput
 from steadycrew.activities.middleware.guardrails import apply_guardrails
 from steadycrew.core.base import Content
 from steadycrew.core.settings.guardrail import Guardrail

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import asyncio
 
-from steadycrew.activities.agent_output import apply_slots, next_hop
+from steadycrew.activities.agents.input import AgentInput, read_agent_input
+from steadycrew.activities.agents.output import apply_slots, next_hop
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.agent_input import AgentInput, read_agent_input
 from steadycrew.activities.middleware.chain import MiddlewareChain
 from steadycrew.activities.middleware.guard import Guard
 from steadycrew.activities.user_code import user_code
@@ -40,11 +40,11 @@ async def enter_agent(context: StepContext[Step]) -> EntryRecord:
     source = checked.source
     # The user's message is copied even if unchanged, since a transcript shows it only once it has passed.
     if source == given.source and not (root and context.plan.guards_input):
-        record = EntryRecord(**context.origin(), details=changes)
+        record = EntryRecord(**context.record_fields(), details=changes)
     else:
         transcript = source.details.transcript if isinstance(source, InputRecord) else []
         record = (CheckedInputRecord if root and source.kind == InputRecord.KIND else EntryRecord)(
-            **context.origin(),
+            **context.record_fields(),
             message=source.message,
             data=source.data,
             details=changes.model_copy(update={"transcript": transcript}),
@@ -69,9 +69,9 @@ async def leave_agent(context: StepContext[LeaveStep]) -> Record:
     chain = MiddlewareChain(context, await read_agent_input(context), slots)
     if step.error:
         await chain.on_error(step.error.exception())
-        return await context.save(Entry(ValueRecord(**context.origin())), slots)
+        return await context.save(Entry(ValueRecord(**context.record_fields())), slots)
 
-    reply = await context.journal.get(step.reply) if step.reply else ValueRecord(**context.origin())
+    reply = await context.journal.get(step.reply) if step.reply else ValueRecord(**context.record_fields())
     # A supervisor may deliver another agent's reply, whose slot updates have already been made.
     is_own = reply.draft and reply.agent == context.agent
     own = reply.details if is_own and isinstance(reply.details, ReplyDetails) else ReplyDetails()
@@ -104,7 +104,9 @@ async def _deliver(
     )
     events, unchanged = guard.events(), (text, data) == (reply.text, reply.data)
     if unchanged and step.reply and not reply.draft:
-        kept = ValueRecord(**context.origin(), result=LeaveResult(ref=step.reply, next_agent=next_agent))
+        kept = ValueRecord(
+            **context.record_fields(), result=LeaveResult(ref=step.reply, next_agent=next_agent)
+        )
         return await context.save(Entry(kept, events=events), slots)
     if reply.streamed and text != reply.text:
         events.append(context.emission("reset", step.reply or NO_STEP, "leave", visible=True))
@@ -114,7 +116,7 @@ async def _deliver(
     if usage:
         message.response_metadata["token_usage"] = usage
     record = ReplyRecord(
-        **context.origin(),
+        **context.record_fields(),
         message=message,
         data=data,
         draft=withheld,

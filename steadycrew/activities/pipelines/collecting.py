@@ -25,7 +25,7 @@ async def split_value(context: StepContext[PipelineStep]) -> ValueRecord:
     records = {
         step.prefix.item(index).item_value: value_record(context, item) for index, item in enumerate(items)
     }
-    done = ValueRecord(**context.origin(), result=SplitResult(width=len(items)))
+    done = ValueRecord(**context.record_fields(), result=SplitResult(width=len(items)))
     return await context.save(Entry(done, extra_records=records))
 
 
@@ -54,7 +54,9 @@ async def keep_error(context: StepContext[PipelineStep]) -> ErrorRecord:
     assert context.step.error is not None
     error = context.step.error.model_dump(include={"type", "message", "retryable"})
     record = ErrorRecord(
-        **context.origin(), details=ErrorDetails(error=error), result=KeptErrorResult(text=error["message"])
+        **context.record_fields(),
+        details=ErrorDetails(error=error),
+        result=KeptErrorResult(text=error["message"]),
     )
     return await context.save(Entry(record))
 

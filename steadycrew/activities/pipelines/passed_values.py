@@ -19,9 +19,9 @@ def value_record(context: StepContext[Step], value: Any) -> ValueRecord:
     value, details = jsonable(value), Details(withheld=context.assignment.withheld)
     if isinstance(value, str):
         return ValueRecord(
-            **context.origin(), message=Message(role="assistant", content=value), details=details
+            **context.record_fields(), message=Message(role="assistant", content=value), details=details
         )
-    return ValueRecord(**context.origin(), data=value, details=details)
+    return ValueRecord(**context.record_fields(), data=value, details=details)
 
 
 async def call_function(context: StepContext[Step], path: str, /, *args: Any, **kwargs: Any) -> Any:

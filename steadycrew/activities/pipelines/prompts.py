@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from steadycrew.activities.agent_state import read_steps
+from steadycrew.activities.agents.input import content_of
+from steadycrew.activities.agents.state import read_steps
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.agent_input import content_of
 from steadycrew.activities.pipelines.passed_values import stage_of
 from steadycrew.activities.user_code import user_code
 from steadycrew.core.base import text_of
@@ -36,4 +36,4 @@ async def compose_prompt(context: StepContext[PipelineStep]) -> ValueRecord:
         role="user", content=[{"type": "text", "text": prompt}, *attached] if attached else prompt
     )
     details = Details(withheld=context.assignment.withheld)
-    return await context.save(Entry(ValueRecord(**context.origin(), message=message, details=details)))
+    return await context.save(Entry(ValueRecord(**context.record_fields(), message=message, details=details)))

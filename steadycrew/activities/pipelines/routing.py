@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from steadycrew.activities.agent_state import read_steps
+from steadycrew.activities.agents.state import read_steps
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.pipelines.passed_values import call_function, parsed, value_record
 from steadycrew.activities.user_code import user_code
@@ -72,7 +72,7 @@ async def route_value(context: StepContext[PipelineStep]) -> ValueRecord:
         )
         if action == "exit":
             break
-    record = ValueRecord(**context.origin(), result=RouteResult(routes=routes))
+    record = ValueRecord(**context.record_fields(), result=RouteResult(routes=routes))
     return await context.save(Entry(record, extra_records=transformed), slots)
 
 
@@ -110,7 +110,7 @@ class _Crossing:
         if edge.sink and not await self._context.journal.find([sent]):
             await self._context.journal.confirm_lease()
             await self._deliver(edge.sink)
-            entry = Entry(ValueRecord(**self._context.origin()), has_happened=True)
+            entry = Entry(ValueRecord(**self._context.record_fields()), has_happened=True)
             await self._context.save(entry, under=sent)
         return "deliver"
 

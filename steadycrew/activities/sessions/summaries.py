@@ -93,7 +93,7 @@ async def summarize_session(context: StepContext[Step]) -> ModelRecord | Summary
         # the provider refuses would fail every later turn of the session.
         log.warning("the session was not summarised", error=error.message)
         return SummaryResult()
-    # Saved after the record. Once it is saved nothing is due, so a second attempt wouldn't pay for the call.
+    # The call is recorded first. If the summary came first and the worker died, it would never be charged.
     if new_summary:
         await session.save_summary(new_summary)
     return record

@@ -101,13 +101,13 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
     return pin, [SlotWrite(slot=slot) for slot in newest.values()]
 
 
-async def commit_turn(runtime: Runtime, closing: CommitRequest) -> CommitResult:
+async def commit_turn(runtime: Runtime, request: CommitRequest) -> CommitResult:
     """Save the turn in its session, wake the next turn there, and return the workflow's result."""
     store = runtime.store
-    head = await store.turn(closing.turn).find()
+    head = await store.turn(request.turn).find()
     if head is None:
-        if closing.status == "completed":
-            raise lost(closing.turn, "its state")
+        if request.status == "completed":
+            raise lost(request.turn, "its state")
         return CommitResult()
     crew = runtime.crew(head.ticket.crew)
     unexported = False
@@ -117,17 +117,17 @@ async def commit_turn(runtime: Runtime, closing: CommitRequest) -> CommitResult:
         try:
             await OwnStore(store, crew).export(head.ticket)
         except StoreFailed as failure:
-            log.warning("the session is not yet in your store", request_id=closing.turn, error=str(failure))
+            log.warning("the session is not yet in your store", request_id=request.turn, error=str(failure))
             unexported = True
 
     if head.ended:
         await export()
-    await runtime.workflows.wake(await commit(store, closing, crew.plugins.eviction, export))
-    turn = await read_turn(store, await store.turn(closing.turn).head(), full=False)
+    await runtime.workflows.wake(await commit(store, request, crew.plugins.eviction, export))
+    turn = await read_turn(store, await store.turn(request.turn).head(), full=False)
     if not head.ended:
         count("turns", crew=crew.name, status=turn.status)
         error = turn.error and turn.error.type
-        log.info("turn ended", crew=crew.name, request_id=closing.turn, status=turn.status, error=error)
+        log.info("turn ended", crew=crew.name, request_id=request.turn, status=turn.status, error=error)
     data = turn.data if len(as_text(turn.data)) <= limits.INLINE_BYTES else None
     return CommitResult(
         turn=turn.model_copy(update={"output": preview(turn.output), "data": data}), unexported=unexported

@@ -11,6 +11,7 @@ from steadycrew.cli import options
 from steadycrew.cli.execution import DONE, with_client
 from steadycrew.cli.parsing import message_content, parse_pairs, parse_time
 from steadycrew.core.errors import SteadycrewError, UsageError
+from steadycrew.core.limits import NO_LIMIT
 
 if TYPE_CHECKING:
     from steadycrew.cli.output import Output
@@ -25,7 +26,6 @@ ErrorType = Annotated[
     str | None, typer.Option("--error", help="Only turns that failed with this type of error.")
 ]
 _CANCEL_SECONDS = 15
-_NO_LIMIT = 1_000_000
 
 
 async def _print_started(client: Client, output: Output, turn: TurnHandle) -> None:
@@ -197,7 +197,7 @@ def retry(
                 until=parse_time(until),
                 user_id=user,
                 tenant_id=tenant,
-                limit=_NO_LIMIT,
+                limit=NO_LIMIT,
             )
             return await retry_all(client, output, failed.items, wait=not no_wait)
         handle = await client.retry(turn, user_id=user, tenant_id=tenant)

@@ -20,10 +20,13 @@ def _normal_gate(value: Any) -> Any:
 
 
 class ToolRule(Setting):
-    """What the policy says about a tool. A key that is left out comes from other rules, or its default."""
+    """What the policy says about a tool. A key that is left out comes from other rules, or its default.
+
+    `approval` is "always", "never", or an expression that says when to ask. That can use `args`, `context`,
+    `agent`, `user_id` and `tenant_id`.
+    """
 
     allow: bool | None = None
-    # The gate: "always", "never", or an expression over `args` and `context` that says when to ask.
     approval: Annotated[str, BeforeValidator(_normal_gate, json_schema_input_type=str | bool)] | None = None
     # Who may decide. With no names, anyone may.
     approvers: list[str] | None = None
@@ -42,7 +45,7 @@ class ToolRule(Setting):
         return self.approval not in (None, "never")
 
     @property
-    def has_gate_on_arguments(self) -> bool:
+    def has_expression_gate(self) -> bool:
         """Whether `approval` is an expression, which has to be evaluated for each call."""
         return self.approval not in (None, "never", "always")
 
@@ -52,14 +55,16 @@ class AgentPolicy(Setting):
 
 
 class SpendLimits(Setting):
-    # A total that never resets.
     limit_usd: Usd | None = None
     daily_limit_usd: Usd | None = None
     monthly_limit_usd: Usd | None = None
 
 
 class BudgetSettings(SpendLimits):
-    """Limits on spending: for the whole crew at the top, and for each turn, session, user or tenant."""
+    """Limits on spending: for the whole crew at the top, and for each turn, session, user or tenant.
+
+    `limit_usd` is a total, which never resets.
+    """
 
     # The time zone in which a day and a month begin.
     timezone: str = "UTC"
@@ -85,9 +90,11 @@ class BudgetSettings(SpendLimits):
 
 
 class RateLimit(Setting):
-    """A limit on model calls, which holds across all workers."""
+    """A limit on model calls, which holds across all workers.
 
-    # A model's name or a pattern, such as "*" for each model by itself. None counts all calls together.
+    `model` is a name or a pattern, such as "*" for each model by itself. With none, all calls count together.
+    """
+
     model: str | None = None
     per_tenant: bool = False
     max_concurrent: Count | None = None

@@ -75,7 +75,7 @@ _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def call_arguments(call: StepId) -> Fact[Fingerprint | Literal[1]]:
-    """What a call in a graph was first made with. Format version 1 may hold a bare 1, for "not known"."""
+    """What a call in a graph was first made with. The first release stored a bare 1 here."""
     return _json(call, _FINGERPRINT)
 
 

@@ -16,7 +16,7 @@ from steadycrew.core.wire.step_ids import StepId
 R = TypeVar("R", bound="Record")
 
 
-class Origin(TypedDict):
+class CommonFields(TypedDict):
     """The fields that every new record takes from the step that makes it."""
 
     agent: str | None
@@ -25,7 +25,7 @@ class Origin(TypedDict):
 
 
 class Details(Frozen):
-    """The fields that only one kind of record has. They are stored one level down."""
+    """The part of a record that is stored under `extra`. Subclasses add the fields of one kind of record."""
 
     # An output guardrail has yet to check the record's text, so Temporal's history gets no preview of it.
     withheld: Annotated[bool, stored_as("muted")] = False
@@ -119,11 +119,14 @@ class CheckedInputRecord(EntryRecord):
 
 
 class ReplyDetails(Details):
-    """The parts of an agent's `AgentResponse` that its middleware sees before they take effect."""
+    """The parts of an agent's `AgentResponse` that its middleware sees before they take effect.
 
-    slots_update: Json = {}
-    slots_tier: Json = {}
-    token_usage: Json | None = None
+    They are kept as users' code gave them. A wrong shape is reported when they are used.
+    """
+
+    slots_update: Any = {}
+    slots_tier: Any = {}
+    token_usage: Any = None
 
 
 class ModelDetails(ReplyDetails):
@@ -221,7 +224,10 @@ _BY_KIND: dict[str, type[Record]] = {
 
 
 def _class_of(stored: Json) -> type[Record]:
-    """The stored kinds "input" and "value" each cover several classes, which their contents tell apart."""
+    """The stored kinds "input" and "value" each cover several classes, which their contents tell apart.
+
+    An `EntryRecord` that holds no changes is stored just like a `ValueRecord`, and so is read back as one.
+    """
     kind, details = stored["kind"], stored.get("extra", {})
     if kind == "input" and stored.get("result"):
         return CheckedInputRecord

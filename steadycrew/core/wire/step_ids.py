@@ -1,4 +1,4 @@
-"""The ids of steps. They are stored data, so each form that one can take is made here."""
+"""The ids of steps. They are stored data, as are the names that callers pass to `child` and `beside`."""
 
 from __future__ import annotations
 

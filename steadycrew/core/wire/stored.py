@@ -52,7 +52,7 @@ class Pin(Frozen):
 
 
 class Marks(Frozen):
-    """How a call has fared that has no record yet. Recording the call deletes them."""
+    """The state of a call that has no record yet. Recording the call deletes them."""
 
     # The call is under way. If a later attempt finds this set, the call was cut off.
     started: bool = False

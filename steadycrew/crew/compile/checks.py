@@ -39,7 +39,7 @@ def check_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, tools_k
         if tools_known and pattern != "*":
             with problems.at(*place):
                 _check_pattern(pattern, agent, tools_of)
-        if rule.has_gate_on_arguments:
+        if rule.has_expression_gate:
             with problems.at(*place, "approval"):
                 check_expression(str(rule.approval), _GATE_VARIABLES)
     _check_timezone(plan.policy.budget.timezone, problems)

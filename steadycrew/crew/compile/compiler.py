@@ -1,6 +1,6 @@
-"""Compiling a crew's checked settings to its plan. This module runs the steps, and its neighbours do them.
+"""Compiling a crew's checked settings to its plan. This module calls the others in this folder in turn.
 
-A step that finds a fault adds it to the source's `problems` and goes on as well as it can, so that the user
+One that finds a fault adds it to the source's `problems` and goes on as well as it can, so that the user
 is told of every fault at once. A plan that was compiled with problems must not be run.
 """
 

@@ -30,7 +30,7 @@ TRANSFER = "transfer_to_"
 # The actions that the worker itself offers to a model and carries out.
 _BUILT_IN_ACTIONS = ("finish", "request_slot", "decide", "complete")
 # A session manager that was written for graphcrew lists these actions. They need no tool here: every turn
-# saves its own messages, and `get_messages` can page.
+# saves its own messages, `get_messages` can page, and the model is shown its actions anyway.
 _OBSOLETE_ACTIONS = ("save_messages", "get_messages_paginated", "get_capabilities")
 
 _LLM_TYPES = ("llm", "supervisor", "session_manager")

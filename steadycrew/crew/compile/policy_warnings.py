@@ -42,7 +42,7 @@ def warn_about_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, to
             problems.warn((*entry.place, field), message)
         for message in _odd_names(entry.rule.approvers or []):
             problems.warn((*entry.place, "approvers"), message)
-        if entry.rule.has_gate_on_arguments:
+        if entry.rule.has_expression_gate:
             for message in _gate_faults(entry, str(entry.rule.approval), agents):
                 problems.warn((*entry.place, "approval"), message)
     for field, message in _budget_faults(plan.policy):

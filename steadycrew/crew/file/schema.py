@@ -57,14 +57,16 @@ Names = Annotated[
 
 
 class McpServer(Setting):
-    """An MCP server. Give either a `command` that starts it, or the `url` at which it is running."""
+    """An MCP server. Give either a `command` that starts it, or the `url` at which it is running.
+
+    `tools` picks which of its tools to offer. By default that is all of them.
+    """
 
     command: str | None = None
     args: list[str] = []
     env: dict[str, str] = {}
     url: str | None = None
     headers: dict[str, str] = {}
-    # Which of the server's tools to offer. None means all of them.
     tools: list[str] | None = None
     # Put before the name of each of its tools, to keep those of two servers apart.
     prefix: str = ""
@@ -167,7 +169,10 @@ class MemberSettings(Setting):
 
 
 class StepFile(MemberSettings):
-    """One step of the pipeline. It runs an agent or a team."""
+    """One step of the pipeline. It runs an agent or a team.
+
+    `concurrency` and `on_error` are only for a step that a `map` edge leads to.
+    """
 
     id: Name
     # The agent or team to run. By default it is the one that has the step's id as its name.
@@ -175,7 +180,6 @@ class StepFile(MemberSettings):
     label: str | None = None
     prompt_template: str | None = None
     mcp_servers: list[str] = []
-    # These two are only for a step that a `map` edge leads to.
     concurrency: Annotated[int, Field(ge=1, le=200)] = 10
     on_error: Literal["fail", "collect"] = "fail"
 
@@ -227,7 +231,10 @@ class TeamFile(MemberSettings):
 
 
 class VerifiedTask(Setting):
-    """A Planner-Specialist-Evaluator task, in which a model's artifact is checked by your own code."""
+    """A Planner-Specialist-Evaluator task, in which a model's artifact is checked by your own code.
+
+    `prompts` is the folder that holds specialist.md, and optionally planner.md and evaluator.md.
+    """
 
     # These four are import paths of functions. docs/verified-tasks.md says what each takes and returns.
     data: str
@@ -235,7 +242,6 @@ class VerifiedTask(Setting):
     normalize: str | None = None
     render: str | None = None
     max_retries: Annotated[int, Field(ge=0, le=20)] = 3
-    # The folder that holds specialist.md, and optionally planner.md and evaluator.md.
     prompts: str = "prompts"
     use_planner: bool = True
     # The planner's tools.

@@ -11,10 +11,10 @@ from steadycrew.core.wire.data import Slot
 from steadycrew.core.wire.stored import Exchange, Owner, Summary
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
-from steadycrew.store.ordered import Fence, OrderedHash
 from steadycrew.store.parsing import parse_shared
 from steadycrew.store.session import session_scripts
 from steadycrew.store.turn.leases import Lease
+from steadycrew.store.turn.ordered import Fence, OrderedHash
 
 # With an agent's name, the field of `meta` that holds the fencing token of the writer of its checkpoints.
 _WRITER = "writer:"

@@ -16,13 +16,13 @@ from steadycrew.core.wire.step_ids import INPUT, StepId
 from steadycrew.core.wire.stored import Pin, SlotWrite, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
-from steadycrew.store.ordered import Fence, OrderedHash
 from steadycrew.store.parsing import hash_fields
 from steadycrew.store.turn import head_scripts
 from steadycrew.store.turn.approvals import Approvals
 from steadycrew.store.turn.events import EventStream
 from steadycrew.store.turn.journal import FACT, Journal, lost, rolled_back
 from steadycrew.store.turn.leases import Lease
+from steadycrew.store.turn.ordered import Fence, OrderedHash
 from steadycrew.store.turn.step_journal import StepJournal
 
 # Stores a fact, but only while the turn is running.
@@ -137,43 +137,43 @@ class TurnData:
         stored = await self._redis.do("HGET", self._prefix + "marks", "snapshot")
         return dict(json.loads(stored)) if stored else None
 
-    async def begin_commit(self, closing: CommitRequest) -> Head | None:
+    async def begin_commit(self, request: CommitRequest) -> Head | None:
         """The first step of a commit: let no more calls start, so that the commit reads a final journal.
 
         The head that is returned has `rolled_back` set if Redis lacks any of the workflow's receipts.
-        Returns None if the turn is gone, or has been retried since `closing` was made.
+        Returns None if the turn is gone, or has been retried since `request` was made.
         """
         reply = await self._redis.lua(
             head_scripts.BEGIN_COMMIT,
             self._keys_of("head", "journal", "marks"),
-            " ".join(closing.receipts),
+            " ".join(request.receipts),
             ErrorInfo.of(rolled_back(self.id)).dumps(),
-            "" if closing.epoch is None else closing.epoch,
+            "" if request.epoch is None else request.epoch,
         )
         return Head.parse(hash_fields(reply)) if reply else None
 
     async def keep_fact(self, fact: Fact[V], value: V) -> None:
-        """For the commit, which holds no lease."""
+        """Store a fact without a lease, as the commit must. Does nothing unless the turn is running."""
         await self._redis.lua(_KEEP, self._keys[:3], FACT + fact.key, fact.encode(value))
 
-    async def end(self, closing: CommitRequest, retention: float, epoch: int) -> bool:
+    async def end(self, request: CommitRequest, retention: float, epoch: int) -> bool:
         """The last step of a commit: store the outcome, and let the turn expire in `retention` seconds.
 
         Returns False, having written nothing, if Redis has lost writes since the commit began.
         """
-        outcome = {"status": closing.status, "ended_at": repr(time.time())}
-        if closing.output:
-            outcome["output"] = closing.output
-        if closing.error:
-            outcome["error"] = closing.error.dumps()
+        outcome = {"status": request.status, "ended_at": repr(time.time())}
+        if request.output:
+            outcome["output"] = request.output
+        if request.error:
+            outcome["error"] = request.error.dumps()
         has_all_writes = await self._redis.lua(
             head_scripts.END,
             self._keys,
             json.dumps(outcome),
-            Event(type="done", status=closing.status, error=closing.error).dumps(),
+            Event(type="done", status=request.status, error=request.error).dumps(),
             int(retention * 1000),
-            " ".join(closing.receipts),
-            json.dumps(closing.snapshot) if closing.snapshot else "",
+            " ".join(request.receipts),
+            json.dumps(request.snapshot) if request.snapshot else "",
             epoch,
         )
         return bool(has_all_writes)

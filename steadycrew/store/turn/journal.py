@@ -124,9 +124,8 @@ class Journal:
         # recorded in between would look as if it had never been started.
         commands = [("HGET", self._prefix + "marks", CALL + call), ("HGET", self._prefix + "journal", call)]
         marks, record = await self._redis.many(commands)
-        return parse_record(record) if record else None, Marks.model_validate_json(
-            marks
-        ) if marks else Marks()
+        found = parse_record(record) if record else None
+        return found, Marks.model_validate_json(marks) if marks else Marks()
 
     async def recall(self, fact: Fact[V]) -> V | None:
         text = await self._redis.do("HGET", self._prefix + "marks", FACT + fact.key)

@@ -155,7 +155,7 @@ class LeaseLost(SteadycrewError):
 
 
 @dataclass(frozen=True)
-class Taken:
+class Granted:
     """What an attempt learns as it takes its lease."""
 
     # The fields of the turn's head, for `Head.parse`.
@@ -195,7 +195,7 @@ class Lease:
         """Whether the lease was renewed so recently that, by our own clock, it can't have run out."""
         return self.failure is None and time.monotonic() - self._extended_at < _FRESH_SECONDS
 
-    async def take(self, redis: Connection, receipts: Sequence[str]) -> Taken | None:
+    async def take(self, redis: Connection, receipts: Sequence[str]) -> Granted | None:
         """Take the lease, or return None if another attempt holds it.
 
         If the step is recorded already, or its turn has ended, this reads its state and takes no lease.
@@ -213,7 +213,7 @@ class Lease:
         self._written = written
         self._run = head.get("run", "")
         self._extended_at = sent_at
-        return Taken(head, parse_record(record) if record else None, int(losses or 0))
+        return Granted(head, parse_record(record) if record else None, int(losses or 0))
 
     async def write(
         self, redis: Connection, body: str, parts: Sequence[str], *args: Any, mode: Mode = "write"

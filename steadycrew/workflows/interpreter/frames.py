@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from steadycrew.core.base import Frozen, Json, Stored, stored_as
+from steadycrew.core.base import Frozen, Json, Stored, changed, stored_as
 from steadycrew.core.wire.activities import Activity
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.money import Spend
@@ -87,7 +87,7 @@ class Frame(Stored):
         return False
 
     def assignment_with(self, **changes: object) -> Assignment:
-        return self.assignment.model_copy(update=changes)
+        return changed(self.assignment, **changes)
 
 
 def chain_through(chain: list[str], agent: str) -> list[str]:

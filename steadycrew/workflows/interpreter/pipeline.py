@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from steadycrew.core.base import stored_as
+from steadycrew.core.base import changed, stored_as
 from steadycrew.core.wire.activities import COLLECT_VALUES, COMPOSE_PROMPT, ROUTE_VALUE
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.money import Spend
@@ -35,7 +35,7 @@ class PipelineRun(Frame):
     # that a condition that counts messages sees all the tokens before it.
     routing: dict[str, list[StepId]] = {}
     # For each stage, the values that `context` edges have left for its next run.
-    context: Annotated[dict[str, list[StepId]], stored_as("context")] = {}
+    context: Annotated[dict[str, list[StepId]], stored_as("handed")] = {}
     # For each stage, its latest result, and how often it has been started.
     latest: dict[str, StepId] = {}
     runs: dict[str, int] = {}
@@ -58,7 +58,7 @@ class PipelineRun(Frame):
         chain = chain_through(token.chain, agent_of(stage.target)) if stage.kind == "agent" else token.chain
         # A free step, such as a check between two model steps, passes on the cost of what it was given.
         spend = done.spend if done.spend.cost or done.spend.models else token.spend
-        self._finished(run, path, token.changed(ref=done.ref or token.ref, spend=spend, chain=chain))
+        self._finished(run, path, changed(token, ref=done.ref or token.ref, spend=spend, chain=chain))
 
     def on_result(self, run: Interpreter, call: Call, result: StepResult) -> None:
         if not call.tag:  # It has collected the pipeline's own result.
@@ -68,11 +68,11 @@ class PipelineRun(Frame):
         token = self.active.pop(path)
         match result:
             case CollectResult():
-                self._finished(run, path, token.changed(ref=call.id))
+                self._finished(run, path, changed(token, ref=call.id))
             case RouteResult():
                 self._routed(run, path, token, result.routes)
             case PromptResult():
-                self._visit(run, path, token.changed(ref=call.id))
+                self._visit(run, path, changed(token, ref=call.id))
                 self._advance(run)
             case _:  # An edge's delay is over.
                 self._deliver(run, token)
@@ -193,7 +193,7 @@ class PipelineRun(Frame):
             may_run_concurrently=True,
         )
         if run.outline.nodes[stage.target].kind == "loop":  # Only code reads `steps`, so spare the history.
-            assignment = assignment.model_copy(update={"steps": {}})
+            assignment = changed(assignment, steps={})
         self.active[path] = token
         settings = {"timeout": stage.timeout, "retries": stage.retries, "retry_delay": stage.retry_delay}
         run.spawn(self, "visit", path=path, assignment=assignment, tag=path, name=stage.id, **settings)
@@ -224,8 +224,9 @@ class PipelineRun(Frame):
             # A stage in a cycle has delivered once for each round. Only its last result counts.
             tokens += queue[-1:] if is_in_cycle(pipeline, source, avoiding=stage.id) else queue
         sources = [pipeline.edges[token.edge].source for token in tokens]
-        token = max(tokens, key=lambda token: token.progress).changed(
-            spend=sum((token.spend for token in tokens), Spend())
+        token = changed(
+            max(tokens, key=lambda token: token.progress),
+            spend=sum((token.spend for token in tokens), Spend()),
         )
         path = self._new_path(pipeline, token)
         self.active[path] = token

@@ -68,7 +68,7 @@ class State(Stored):
     carried_events: Annotated[list[CarriedEvent], stored_as("notes")] = []
     # Decisions that have arrived and aren't recorded yet.
     decisions: list[Decision] = []
-    # The newest reply of any agent, which is the output of a turn that doesn't complete.
+    # The latest reply that is neither withheld nor inside a map. It is an unfinished turn's output.
     last_reply: Annotated[StepId | None, stored_as("last")] = None
     deadline: float | None = None
     # How often the turn has been retried.

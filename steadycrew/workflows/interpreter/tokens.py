@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from steadycrew.core.base import Frozen, stored_as
+from steadycrew.core.base import Frozen, changed, stored_as
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.plan import END, START, Edge, Pipeline, Stage
 from steadycrew.core.wire.results import Routed
@@ -46,11 +46,9 @@ class Token(Frozen):
         """Sorts tokens as their edges were declared, whichever branch was the quickest."""
         return self.edge, self.depth, self.edges_crossed
 
-    def changed(self, **changes: object) -> Token:
-        return self.model_copy(update=changes)
-
     def along(self, edge: Edge, route: Routed) -> Token:
-        return self.changed(
+        return changed(
+            self,
             ref=route.ref or self.ref,
             stage=edge.target,
             depth=self.depth + 1,

@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from steadycrew.core import limits
-from steadycrew.core.base import cut, stored_as
+from steadycrew.core.base import changed, cut, stored_as
 from steadycrew.core.errors import TurnTimeoutError
 from steadycrew.core.wire.activities import ENTER_AGENT, LEAVE_AGENT
 from steadycrew.core.wire.data import ErrorInfo
@@ -123,8 +123,9 @@ class Visit(Frame):
         )
         path = self.path.handed_on(self.hops, target)
         run.publish("handoff", path, agent=self.agent, to_agent=target)
-        changes = {"path": path, "assignment": assignment, "hops": self.hops + 1, "name": "", "direct": False}
-        run.replace(self, self.model_copy(update=changes))
+        run.replace(
+            self, changed(self, path=path, assignment=assignment, hops=self.hops + 1, name="", direct=False)
+        )
 
     def rescue(self, run: Interpreter, below: Frame | None, failed: list[Call], error: ErrorInfo) -> bool:
         if not self.retries or error.type in FATAL | {"StepLimitError"}:

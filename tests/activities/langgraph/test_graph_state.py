@@ -6,7 +6,7 @@ from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from steadycrew.activities.langgraph.checkpointer import RedisCheckpointer
 from steadycrew.store.connection import Connection
-from steadycrew.store.ordered import OrderedHash
+from steadycrew.store.turn.ordered import OrderedHash
 from tests.support.graphs import STOCK_AGENT, approve_next, crew, gate, noted
 from tests.support.provider import call, say
 

@@ -1,9 +1,12 @@
 """A worker wraps LangChain only where it must, and won't serve unless the wrapping works."""
 
+import logging
 import sys
 
 import pytest
 
+from steadycrew.activities.langgraph.self_check import check_interception
+from steadycrew.worker.local.processes import free_ports
 from tests.support.lab import run_command
 
 TOOL = 'def pay() -> str:\n    "Pay."\n'
@@ -43,6 +46,13 @@ BREAKAGES = [
 ]
 asyncio.run(main(*sys.argv[1:]))
 """
+CHECK_ALONE = """
+import asyncio, logging, os
+from steadycrew.activities.langgraph.self_check import check_interception
+logging.disable()  # Nothing listens for the traces.
+asyncio.run(check_interception())
+os._exit(0)
+"""
 MISSING_NAME = """
 import sys
 from langchain_core.language_models import BaseChatModel
@@ -71,6 +81,18 @@ async def test_a_worker_proves_refusing_and_recording_before_it_serves(lab, with
     for result, cause in zip(results[2:], causes, strict=True):
         assert result.startswith("UsageError This worker won't serve") and cause in result
         assert "langgraph 1." in result and "Install the versions" in result
+
+
+async def test_the_check_passes_with_langchains_old_tracing_variable(lab):
+    (port,) = free_ports(1)
+    env = lab.env | {"LANGCHAIN_TRACING": "true", "LANGSMITH_ENDPOINT": f"http://127.0.0.1:{port}"}
+    assert (await run_command(sys.executable, "-c", CHECK_ALONE, env=env)).code == 0
+
+
+async def test_the_check_logs_nothing(caplog):
+    with caplog.at_level(logging.INFO):
+        await check_interception()
+    assert [record for record in caplog.records if record.name.startswith(("lang", "steadycrew"))] == []
 
 
 async def test_a_private_name_that_has_gone_is_a_clear_error(lab, with_code):

@@ -21,7 +21,7 @@ from steadycrew.activities.langgraph.interception.tool_methods import (
     BODIES,
     STREAMS,
     by_name,
-    is_async,
+    is_async_method,
 )
 from steadycrew.activities.langgraph.interception.unrecorded import is_under_policy
 from steadycrew.crew.code.arguments import checked_arguments
@@ -45,7 +45,7 @@ def is_admitted(tool: BaseTool, method_name: str, given: Callable[[], Any]) -> b
     # the other body. Anything more is the tool calling itself.
     if method_name in STREAMS or method_name in BATCHES:
         return _is_same_input(call, tool, given)
-    leads_to = "_arun" if is_async(method_name) else "_run"
+    leads_to = "_arun" if is_async_method(method_name) else "_run"
     return leads_to not in _bodies(call) and _is_same_input(call, tool, given)
 
 

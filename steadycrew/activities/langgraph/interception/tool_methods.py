@@ -20,7 +20,7 @@ METHODS = frozenset((*INVOKES, *RUNS, *BODIES, *STREAMS, *BATCHES))
 _PASSED_ALONG = ("run_manager", "config")
 
 
-def is_async(method_name: str) -> bool:
+def is_async_method(method_name: str) -> bool:
     return method_name.lstrip("_").startswith("a")
 
 

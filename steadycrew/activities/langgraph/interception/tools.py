@@ -24,13 +24,12 @@ from steadycrew.activities.langgraph.interception.tool_methods import (
     RUNS,
     STREAMS,
     first_argument,
-    is_async,
+    is_async_method,
     read_call,
 )
 from steadycrew.activities.langgraph.interception.unrecorded import is_under_policy, refuse_governed_tool
+from steadycrew.compat import Method
 from steadycrew.core.base import Json
-
-Method = Callable[..., Any]
 
 _wrappers: weakref.WeakSet[Method] = weakref.WeakSet()
 _classes_seen: weakref.WeakSet[type[BaseTool]] = weakref.WeakSet()
@@ -107,12 +106,12 @@ def _wrapper(bind: Callable[[BaseTool], Method], name: str) -> Method:
             if not is_under_policy(tool.name):
                 return bind(tool)(*args, **options)
             return _AS_CALLS[name](tool, bind(tool), args, options)
-        return (_acall if is_async(name) else _call)(tool, name, bind(tool), args, options)
+        return (_acall if is_async_method(name) else _call)(tool, name, bind(tool), args, options)
 
     async def async_method(tool: BaseTool, /, *args: Any, **options: Any) -> Any:
         return await method(tool, *args, **options)
 
-    return async_method if is_async(name) and name not in STREAMS else method
+    return async_method if is_async_method(name) and name not in STREAMS else method
 
 
 def _call(tool: BaseTool, name: str, original: Method, args: tuple[Any, ...], options: Json) -> Any:

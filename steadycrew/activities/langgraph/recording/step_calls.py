@@ -198,7 +198,7 @@ class StepCalls:
         if self._slots is not None and self._slots._has_writes():
             self._slot_saves += 1
             name = self.frame.child(f"slots-{digest(task_id, id(self), self._slot_saves)}")
-            record = ValueRecord(**self.context.origin(), within_step=self.context.step.id)
+            record = ValueRecord(**self.context.record_fields(), within_step=self.context.step.id)
             await self.context.save(Entry(record), self._slots, under=name)
 
     async def drain(self) -> None:

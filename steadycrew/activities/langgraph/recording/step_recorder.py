@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatResult
 from langchain_core.tools import BaseTool
+from langgraph.constants import TAG_NOSTREAM
 
 from steadycrew.activities.calls.gates import is_governed
 from steadycrew.activities.langgraph.interception.callers import Caller
@@ -37,7 +38,7 @@ class StepRecorder(Recorder):
 
     async def call_own_model(self, call: CaughtModelCall) -> ChatResult:
         task = Task(self._calls.namespaces)
-        task.quiet |= "nostream" in getattr(call.run_manager, "tags", ())
+        task.quiet |= TAG_NOSTREAM in getattr(call.run_manager, "tags", ())
         return await self._calls.run(task, lambda: models.call_own_model(self._calls, task, call))
 
     async def ask_crew_model(

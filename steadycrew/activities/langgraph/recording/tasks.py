@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langgraph.constants import TAG_NOSTREAM
 
 from steadycrew import compat
 
@@ -57,9 +58,9 @@ class Task:
         else:
             self.path = "|".join([enclosing_tool.get() or f"{_UNKNOWN_NODE}{namespaces.saved['']}", *names])
         self.node = next((name for name in reversed(names) if not name.isdigit()), "")
-        self.attempt = compat.node_attempt(settings)
-        # LangGraph's tag for a model call whose text is not to be streamed.
-        self.quiet = "nostream" in own["tags"]
+        self.attempt = compat.node_attempt(settings) or 1
+        # Its model calls' text is not to be shown to the user.
+        self.quiet = TAG_NOSTREAM in own["tags"]
 
     def is_within(self, path: str) -> bool:
         return f"{self.path}|".startswith(f"{path}|")

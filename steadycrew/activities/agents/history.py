@@ -1,4 +1,4 @@
-"""Reading what came before an agent's input: a window on the session, and its own passes so far."""
+"""The window on a session's earlier turns that an agent sees."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.providers.messages import joined
 from steadycrew.core.base import cut
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.records import ModelRecord, Record, as_made
-from steadycrew.core.wire.steps import ModelStep, Step
+from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
 
 # History is read newest first, in growing batches, so that little is read beyond what fits.
-_FIRST_BATCH = 32
+FIRST_BATCH = 32
 _UNLIMITED = 10**12
 _CUT_NOTE_CHARS = 100
 _BRIEF_CHARS = 16_000
@@ -46,7 +45,7 @@ async def read_history(
     if summary and settings.memory == "summary":
         oldest = max(oldest, summary.through)
     kept: list[Message] = []
-    batch = _FIRST_BATCH
+    batch = FIRST_BATCH
     while stop > oldest:
         start = max(oldest, stop - batch)
         for exchange in reversed(await session.exchanges(start, stop)):
@@ -97,53 +96,4 @@ def _in_brief(messages: list[Message]) -> list[Message]:
         )
         for message in messages
         if message.final or message.role == "user"
-    ]
-
-
-async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:
-    """The agent's newest passes that fit in `budget`, and always the last. Also whether that is several."""
-    step, passes = context.step, 0
-    kept: list[Message] = []
-    stop, batch = step.number, _FIRST_BATCH
-    while stop > 1:
-        start = max(1, stop - batch)
-        ids = [step.frame.child(number) for number in range(start, stop)]
-        found = await context.journal.read(ids, shared=True)
-        replies = {one: found[one].of_type(ModelRecord) for one in ids}
-        calls = {one: [one.call(index) for index in range(len(replies[one].result.calls))] for one in ids}
-        results = await context.journal.read([call for one in ids for call in calls[one]], shared=True)
-        for one in reversed(ids):
-            answers = [results[call] for call in calls[one]]
-            messages = _pass_messages(replies[one], answers, by_tags=context.node.reply_format != "tools")
-            budget -= size(context, messages)
-            if passes and budget < 0:
-                note = Message(role="user", content="(Earlier steps of this work are left out.)")
-                return [note, *kept], passes > 1
-            kept[:0] = messages
-            passes += 1
-        stop, batch = start, 3 * batch
-    return kept, passes > 1
-
-
-def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) -> list[Message]:
-    said = [reply.message] if reply.message else []
-    if by_tags:
-        observed = reply.correction or "\n".join(answer.text for answer in answers)
-        said = [message.model_copy(update={"tool_calls": []}) for message in said]
-        return [*said, Message(role="user", content=f"<observation>{observed}</observation>")]
-    if reply.correction or reply.message is None:
-        return [*said, Message(role="user", content=reply.correction or "Go on.")]
-    pairs = list(zip(reply.message.tool_calls, answers, strict=True))
-    results = [
-        Message(
-            role="tool",
-            content=answer.text,
-            tool_call_id=call.id,
-            is_error=bool(answer.message and answer.message.is_error),
-        )
-        for call, answer in pairs
-    ]
-    return [
-        reply.message.model_copy(update={"tool_calls": [as_made(call, answer) for call, answer in pairs]}),
-        *results,
     ]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, cast
 
+from steadycrew.activities.agents.history import read_history, size, window_of
+from steadycrew.activities.agents.input import AgentInput, content_of
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.llm.agent_input import AgentInput, content_of
-from steadycrew.activities.llm.conversation import read_history, size, window_of
 from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.authoring.agents import OrchestratorState
 from steadycrew.authoring.slots import Slots

@@ -1,0 +1,58 @@
+"""An `llm` agent's own passes so far in this turn, as messages for its model."""
+
+from __future__ import annotations
+
+from steadycrew.activities.agents.history import FIRST_BATCH, size
+from steadycrew.activities.context import StepContext
+from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.records import ModelRecord, Record, as_made
+from steadycrew.core.wire.steps import ModelStep
+
+
+async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:
+    """The agent's newest passes that fit in `budget`, and always the last. Also whether that is several."""
+    step, passes = context.step, 0
+    kept: list[Message] = []
+    stop, batch = step.number, FIRST_BATCH
+    while stop > 1:
+        start = max(1, stop - batch)
+        ids = [step.frame.child(number) for number in range(start, stop)]
+        found = await context.journal.read(ids, shared=True)
+        replies = {one: found[one].of_type(ModelRecord) for one in ids}
+        calls = {one: [one.call(index) for index in range(len(replies[one].result.calls))] for one in ids}
+        results = await context.journal.read([call for one in ids for call in calls[one]], shared=True)
+        for one in reversed(ids):
+            answers = [results[call] for call in calls[one]]
+            messages = _pass_messages(replies[one], answers, by_tags=context.node.reply_format != "tools")
+            budget -= size(context, messages)
+            if passes and budget < 0:
+                note = Message(role="user", content="(Earlier steps of this work are left out.)")
+                return [note, *kept], passes > 1
+            kept[:0] = messages
+            passes += 1
+        stop, batch = start, 3 * batch
+    return kept, passes > 1
+
+
+def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) -> list[Message]:
+    said = [reply.message] if reply.message else []
+    if by_tags:
+        observed = reply.correction or "\n".join(answer.text for answer in answers)
+        said = [message.model_copy(update={"tool_calls": []}) for message in said]
+        return [*said, Message(role="user", content=f"<observation>{observed}</observation>")]
+    if reply.correction or reply.message is None:
+        return [*said, Message(role="user", content=reply.correction or "Go on.")]
+    pairs = list(zip(reply.message.tool_calls, answers, strict=True))
+    results = [
+        Message(
+            role="tool",
+            content=answer.text,
+            tool_call_id=call.id,
+            is_error=bool(answer.message and answer.message.is_error),
+        )
+        for call, answer in pairs
+    ]
+    return [
+        reply.message.model_copy(update={"tool_calls": [as_made(call, answer) for call, answer in pairs]}),
+        *results,
+    ]
