@@ -2,7 +2,7 @@
 
 A module's name can be stored data. LangGraph's checkpoints and users' pickles name the module of each object
 in them, and a recorded exception names the module of its class. When you move a module whose classes users'
-code can get hold of, add it here. Never remove an entry.
+code can get hold of, add it here, and end it with a call of `keep_stored_name`. Never remove an entry.
 """
 
 from __future__ import annotations
@@ -39,6 +39,15 @@ class _OldNames:
 
     def exec_module(self, placeholder: ModuleType) -> None:
         sys.modules[placeholder.__name__] = importlib.import_module(MOVED[placeholder.__name__])
+
+
+def keep_stored_name(module_name: str) -> None:
+    """Have a moved module's classes stored under its old name, which workers of earlier releases know too."""
+    old_name = next(old for old, new in MOVED.items() if new == module_name)
+    module = sys.modules[old_name] = sys.modules[module_name]
+    for value in vars(module).values():
+        if isinstance(value, type) and value.__module__ == module_name:
+            value.__module__ = old_name
 
 
 def keep_old_names() -> None:

@@ -16,7 +16,11 @@ from temporalio import activity
 from steadycrew.activities.calls.budget import settle
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.recording.nested import governing_nested_calls
-from steadycrew.activities.postponing import RetryElsewhere, RetryLater, WaitForDecision, WaitForTimer
+from steadycrew.activities.postponing import (
+    RetryElsewhere,
+    RetryLater,
+    WorkflowWait,
+)
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.worker_fit import belongs_elsewhere
 from steadycrew.core import limits
@@ -39,6 +43,7 @@ _RENEW_SECONDS = 1.0
 MOST_LOSSES = 5
 # When a worker dies, all of its steps get a loss, though at most one of them killed it. To find that one
 # without failing the others, the more losses a step has, the fewer like it may run on one worker at once.
+# Before the loss that would fail it, it runs alone.
 _AT_ONCE_BY_LOSSES = {2: 32, 3: 6, 4: 1}
 # For each loss that it has had, a step may keep its lease this much longer while the event loop is blocked.
 _BLOCKED_SECONDS = 30.0
@@ -118,10 +123,8 @@ class Attempt:
     async def _outcome(self, context: StepContext[Step], losses: int) -> Record | StepResult | Postponed:
         try:
             return await self._work_if_fit(context, losses)
-        except WaitForDecision as wait:
-            return Postponed(approvals=wait.approvals)
-        except WaitForTimer as wait:
-            return Postponed(seconds=wait.seconds)
+        except WorkflowWait as wait:
+            return wait.result
         except RetryElsewhere:
             if activity.info().is_local:  # Its retry would come back to this same worker.
                 return Postponed(elsewhere=True)

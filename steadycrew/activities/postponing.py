@@ -1,11 +1,14 @@
-"""The ways in which a step stops short of a result, to be run again later. Raise one from any depth."""
+"""The ways in which a step stops short of a result, to be run again later.
+
+Our own code raises these, however deep in a step it is. Raised by a tool, one would be the tool's error.
+"""
 
 from __future__ import annotations
 
 import random
 
 from steadycrew.core.settings.sections import Retry
-from steadycrew.core.wire.results import AwaitedApproval
+from steadycrew.core.wire.results import AwaitedApproval, Postponed
 
 _LONGEST_BACKOFF = 3600.0
 
@@ -14,17 +17,24 @@ class Postponement(Exception):
     """No failure: the step starts over, and finds in the journal what it has already done."""
 
 
-class WaitForDecision(Postponement):
-    """The workflow waits, holding no worker, until a person has decided one of these approvals."""
+class WorkflowWait(Postponement):
+    """The activity ends with `result`, and the workflow waits, holding no worker."""
+
+    def __init__(self, result: Postponed) -> None:
+        self.result = result
+
+
+class WaitForDecision(WorkflowWait):
+    """Wait until a person has decided one of these approvals."""
 
     def __init__(self, approvals: list[AwaitedApproval]) -> None:
+        super().__init__(Postponed(approvals=approvals))
         self.approvals = approvals
 
 
-class WaitForTimer(Postponement):
-    """The workflow waits on a timer, holding no worker."""
-
+class WaitForTimer(WorkflowWait):
     def __init__(self, seconds: float) -> None:
+        super().__init__(Postponed(seconds=seconds))
         self.seconds = seconds
 
 

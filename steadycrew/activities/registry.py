@@ -20,9 +20,9 @@ from steadycrew.activities.pipelines.routing import route_value
 from steadycrew.activities.runner import (
     cancel_announcer,
     heartbeats,
+    run_or_hand_over,
     run_step,
     typed_failures,
-    unless_cut_off,
 )
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions import turn_steps
@@ -74,18 +74,18 @@ def activities(runtime: Runtime) -> list[Callable[..., Awaitable[Any]]]:
     async def open_turn(request: Any) -> Any:
         with typed_failures():
             work = turn_steps.open_turn(runtime, OpenRequest.model_validate(request))
-            return (await unless_cut_off(runtime, work)).wire()
+            return (await run_or_hand_over(runtime, work)).wire()
 
     @activity.defn
     async def commit_turn(request: Any) -> Any:
         with typed_failures():
             work = turn_steps.commit_turn(runtime, CommitRequest.model_validate(request))
-            return (await unless_cut_off(runtime, work)).wire()
+            return (await run_or_hand_over(runtime, work)).wire()
 
     @activity.defn
     async def export_session(request: Json) -> None:
         with typed_failures(), heartbeats():
-            await unless_cut_off(runtime, turn_steps.export_session(runtime, request["turn"]))
+            await run_or_hand_over(runtime, turn_steps.export_session(runtime, request["turn"]))
 
     return [
         open_turn,

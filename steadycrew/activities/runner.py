@@ -35,13 +35,18 @@ _BEAT_SECONDS = 1.0
 # Longer than a local activity waits in place to be retried, so the next attempt can go to another worker.
 _HAND_OVER_SECONDS = 1.5
 _FAILURE_KEPT_SECONDS = 60
-_CUT_OFF = "its worker can't reach Redis"
+_WITHOUT_REDIS = "its worker can't reach Redis"
+
+
+def _no_receipt() -> str:
+    return ""
 
 
 @contextlib.contextmanager
-def typed_failures(receipt: Callable[[], str] = str) -> Iterator[None]:
+def typed_failures(receipt: Callable[[], str] = _no_receipt) -> Iterator[None]:
     """Turn any exception into a Temporal failure: one to retry, or a final one that holds an `ErrorInfo`.
 
+    `receipt` gives the attempt's receipt so far, which goes along with a final failure.
     No cause is chained on, since Temporal would copy its text, secrets and all, into the history.
     """
     try:
@@ -86,7 +91,7 @@ def error_info(error: Exception) -> ErrorInfo:
 
 
 @contextlib.contextmanager
-def heartbeats(receipt: Callable[[], str] = str) -> Iterator[None]:
+def heartbeats(receipt: Callable[[], str] = _no_receipt) -> Iterator[None]:
     """Send heartbeats, each with the attempt's receipt so far.
 
     If this attempt fails or its worker dies, Temporal hands the last heartbeat to the next attempt. That one
@@ -190,7 +195,7 @@ def _forget_attempt(runtime: Runtime, key: Hashable, task: _Task) -> None:
         forget()
 
 
-async def unless_cut_off(runtime: Runtime, work: Coroutine[Any, Any, T]) -> T:
+async def run_or_hand_over(runtime: Runtime, work: Coroutine[Any, Any, T]) -> T:
     """Run work that holds no lease. If this worker loses Redis or stops, another does it again."""
     task = asyncio.create_task(work)
     try:
@@ -204,16 +209,16 @@ async def _wait_or_hand_over(runtime: Runtime, task: asyncio.Task[Any], begun: C
     """Return when the task is done. Raises `RetryLater` if this worker gives it up first."""
     # Temporal cancels no local activity when its worker stops, so the worker would keep the turn.
     drained = [runtime.drained] if activity.info().is_local else []
-    cut_off = runtime.cut_off
-    await asyncio.wait([task, cut_off, *drained], return_when=asyncio.FIRST_COMPLETED)
+    without_redis = runtime.without_redis
+    await asyncio.wait([task, without_redis, *drained], return_when=asyncio.FIRST_COMPLETED)
     if task.done():
         return
-    if cut_off.done():
+    if without_redis.done():
         # Redis may be away for every worker. Work that has begun goes on, to be recorded when it is back.
         if not begun():
             task.cancel()
         runtime.background.keep(task)
-        raise RetryLater(_CUT_OFF, _HAND_OVER_SECONDS)
+        raise RetryLater(_WITHOUT_REDIS, _HAND_OVER_SECONDS)
     task.cancel()
     await asyncio.wait([task])
     if task.cancelled():

@@ -49,7 +49,7 @@ class Runtime:
         # Done once a stopping worker's steps have had their time to finish.
         self.drained: asyncio.Future[None] = self._loop.create_future()
         # Done while this worker can't reach Redis. It is replaced when Redis answers again.
-        self.cut_off: asyncio.Future[None] = self._loop.create_future()
+        self.without_redis: asyncio.Future[None] = self._loop.create_future()
         self.threads = Threads.of(self._loop)
         self.pacer = Pacer()
         # The attempts that are under way here, or have just failed, each with its task.
@@ -73,11 +73,11 @@ class Runtime:
     def store(self) -> Store:
         return self.loops.store
 
-    def set_cut_off(self, cut_off: bool) -> None:
-        if cut_off and not self.cut_off.done():
-            self.cut_off.set_result(None)
-        elif not cut_off and self.cut_off.done():
-            self.cut_off = self._loop.create_future()
+    def set_without_redis(self, without_redis: bool) -> None:
+        if without_redis and not self.without_redis.done():
+            self.without_redis.set_result(None)
+        elif not without_redis and self.without_redis.done():
+            self.without_redis = self._loop.create_future()
 
     def announce_cancel(self, turn: str, step: str) -> None:
         self._announced_cancels.add((turn, step))

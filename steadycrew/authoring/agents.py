@@ -11,6 +11,8 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.graph.message import add_messages
 
+from steadycrew.moved_modules import keep_stored_name
+
 
 def _merged(left: dict[str, Any], right: dict[str, Any]) -> dict[str, Any]:
     return {**left, **right}
@@ -124,3 +126,6 @@ class BaseAgent(ABC):
         text, with `next_agent`, `slots_update` and `slots_tier` in the first element.
         """
         yield {"chunk_type": "final"}, await self.process(state, config)
+
+
+keep_stored_name(__name__)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 
 from steadycrew.core.base import Frozen
 from steadycrew.core.wire.data import Message, Slot
+from steadycrew.moved_modules import keep_stored_name
 
 
 class TokenCounter(ABC):
@@ -103,3 +104,6 @@ class SessionStore(ABC):
     async def health_check(self) -> bool:
         """Whether the store can be reached. The worker's health endpoint asks."""
         return True
+
+
+keep_stored_name(__name__)

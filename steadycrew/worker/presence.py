@@ -170,7 +170,7 @@ class Presence:
             except Exception as error:
                 log.warning("can't report to Redis", error=describe(error))
                 await asyncio.sleep(_REPORT_SECONDS)
-            self._pause_or_resume(cut_off=misses >= _MOST_MISSES)
+            self._pause_or_resume(without_redis=misses >= _MOST_MISSES)
 
     async def _report_all(self, misses: int) -> int:
         """Report for every crew. Takes and returns how many times in a row Redis has failed to answer."""
@@ -196,13 +196,15 @@ class Presence:
             self._runtime.store.connection.note_outage()
         return 0
 
-    def _pause_or_resume(self, *, cut_off: bool) -> None:
+    def _pause_or_resume(self, *, without_redis: bool) -> None:
         """Take no work while this worker can't reach Redis, or can't start a thread."""
-        was_cut_off = self._runtime.cut_off.done()
-        if cut_off != was_cut_off:
-            log.warning("cut off from Redis: leaving the work to others" if cut_off else "Redis is back")
-        self._runtime.set_cut_off(cut_off)
-        self._polling.set_paused(cut_off or self._runtime.threads.exhausted)
+        was_without_redis = self._runtime.without_redis.done()
+        if without_redis != was_without_redis:
+            log.warning(
+                "cut off from Redis: leaving the work to others" if without_redis else "Redis is back"
+            )
+        self._runtime.set_without_redis(without_redis)
+        self._polling.set_paused(without_redis or self._runtime.threads.exhausted)
 
     async def reaches_temporal(self, seconds: float) -> bool:
         """Whether Temporal answers for one of our task queues within `seconds`.

@@ -52,8 +52,8 @@ class Driver:
     def _keeps_unmatched(self) -> bool:
         """False while older code's history is replayed, and true from where that history ends.
 
-        Once `patched` has said no to an id, it says no for the rest of the run. A turn that older code began
-        would then drop decisions for good, so each no is followed by a new id.
+        `workflow.patched` remembers its answer for each patch id. With one id, a turn that older code began
+        would get False for the rest of its run, even after the replay. So each False moves on to a new id.
         """
         keeps = workflow.patched(f"unmatched-decisions-{self._unpatched}")
         self._unpatched += not keeps

@@ -78,6 +78,7 @@ def test_each_stored_path_leads_to_its_class_or_function(recording):
         module, name = path.split(":")
         found = getattr(importlib.import_module(module), name)
         assert found is getattr(errors, name, getattr(steadycrew, name, found)), path
+        assert found.__module__ == module, f"A worker of that release couldn't read what is stored of {path}."
 
 
 def paths_in(recording):

@@ -65,8 +65,8 @@ class Reply:
         return [call for index, call in enumerate(self.calls) if index not in self.faults]
 
     @property
-    def was_cut_off(self) -> bool:
-        return finish_reasons.was_cut_off(self.message)
+    def was_truncated(self) -> bool:
+        return finish_reasons.was_truncated(self.message)
 
     @property
     def was_refused(self) -> bool:

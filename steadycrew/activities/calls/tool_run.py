@@ -43,7 +43,8 @@ class Admitted:
     is_over: bool = False
     # A call that the tool made was stopped, because this attempt had lost its step.
     was_cut_short: bool = False
-    # The latest call that the tool made, unless the policy has a rule on that one.
+    # The tool's latest nested call, which is made anew if the tool raises `RetryableToolError`. It is None
+    # if the policy has a rule on that call, since such a call is never repeated.
     last_ungoverned_call: StepId | None = None
 
 

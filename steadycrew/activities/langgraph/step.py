@@ -32,7 +32,6 @@ from steadycrew.activities.postponing import (
     Postponement,
     RetryLater,
     WaitForDecision,
-    WaitForTimer,
 )
 from steadycrew.activities.providers.errors import Failure
 from steadycrew.activities.threads import NoThread
@@ -157,8 +156,10 @@ class _GraphStep:
     async def _raise_if_stopped(self, after: StateSnapshot) -> StateSnapshot:
         """Raise whatever keeps the step from being done: an error, a retry, a wait or open approvals."""
         stops, pauses = self._calls.stops, Pauses(self._context, self._graph)
-        for kinds in (SteadycrewError, RetryLater, WaitForTimer):
-            if stop := next((stop for stop in stops if isinstance(stop, kinds)), None):
+        # Approvals come last, since those of all the nodes are waited for together.
+        others = [stop for stop in stops if not isinstance(stop, WaitForDecision)]
+        for kind in (SteadycrewError, RetryLater, Postponement):
+            if stop := next((stop for stop in others if isinstance(stop, kind)), None):
                 await self._calls.exceptions.step_ended_by(stop, from_provider=False)
                 raise stop
         approvals = [ask for stop in stops if isinstance(stop, WaitForDecision) for ask in stop.approvals]

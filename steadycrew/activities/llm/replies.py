@@ -54,7 +54,7 @@ class ReplyReader:
 
     async def read(self) -> Entry[ModelRecord]:
         reply = self._reply
-        if reply.was_cut_off:
+        if reply.was_truncated:
             return self._ask_to_correct(
                 "Your reply was cut off by the token limit, so none of it was used. Reply more briefly.",
                 keep=False,

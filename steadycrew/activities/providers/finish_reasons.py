@@ -1,4 +1,4 @@
-"""How providers say that a reply is complete, was cut off or was refused."""
+"""How providers say that a reply is complete, was truncated by a token limit or was refused."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 _REASON_KEYS = ("normalized_finish_reason", "finish_reason", "stop_reason")
 _OTHER_SIGNS_OF_AN_END = ("finish_state", "status")
 
-_CUT_OFF = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "context_window")
+_TRUNCATED = ("length", "max_tokens", "max_output_tokens", "model_context_window_exceeded", "context_window")
 _REFUSED = ("refusal", "content_filter", "safety")
 # With these packages, a reply with no reason at all means that its stream broke off.
 _ALWAYS_GIVE_A_REASON = ("langchain_openai", "langchain_anthropic")
@@ -20,8 +20,8 @@ def _finished_by(message: AIMessage, reasons: tuple[str, ...]) -> bool:
     return any(str(message.response_metadata.get(key)).lower() in reasons for key in _REASON_KEYS)
 
 
-def was_cut_off(message: AIMessage) -> bool:
-    return _finished_by(message, _CUT_OFF)
+def was_truncated(message: AIMessage) -> bool:
+    return _finished_by(message, _TRUNCATED)
 
 
 def was_refused(message: AIMessage) -> bool:

@@ -78,7 +78,7 @@ async def summarize_session(context: StepContext[Step]) -> ModelRecord | Summary
 
     async def read_reply(reply: Reply) -> Entry[ModelRecord]:
         nonlocal new_summary
-        if reply.text.strip() and not (reply.was_cut_off or reply.was_refused):
+        if reply.text.strip() and not (reply.was_truncated or reply.was_refused):
             new_summary = Summary(text=reply.text, through=through)
         message = Message(role="assistant", content=reply.text) if reply.text else None
         result = ModelResult(spend=reply.spend)

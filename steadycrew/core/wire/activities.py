@@ -19,7 +19,8 @@ class Activity(Generic[S]):
 
     def parse_result(self, returned: Json) -> results.StepResult | results.Postponed:
         postponed = results.Postponed.model_validate(returned)
-        if postponed.approvals or postponed.seconds or postponed.elsewhere:
+        # Defaults aren't sent, and `receipt` is the only field that a finished step's result has too.
+        if postponed.model_fields_set - {"receipt"}:
             return postponed
         return self.result.model_validate(returned)
 

@@ -10,6 +10,7 @@ from pydantic import ConfigDict, Field
 from steadycrew.core.base import Content, Frozen, Json, text_of
 from steadycrew.core.errors import BY_NAME, SteadycrewError
 from steadycrew.core.roles import Role
+from steadycrew.moved_modules import keep_stored_name
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 Tier = Literal["turn", "session", "long_term"]
@@ -279,3 +280,6 @@ class BudgetReport(Frozen):
     by_agent: dict[str, float] = {}
     by_model: dict[str, float] = {}
     by_tool: dict[str, float] = {}
+
+
+keep_stored_name(__name__)

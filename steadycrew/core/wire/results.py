@@ -22,7 +22,7 @@ class AwaitedApproval(Frozen):
 
 
 class Postponed(Frozen):
-    """Any activity may return this: its step isn't done, and the workflow must run it again."""
+    """Any step's activity may return this: the step isn't done, and the workflow must run it again."""
 
     # Run it again once one of these has been decided.
     approvals: Annotated[list[AwaitedApproval], stored_as("asks")] = Field(default_factory=list)
@@ -39,7 +39,7 @@ class StepResult(Frozen):
     # Only for people who read the Temporal UI. Later steps read the step's record in Redis.
     text: str = ""
     spend: Spend = Spend()
-    # Stands for what the step wrote to Redis, and for the receipts that it was given and has checked.
+    # Counts the step's writes to Redis. Later steps check it, to notice a Redis that has lost writes.
     receipt: str = ""
 
 

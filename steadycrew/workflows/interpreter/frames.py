@@ -27,7 +27,7 @@ _REPLIES_KEPT = 8
 
 
 class Call(Stored):
-    """An activity that is running, or is still to be run."""
+    """A call of any activity, which is running or still to be run. It need not be a model or tool call."""
 
     id: StepId
     activity: str

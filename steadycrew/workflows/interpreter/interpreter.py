@@ -130,7 +130,7 @@ class Interpreter:
 
     def reissue(self, call: Call, delay: float) -> None:
         """Make `call` again, with a fresh set of attempts. What it had recorded is not done twice."""
-        # These are the stored names of a `ModelStep`'s counts of passes.
+        # A model step gets its passes back too. "errors" and "streak" are `ModelStep`'s stored names.
         fresh = {key: value for key, value in call.input.items() if key not in ("errors", "streak")}
         fresh["epoch"] = fresh.get("epoch", 0) + 1
         self.state.calls[call.id] = call.model_copy(update={"input": fresh, "not_before": self.now + delay})

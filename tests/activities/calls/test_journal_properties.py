@@ -9,7 +9,6 @@ import random
 import secrets
 import time
 from collections import Counter
-from contextlib import suppress
 from types import SimpleNamespace
 
 from langchain_core.tools import StructuredTool
@@ -21,6 +20,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import Postponement
 from steadycrew.core.requests import input_record, ticket_for
 from steadycrew.core.wire.protocol import Decision, Request
+from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Assignment, Step
 from steadycrew.core.wire.stored import Pin
 from steadycrew.store import Store
@@ -28,7 +28,7 @@ from steadycrew.store.connection import Connection
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.leases import Lease, LeaseLost
 
-CALL = "1-a/1.0"
+CALL = StepId("1-a/1.0")
 CREW = "agents: {a: {tools: [tools:pay]}}\npolicy: {tools: {pay: {approval: always}}}"
 TOOL = 'def pay() -> str:\n    "Pay."'
 MOVES = {"send": 70, "lose_reply": 8, "send_again": 4, "expire": 7, "crash": 3, "decide": 8}
@@ -84,7 +84,7 @@ class World:
             resources=None,
             threads=SimpleNamespace(hung=Counter()),
             workflows=SimpleNamespace(ask_to_recheck=lambda *_: asyncio.sleep(0, True)),
-            detach=lambda _: None,
+            background=SimpleNamespace(keep=lambda _: None, start=asyncio.create_task),
         )
         taken = await lease.take(connection, [])
         if taken is None or taken.record:
@@ -144,7 +144,7 @@ class World:
 
     async def crash(self, who):
         """Its requests are never answered, and so it does nothing more."""
-        with suppress(asyncio.InvalidStateError, AttributeError):
+        if self.attempts[who] and self.attempts[who].done():
             self.attempts[who].result()
         self.held[who] = []
         self.attempts[who] = asyncio.create_task(self.attempt(self.held[who]))

@@ -174,7 +174,7 @@ def _checked(reply: Reply) -> AIMessage:
     model = reply.model.name
     if reply.was_refused:
         raise UnusableReply(ModelOutputError(f"{model} refused to answer. Rephrase the request."))
-    if reply.was_cut_off:
+    if reply.was_truncated:
         raise UnusableReply(
             ModelOutputError(f"{model} was cut off by its token limit. Allow it more tokens.")
         )

@@ -126,7 +126,7 @@ class StepCalls:
     # `NestedCalls` overrides the next three.
 
     async def through_waits(self, work: Callable[[], Awaitable[T]]) -> T:
-        """In a graph, a call that has to wait pauses its node, so there is nothing to do here."""
+        """Run `work`. In a graph its waits pass through to `run`. A nested call sleeps through them."""
         return await work()
 
     async def latest_name(self, name: StepId, *, governed: bool) -> StepId:
