@@ -6,7 +6,7 @@ import asyncio
 
 from steadycrew.client.access import Caller
 from steadycrew.client.connections import Connections
-from steadycrew.core.errors import NotFoundError, UsageError
+from steadycrew.core.errors import NotFoundError, StateLostError, UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Session, Slot
 from steadycrew.core.wire.stored import Owner
@@ -57,7 +57,12 @@ async def find_owner(connections: Connections, crew: str, session_id: str, calle
 async def read_session(connections: Connections, owner: Owner, limit: int, cursor: str | None) -> Session:
     session = connections.store.session(owner)
     meta = await session.meta()
-    page = await message_page(session, limit, cursor)
+    try:
+        page = await message_page(session, limit, cursor)
+    except StateLostError:
+        if await session.meta() is None:  # It expired, or was deleted, between two of these reads.
+            raise _not_found(owner.crew, owner.session_id) from None
+        raise
     if meta is None:
         raise _not_found(owner.crew, owner.session_id)
     user_slots: list[Slot] = []

@@ -3,7 +3,8 @@ import secrets
 import pytest
 from temporalio.service import RPCError
 
-from steadycrew.errors import AccessError, ModelError, NotFoundError, UsageError
+from steadycrew.errors import AccessError, ModelError, NotFoundError, StateLostError, UsageError
+from steadycrew.store.session.sessions import SessionData
 from tests.support.lab import eventually
 from tests.support.provider import call, fail, say
 
@@ -141,6 +142,21 @@ async def expired(lab, session_id):
             return True
 
     await eventually(is_gone)
+
+
+@pytest.mark.parametrize(("gone", "error"), [("*", NotFoundError), ("exchanges", StateLostError)])
+async def test_a_session_that_expires_while_it_is_read_is_not_found(lab, mark, monkeypatch, gone, error):
+    await lab.serve(CREW, TOOLS)
+    await lab.run(f"keep {mark}", session_id=mark)
+    read = SessionData.exchanges
+
+    async def expire_and_read(session, *positions):
+        await lab.redis.delete(*await lab.redis.keys(session._prefix + gone))
+        return await read(session, *positions)
+
+    monkeypatch.setattr(SessionData, "exchanges", expire_and_read)
+    with pytest.raises(error):
+        await lab.client.session(lab.name, mark)
 
 
 async def test_what_an_expired_session_left_behind_is_deleted_too(lab, mark):
