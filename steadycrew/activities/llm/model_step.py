@@ -11,6 +11,7 @@ from steadycrew.activities.llm import react
 from steadycrew.activities.llm.passes import read_passes
 from steadycrew.activities.llm.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.llm.replies import ReplyReader
+from steadycrew.activities.providers.media import with_media_for
 from steadycrew.activities.providers.messages import for_provider, model_key
 from steadycrew.activities.providers.options import takes_response_format
 from steadycrew.authoring.slots import Slots
@@ -74,9 +75,8 @@ class _Pass:
             options["tools"] = as_functions(self._offered)
         if reply_format == "structured" and takes_response_format(model):
             options["response_format"] = react.RESPONSE_FORMAT
-        messages = for_provider(
-            system, [*history, *given, *passes], model_key(model), with_calls="tools" in options
-        )
+        conversation = with_media_for(model, [*history, *given, *passes])
+        messages = for_provider(system, conversation, model_key(model), with_calls="tools" in options)
         return Prompt(messages, options, can_shrink=bool(history) or has_several)
 
     async def read_reply(self, reply: Reply) -> Entry[ModelRecord]:

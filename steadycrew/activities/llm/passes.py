@@ -46,7 +46,7 @@ def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) 
     results = [
         Message(
             role="tool",
-            content=answer.text,
+            content=(answer.message and answer.message.content) or answer.text,
             tool_call_id=call.id,
             is_error=bool(answer.message and answer.message.is_error),
         )
