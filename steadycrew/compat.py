@@ -65,6 +65,11 @@ def describe_model(model: BaseChatModel) -> ModelDescription:
     )
 
 
+def response_format_of(schema: type) -> Any:
+    """What OpenAI's SDK sends as `response_format` for a Pydantic class."""
+    return _private("openai.lib._parsing", "type_to_response_format_param")(schema)
+
+
 def will_stream(model: BaseChatModel, run_manager: Any, options: Settings, *, is_async: bool) -> bool:
     return model._should_stream(async_api=is_async, run_manager=run_manager, **options)
 
@@ -144,6 +149,12 @@ def names_are_current() -> bool:
 def delta_channels(checkpoint_metadata: Settings) -> set[str]:
     """The channels whose values are rebuilt from the writes of earlier checkpoints."""
     return set(checkpoint_metadata.get(_DELTA_COUNTERS, ()))
+
+
+def recursion_limit(graph: Any) -> int:
+    """How many supersteps LangGraph allows one run of the graph."""
+    default = _private("langgraph._internal._config", "DEFAULT_RECURSION_LIMIT")
+    return int((graph.config or {}).get("recursion_limit", default))
 
 
 def input_keys(graph: Any) -> set[str]:

@@ -30,5 +30,5 @@ YAML_DEPTH = 60
 INLINE_BYTES = 64 * 1024
 PREVIEW_CHARS = 2_000
 
-# A page size for reading a whole list at once.
+# A count that is never reached: the page size for reading a whole list at once, say.
 NO_LIMIT = 1_000_000

@@ -16,9 +16,9 @@ from steadycrew.core.wire.protocol import CommitRequest
 from steadycrew.core.wire.stored import Exchange, SlotWrite
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
-from steadycrew.store.turn.head import Head
-from steadycrew.store.turn.journal import Contents, Journal, rolled_back
-from steadycrew.turns.transcript import closing_note, transcript
+from steadycrew.store.turn.head import Head, TurnData
+from steadycrew.store.turn.journal import Contents, rolled_back
+from steadycrew.turns.transcript import closing_note, last_shown, transcript
 
 
 def slot_values(slots: Sequence[Slot]) -> Json:
@@ -79,7 +79,7 @@ async def _commit_session(
     if not plan.session.enabled:
         return await leave(head.pin.position, ttl=plan.limits.retention_seconds)
 
-    exchange, full_texts = await _as_exchange(turn.journal, contents, request, plan)
+    exchange, full_texts = await _as_exchange(turn, contents, request, plan)
     # With no user to outlast the session, long-term slots stay with it.
     tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
     slots = [slot for slot in kept if slot.tier in tiers]
@@ -97,7 +97,7 @@ def _last_events(request: CommitRequest, contents: Contents) -> list[Emission]:
 
 
 async def _as_exchange(
-    journal: Journal, contents: Contents, request: CommitRequest, plan: Plan
+    turn: TurnData, contents: Contents, request: CommitRequest, plan: Plan
 ) -> tuple[Exchange, dict[str, str]]:
     """The turn as its session keeps it, and the whole text of each message that is cut there, by its key."""
     completed = request.status == "completed"
@@ -112,9 +112,10 @@ async def _as_exchange(
     )
     messages = [message for _, message in lines]
     if not completed:
-        messages.append(closing_note(messages, request.status, request.error))
+        shown = last_shown(await turn.events.everything())
+        messages.append(closing_note(messages, request.status, request.error, shown))
     cut = {index: step for index, (step, _) in enumerate(lines) if step and contents.records[step].cut}
-    texts = await journal.full_texts(list(cut.values()))
+    texts = await turn.journal.full_texts(list(cut.values()))
     keys = {index: f"{request.turn}/{step}" for index, step in cut.items()}
     exchange = Exchange(turn_id=request.turn, status=request.status, messages=messages, cut=keys)
     return exchange, {f"{request.turn}/{step}": text for step, text in texts.items()}

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from steadycrew.core.display import call_text, one_line
 from steadycrew.core.errors import StateLostError
-from steadycrew.core.wire.data import ErrorInfo, Message, ToolCall, TraceStep
+from steadycrew.core.wire.data import ErrorInfo, Event, Message, ToolCall, TraceStep
 from steadycrew.core.wire.records import (
     CheckedInputRecord,
     GraphRecord,
@@ -30,6 +30,7 @@ _NOT_RUN = "This call was not made: the turn ended first."
 UNKNOWN_OUTCOME = "This call was started, and the turn ended before its outcome was known."
 LOSS_NOTE = "Part of its record is lost, so it may have made calls that aren't listed."
 MAY_HAVE_RUN = "Redis has lost part of the turn's record, so this call may or may not have been made."
+_NOTE_OPENING = "(This turn "
 _CALLS_IN_NOTE = 30
 
 
@@ -150,8 +151,24 @@ def _no_result(call: ToolCall, agent: str | None, why: str) -> Message:
     return Message(role="tool", content=why, agent=agent, tool=call.name, tool_call_id=call.id, is_error=True)
 
 
-def closing_note(messages: list[Message], status: str, error: ErrorInfo | None) -> Message:
-    """Tells every agent of later turns what a turn that didn't finish had already done."""
+def last_shown(events: Sequence[Event]) -> str:
+    """The latest reply that the user was streamed, or as much of it as had come, unless it was taken back."""
+    texts: dict[str | None, str] = {}
+    for event in events:
+        if event.type == "reset":
+            texts.pop(event.step, None)
+        elif event.type == "text" and event.visible:
+            texts[event.step] = texts.pop(event.step, "") + (event.text or "")
+    return next(reversed(texts.values()), "")
+
+
+def shown_in(note: Message) -> str:
+    """The text with which a `closing_note` begins."""
+    return note.text.rpartition(f"\n\n{_NOTE_OPENING}")[0]
+
+
+def closing_note(messages: list[Message], status: str, error: ErrorInfo | None, shown: str = "") -> Message:
+    """Tells every agent of later turns what a turn that didn't finish had already said and done."""
     calls = [call for message in messages for call in message.tool_calls]
     results = [message for message in messages if message.role == "tool"]
     lines = [
@@ -161,7 +178,9 @@ def closing_note(messages: list[Message], status: str, error: ErrorInfo | None) 
     ending = "was cancelled" if status == "cancelled" else f"failed ({error.type if error else 'error'})"
     listed = "\n".join([" Its calls:", *lines[-_CALLS_IN_NOTE:]]) if lines else ""
     doubt = f" {LOSS_NOTE}" if _is_loss(error) else ""
-    text = f"(This turn {ending} before it finished.{doubt}{listed})"
+    text = f"{_NOTE_OPENING}{ending} before it finished.{doubt}{listed})"
+    if shown.strip() and not any(one.role == "assistant" and one.text == shown for one in messages):
+        text = f"{shown}\n\n{text}"
     return Message(role="assistant", content=text, final=True)
 
 

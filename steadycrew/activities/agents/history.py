@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.providers.messages import joined
-from steadycrew.core.base import cut
+from steadycrew.core.base import Json, cut
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
@@ -14,7 +15,7 @@ from steadycrew.core.wire.stored import Exchange
 # History is read newest first, in growing batches, so that little is read beyond what fits.
 FIRST_BATCH = 32
 _UNLIMITED = 10**12
-_CUT_NOTE_CHARS = 100
+CUT_NOTE_CHARS = 100
 _BRIEF_CHARS = 16_000
 
 
@@ -30,9 +31,31 @@ def window_of(context: StepContext[Step]) -> int:
     return _UNLIMITED if context.plan.session.memory == "buffer" else context.plan.session.max_tokens
 
 
+class PastTurn(NamedTuple):
+    messages: list[Message]
+    is_unfinished: bool
+    # The names of the tools that it called, whichever agent called them.
+    tools: list[str]
+
+    @classmethod
+    def of(cls, exchange: Exchange, messages: list[Message]) -> PastTurn:
+        return cls(messages, exchange.status != "completed", tools_called(exchange.messages))
+
+
+def tools_called(messages: Sequence[Message]) -> list[str]:
+    return list(dict.fromkeys(call.name for message in messages for call in message.tool_calls))
+
+
 async def read_history(
     context: StepContext[Step], budget: int, since: int = 0
 ) -> tuple[str | None, list[Message]]:
+    summary, turns = await read_past_turns(context, budget, since)
+    return summary, [message for turn in turns for message in turn.messages]
+
+
+async def read_past_turns(
+    context: StepContext[Step], budget: int, since: int = 0
+) -> tuple[str | None, list[PastTurn]]:
     """The session's summary, and its newest whole exchanges that fit in `budget` tokens, from `since` on."""
     settings, stop = context.plan.session, context.position
     if not (stop and context.assignment.sees_conversation):
@@ -44,7 +67,7 @@ async def read_history(
     oldest = since if settings.memory == "buffer" else max(since, stop - settings.max_turns)
     if summary and settings.memory == "summary":
         oldest = max(oldest, summary.through)
-    kept: list[Message] = []
+    kept: list[PastTurn] = []
     batch = FIRST_BATCH
     while stop > oldest:
         start = max(oldest, stop - batch)
@@ -57,7 +80,7 @@ async def read_history(
             budget -= needed
             if budget < 0:
                 return text, kept
-            kept[:0] = messages
+            kept.insert(0, PastTurn.of(exchange, messages))
         stop, batch = start, 3 * batch
     return text, kept
 
@@ -66,21 +89,24 @@ def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
     """What the user saw, and the agent's own calls. Another agent's calls name tools that it doesn't have."""
     most = context.plan.limits.max_tool_result_chars
     # An attachment that made its turn fail would make every later one fail too.
-    messages = (
-        [*map(_without_attachments, exchange.messages)] if exchange.status == "failed" else exchange.messages
-    )
+    messages = [*map(without_media, exchange.messages)] if exchange.status == "failed" else exchange.messages
     return [
         # A session that came back from a user's own store has its tool results whole.
         message.model_copy(update={"content": cut(message.text, most)})
-        if message.role == "tool" and len(message.text) > most + _CUT_NOTE_CHARS
+        if message.role == "tool" and len(message.text) > most + CUT_NOTE_CHARS
         else message
         for message in messages
         if message.final or message.agent in (None, context.agent)
     ]
 
 
-def _without_attachments(message: Message) -> Message:
-    if isinstance(message.content, str):
+def media_in(message: Message) -> list[Json]:
+    blocks = [] if isinstance(message.content, str) else message.content
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+
+
+def without_media(message: Message) -> Message:
+    if not media_in(message):
         return message
     return message.model_copy(update={"content": joined(message.text, "(An attachment is left out.)")})
 

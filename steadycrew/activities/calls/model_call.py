@@ -16,7 +16,6 @@ from steadycrew.activities.calls.model_request import (
     Prompt,
     Reply,
     Send,
-    estimate_tokens,
     request_within_limits,
     send_to_crew_model,
 )
@@ -25,7 +24,8 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import Postponement, RetryLater, backoff_seconds
 from steadycrew.activities.providers.errors import Failure, classify
-from steadycrew.core.base import Json
+from steadycrew.activities.providers.refusals import Refusal, refusal_in
+from steadycrew.core.base import Json, changed
 from steadycrew.core.errors import (
     AgentError,
     BudgetExceededError,
@@ -38,6 +38,7 @@ from steadycrew.core.wire.records import ModelDetails, ModelRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
+from steadycrew.crew.code.crew_model import FORMAT_OPTIONS
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
 
@@ -73,18 +74,28 @@ class ModelCall:
     prompt: Callable[[ModelSettings, Marks], Awaitable[Prompt]]
     # Turns the reply into what is to be recorded, or raises `UnusableReply`.
     read_reply: Callable[[Reply], Awaitable[Entry[ModelRecord]]]
+    # Makes the next request differ from the refused one, and returns the marks for it, or None if it can't.
+    after_refusal: Callable[[Refusal, Marks], Awaitable[Marks | None]]
     # Whether its text is published as events, and whether those are marked as the turn's answer.
     streams: bool = False
     visible: bool = False
+    # A reply that opens as JSON does is for the code that asked, and so is not visible after all.
+    hides_json: bool = False
     own_model: OwnModel | None = None
 
 
 class UnusableReply(Exception):
-    """The call fails with `error`. With a `retry_reason`, it does so only once its attempts are used up."""
+    """The call fails with `error`. With a `retry_reason`, it does so only once its attempts are used up.
 
-    def __init__(self, error: ModelOutputError, retry_reason: str | None = None) -> None:
+    If it `goes_again`, the caller has another request to try, and no attempt is counted.
+    """
+
+    def __init__(
+        self, error: ModelOutputError, retry_reason: str | None = None, *, goes_again: bool = False
+    ) -> None:
         self.error = error
         self.retry_reason = retry_reason
+        self.goes_again = goes_again
 
 
 async def make_model_call(context: StepContext[Step], call: ModelCall) -> ModelRecord:
@@ -96,7 +107,9 @@ async def make_model_call(context: StepContext[Step], call: ModelCall) -> ModelR
         return record.of_type(ModelRecord)
 
     # 2. Take back any text that a dead attempt had streamed.
-    stream = TextStream(context, call.id, marks, enabled=call.streams, visible=call.visible)
+    stream = TextStream(
+        context, call.id, marks, enabled=call.streams, visible=call.visible, hides_json=call.hides_json
+    )
     await stream.begin()
 
     # 3. Send the request, within the budget and the rate limits.
@@ -130,7 +143,22 @@ def model_record(
 
 
 async def _ask_with_fallbacks(context: StepContext[Step], call: ModelCall, stream: TextStream) -> Reply:
-    """One attempt: the model, then each of its fallbacks, leaving out those that have refused for good."""
+    """One attempt. A request is given less content only when no fallback will take it as it is."""
+    while isinstance(outcome := await _ask_each_model(context, call, stream), list):
+        refusal = next(filter(None, map(refusal_in, outcome)), None)
+        may_pass_later = any(failure.transient for failure in outcome)
+        marks = await call.after_refusal(refusal, stream.marks) if refusal and not may_pass_later else None
+        if marks is None:
+            raise await count_failure(context, stream, outcome)
+        stream.marks = marks
+        await stream.discard(None, 0.0, refused_by=[], without_response_format=False)
+    return outcome
+
+
+async def _ask_each_model(
+    context: StepContext[Step], call: ModelCall, stream: TextStream
+) -> Reply | list[Failure]:
+    """The model, then each of its fallbacks, leaving out those that have refused for good."""
     models = call.model.with_fallbacks()
     untried = [index for index in range(len(models)) if index not in stream.marks.refused_by]
     failures: list[Failure] = []
@@ -148,16 +176,17 @@ async def _ask_with_fallbacks(context: StepContext[Step], call: ModelCall, strea
         except Exception as error:
             failure = classify(model.name, error)
         count("model_failures", crew=context.ticket.crew, model=model.name)
-        if adjustment := _adjustment(context, failure, prompt, stream.marks.window):
-            await stream.discard(None, 0.0, **adjustment)
+        if marks := await _adjusted(call, failure, prompt, stream.marks):
+            stream.marks = marks
+            await stream.discard(None, 0.0)
             continue
         failures.append(failure)
         index = untried.pop(0)
         if not failure.transient:
-            stream.marks = stream.marks.model_copy(update={"refused_by": [*stream.marks.refused_by, index]})
+            stream.marks = changed(stream.marks, refused_by=[*stream.marks.refused_by, index])
         if untried:
             await stream.discard(f"{failure.cause}; trying {models[untried[0]].name}", 0.0)
-    raise await count_failure(context, stream, failures)
+    return failures
 
 
 async def _ask_own_model(
@@ -173,15 +202,14 @@ async def _ask_own_model(
         raise
 
 
-def _adjustment(context: StepContext[Step], failure: Failure, prompt: Prompt, window: int | None) -> Json:
-    """A change to the call's marks that gives another request, which the same model may accept."""
-    if failure.overflow and prompt.can_shrink:
-        sent = estimate_tokens(context, Prompt(prompt.messages))
-        # The system prompt doesn't shrink, so half of the request may be no less than the last window.
-        return {"window": max(1, min(sent, window or sent) // 2)}
-    if "response_format" in prompt.options and not failure.transient and failure.status in (None, 400, 422):
-        return {"without_response_format": True}
-    return {}
+async def _adjusted(call: ModelCall, failure: Failure, prompt: Prompt, marks: Marks) -> Marks | None:
+    """The marks for another request to the same model, if it is clear what to change."""
+    refusal = refusal_in(failure)
+    if refusal and refusal.kind == "too_long":
+        return await call.after_refusal(refusal, marks)
+    if refusal and prompt.options.keys() & FORMAT_OPTIONS:
+        return changed(marks, without_response_format=True)
+    return None
 
 
 async def count_failure(context: StepContext[Step], stream: TextStream, failures: list[Failure]) -> Exception:
@@ -189,7 +217,7 @@ async def count_failure(context: StepContext[Step], stream: TextStream, failures
     transient = [failure for failure in failures if failure.transient]
     attempts = stream.marks.failures + 1
     if not transient or attempts >= context.plan.retry.max_attempts:
-        await stream.discard(None, 0.0, refused_by=[])
+        await stream.discard(None, 0.0, refused_by=[], without_response_format=False, rebuilt=False)
         return _final_error((transient or failures)[0], failures, attempts)
     # If every provider has said how long to wait, the soonest of them counts.
     waits = [failure.retry_after for failure in transient]
@@ -202,7 +230,11 @@ async def count_failure(context: StepContext[Step], stream: TextStream, failures
 def _final_error(main: Failure, failures: list[Failure], attempts: int) -> SteadycrewError:
     error = main.as_error(attempts)
     others = "; ".join(f"{failure.model}: {failure.cause}" for failure in failures if failure is not main)
-    return type(error)(f"{error.message} Also tried {others}.", **error.details) if others else error
+    if others:
+        error = type(error)(f"{error.message} Also tried {others}.", **error.details)
+    if error is not main.error:
+        error.__cause__ = main.error
+    return error
 
 
 async def _pay_for_unusable(
@@ -213,6 +245,8 @@ async def _pay_for_unusable(
     record = model_record(context, reply, within_step=context.step.id, draft=True)
     await _record_and_settle(context, call.id.unusable_reply(stream.marks.attempts), Entry(record))
     await release(context, call.id)
+    if unusable.goes_again:
+        return RetryLater(unusable.error.message, 0)
     if unusable.retry_reason is None:
         return unusable.error
     failure = Failure(reply.model.name, unusable.error, unusable.retry_reason, transient=True, retry_after=0)

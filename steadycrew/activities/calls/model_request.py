@@ -40,8 +40,6 @@ class Prompt:
     messages: list[BaseMessage]
     # Tools, `response_format` and the like.
     options: Json = field(default_factory=dict)
-    # It holds history that a smaller window would leave out.
-    can_shrink: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,10 +57,6 @@ class Reply:
     @property
     def text(self) -> str:
         return str(jsonable(str(self.message.text)))
-
-    @property
-    def usable_calls(self) -> list[ToolCall]:
-        return [call for index, call in enumerate(self.calls) if index not in self.faults]
 
     @property
     def was_truncated(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -16,6 +17,7 @@ from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.events import Emission
 
 _FLUSH_SECONDS = 0.03
+_MAY_BE_JSON = re.compile(r"\s*(\{|\[\s*[{\"]|```json)")
 
 # Gets each piece of text, while users' code is iterating over `model.stream()`.
 text_listener: ContextVar[Callable[[str], None] | None] = ContextVar("steadycrew_listener", default=None)
@@ -29,11 +31,19 @@ class TextStream:
     """
 
     def __init__(
-        self, context: StepContext[Step], call: StepId, marks: Marks, *, enabled: bool, visible: bool
+        self,
+        context: StepContext[Step],
+        call: StepId,
+        marks: Marks,
+        *,
+        enabled: bool,
+        visible: bool,
+        hides_json: bool = False,
     ) -> None:
         self.marks = marks
-        self.visible = visible and enabled
         self.text = ""
+        self._visible = visible and enabled
+        self._hides_json = hides_json
         self._context = context
         self._call = call
         self._enabled = enabled
@@ -43,6 +53,11 @@ class TextStream:
         self._unconfirmed: list[Emission] = []
         self._flushing: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
+
+    @property
+    def visible(self) -> bool:
+        """Whether the text is marked as the turn's answer."""
+        return self._visible and not (self._hides_json and _MAY_BE_JSON.match(self.text))
 
     async def begin(self) -> None:
         """Take back any text that an attempt published before its worker died."""
@@ -95,7 +110,7 @@ class TextStream:
     def withdrawal(self) -> list[Emission]:
         """The event that tells readers to drop this attempt's text."""
         self.finish()
-        fields = {"visible": self.visible, "attempt": self._attempt + 1}
+        fields = {"visible": self._visible, "attempt": self._attempt + 1}
         return (
             [self._context.emission("reset", self._call, str(self._attempt), **fields)]
             if self.marks.started

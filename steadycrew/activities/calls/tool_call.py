@@ -44,6 +44,8 @@ from steadycrew.turns.versions import newest_plan
 
 _NOT_MADE = "The call was not made"
 _NOT_MADE_AGAIN = "The call was started earlier, its outcome is unknown, and it was not made again"
+# How the result of a call begins, if the call was not made.
+REFUSALS = (_NOT_MADE, _NOT_MADE_AGAIN)
 _CUT_OFF_QUESTION = (
     "The call was started and then cut off, so it may or may not have had its effect. Approve to run"
     " it again with the same idempotency key, approve with a value to supply its result, or reject."

@@ -25,7 +25,10 @@ from steadycrew.activities.agents.history import read_history, size, window_of
 from steadycrew.activities.agents.input import read_agent_input
 from steadycrew.activities.agents.state import agent_state
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import NO_RESULT, to_langchain
+from steadycrew.activities.langgraph.last_run import closing_messages
+from steadycrew.activities.langgraph.recording.crew_prompt import INSTRUCTION
+from steadycrew.activities.langgraph.recording.model_replies import check_is_an_answer
+from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, jsonable, strict_json
@@ -33,15 +36,11 @@ from steadycrew.core.errors import AgentError
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code
-from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN
 
 # Keys of a checkpoint's metadata: the run of the graph that wrote it, which starts with its turn's id,
 # and that turn's place in its session.
 RUN = "steadycrew_run"
 POSITION = "steadycrew_position"
-# Starts the id of each system message that we add to the state.
-_INSTRUCTION = "steadycrew-instruction-"
-_TURNS_SEARCHED = 50
 
 
 def as_response(agent: str, value: Any) -> AgentResponse:
@@ -104,33 +103,10 @@ class GraphAgent:
             _, seen = await read_history(context, window_of(context) - size(context, given), since)
             history = [one for one in seen if one.role != "tool" and not one.tool_calls]
         new = [
-            *await self._missing_results(earlier, str(metadata.get(RUN))),
+            *await closing_messages(context, earlier, str(metadata.get(RUN)), was_cut_short=bool(last.tasks)),
             *map(to_langchain, [*history, *given]),
         ]
         return {**fields, "messages": _with_fresh_instructions(earlier, new) if merges else new}
-
-    async def _missing_results(self, earlier: list[BaseMessage], run: str) -> list[ToolMessage]:
-        """A turn that ended early may have left calls unanswered. The session knows which were made."""
-        context, unanswered = self.context, _unanswered(earlier)
-        if not unanswered:
-            return []
-        stop = context.position
-        session = context.store.session(context.ticket)
-        exchanges = await session.exchanges(max(0, stop - _TURNS_SEARCHED), stop) if stop else []
-        said = [one for past in exchanges if run.startswith(f"{past.turn_id}/") for one in past.messages]
-        # Where an id was used twice, there is no telling whose result it is.
-        reused = {one.tool_call_id for one in earlier if isinstance(one, ToolMessage)}
-        made = {
-            one.tool_call_id: one
-            for one in said
-            if one.agent == context.agent and one.tool_call_id not in reused
-        }
-        why = MAY_HAVE_RUN if said and LOSS_NOTE in said[-1].text else NO_RESULT
-        results = [made.get(call) or Message(role="tool", content=why, is_error=True) for call in unanswered]
-        return [
-            ToolMessage(result.text, tool_call_id=call, status="error" if result.is_error else "success")
-            for call, result in zip(unanswered, results, strict=True)
-        ]
 
     def runtime_context(self, graph: Pregel[Any]) -> Any:
         """Of the request's context, the keys that the graph's `context_schema` names."""
@@ -162,6 +138,8 @@ class GraphAgent:
             # A reflection loop ends on a critique in the user's role. The reply is the message before.
             asked = (await read_agent_input(context)).request(context.assignment.caller).text
             last = last if last.text == asked or context.node.map_input else before[-1]
+        if isinstance(last, AIMessage):
+            check_is_an_answer(last)
         data = values.get("structured_response")
         rest = {key: value for key, value in values.items() if key != "messages"}
         text = (
@@ -182,10 +160,10 @@ class GraphAgent:
 
 def _with_fresh_instructions(earlier: list[BaseMessage], new: list[BaseMessage]) -> list[BaseMessage]:
     """System messages from middleware or a transcript hold for one run, and must not pile up in the state."""
-    stale = [RemoveMessage(one.id) for one in earlier if one.id and one.id.startswith(_INSTRUCTION)]
+    stale = [RemoveMessage(one.id) for one in earlier if one.id and one.id.startswith(INSTRUCTION)]
     for message in new:
         if message.type == "system":
-            message.id = f"{_INSTRUCTION}{uuid.uuid4()}"
+            message.id = f"{INSTRUCTION}{uuid.uuid4()}"
     return [*stale, *new]
 
 
@@ -195,13 +173,3 @@ def _as_mapping(value: Any) -> Json:
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
-
-
-def _unanswered(messages: list[BaseMessage]) -> list[str]:
-    answered = set()
-    for message in reversed(messages):
-        if not isinstance(message, ToolMessage):
-            calls = message.tool_calls if isinstance(message, AIMessage) else []
-            return [str(call["id"]) for call in calls if call["id"] not in answered]
-        answered.add(message.tool_call_id)
-    return []

@@ -12,6 +12,7 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
+from steadycrew import compat
 from steadycrew.activities.agents.output import apply_slots, next_hop, structured
 from steadycrew.activities.calls.model_call import count_failure
 from steadycrew.activities.calls.text_stream import TextStream
@@ -66,8 +67,8 @@ def _can_be_stepped(graph: Pregel[Any], max_steps: int) -> bool:
     """Not if it uses what each `ainvoke` resets: untracked channels, managed values or a recursion limit."""
     builder = getattr(graph, "builder", None)
     untracked = any(isinstance(channel, UntrackedValue) for channel in graph.channels.values())
-    own_limit = (graph.config or {}).get("recursion_limit", max_steps)
-    return builder is not None and not (untracked or builder.managed or own_limit < min(max_steps, 1000))
+    has_low_limit = compat.recursion_limit(graph) < min(max_steps, 1000)
+    return builder is not None and not (untracked or builder.managed or has_low_limit)
 
 
 class _GraphStep:
@@ -173,11 +174,15 @@ class _GraphStep:
 
     async def _invoke(self, given: Any, start: int) -> StateSnapshot:
         context, calls = self._context, self._calls
-        left = context.step.steps_left - self._tally.supersteps
-        if left <= 0:
+        left, own_limit = (
+            context.step.steps_left - self._tally.supersteps,
+            compat.recursion_limit(self._graph),
+        )
+        # LangGraph counts supersteps anew in each `ainvoke`, so a graph that is stepped needs counting here.
+        if left <= 0 or (self._stepped and context.step.number > own_limit * (context.step.epoch + 1)):
             raise step_limit(context)
         # LangGraph needs one superstep more, to see that the graph has ended.
-        limit = min(left + 1, (self._graph.config or {}).get("recursion_limit", left + 1))
+        limit = min(left + 1, own_limit)
         try:
             with intercepting(StepRecorder(calls)):
                 await self._graph.ainvoke(
@@ -202,8 +207,12 @@ class _GraphStep:
         context = self._context
         if isinstance(error, GraphRecursionError):
             return step_limit(context)
+        if refused := self._calls.exceptions.refusal_behind(error):
+            return Stopped(refused)
         failure = provider_failure(self._calls, error)
         await self._calls.exceptions.step_ended_by(error, from_provider=failure is not None)
+        if await self._calls.earlier_turns.leave_more_out_after(error):
+            return RetryLater(f"{context.agent}: its model refused a request", 0)
         if isinstance(error, RetryableToolError | NoThread):
             final = AgentError(
                 f'Agent "{context.agent}" failed on every attempt. The last: {describe(error)}'

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-from steadycrew.activities.agents.history import read_history, size, window_of
-from steadycrew.activities.agents.input import read_agent_input
+import asyncio
+import dataclasses
+from collections.abc import Callable
+
+from steadycrew.activities.agents.history import media_in, read_past_turns, size, window_of, without_media
+from steadycrew.activities.agents.input import AgentInput, read_agent_input
+from steadycrew.activities.agents.leaving_out import Dispensable, Omissions, messages_of, newest_turns
 from steadycrew.activities.calls.model_call import ModelCall, UnusableReply, make_model_call
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext, with_slot_changes
 from steadycrew.activities.llm import react
-from steadycrew.activities.llm.passes import read_passes
+from steadycrew.activities.llm.passes import cut_to_fit, has_long_result, read_passes
 from steadycrew.activities.llm.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.llm.replies import ReplyReader
 from steadycrew.activities.providers.media import with_media_for
 from steadycrew.activities.providers.messages import for_provider, model_key
 from steadycrew.activities.providers.options import takes_response_format
+from steadycrew.activities.providers.refusals import Refusal, refusal_in_reply, refused_to_answer
 from steadycrew.authoring.slots import Slots
-from steadycrew.core.base import Json, cut
+from steadycrew.core.base import Json, changed, cut
 from steadycrew.core.errors import ModelOutputError, ReactMaxPassesError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message
@@ -36,6 +42,7 @@ async def call_model(context: StepContext[ModelStep]) -> ModelRecord:
         agent=context.agent,
         prompt=this_pass.prompt,
         read_reply=this_pass.read_reply,
+        after_refusal=this_pass.after_refusal,
         # Tags and JSON aren't for people to read.
         streams=node.reply_format == "tools" and not (node.output_schema or context.assignment.withheld),
         visible=context.assignment.visible,
@@ -47,19 +54,52 @@ class _Pass:
     def __init__(self, context: StepContext[ModelStep]) -> None:
         self._context = context
         self._offered = offered(context)
+        self._omissions = Omissions(context, context.step.frame)
+        self._input: AgentInput | None = None
         # Read only if the prompt names a slot.
         self._slots: Slots | None = None
+        # Says what the latest request could have done without. It is called only if that one is refused.
+        self._dispensable: Callable[[], Dispensable] = Dispensable
 
-    async def prompt(self, model: ModelSettings, marks: Marks) -> Prompt:
+    async def _conversation(self) -> tuple[str | None, list[Message]]:
         """The input is always sent. The remaining tokens go to the agent's own passes, then to history."""
         context, node = self._context, self._context.node
-        agent_input = await read_agent_input(context)
-        given = agent_input.messages(context.assignment.caller)
-        room = min(window_of(context), marks.window or window_of(context)) - size(context, given)
+        if self._input is None:
+            self._input, _ = await asyncio.gather(read_agent_input(context), self._omissions.current())
+        left_out, given = await self._omissions.current(), self._input.messages(context.assignment.caller)
+        room = window_of(context) - size(context, given)
+        room = room if left_out.window is None else min(room, left_out.window)
         passes, has_several = await read_passes(context, min(room, node.max_history_tokens or room))
-        room = 0 if agent_input.changes.messages else room - size(context, passes)
-        summary, history = await read_history(context, room)
+        if left_out.window is not None:
+            passes = cut_to_fit(context, passes, left_out.window)
+        room = 0 if self._input.changes.messages else room - size(context, passes)
+        summary, turns = await read_past_turns(context, room)
+        kept = newest_turns(turns, left_out)
+        history = messages_of(kept, left_out)
+        if left_out.media:
+            history, passes = [*map(without_media, history)], [*map(without_media, passes)]
 
+        def dispensable() -> Dispensable:
+            pin = context.head.pin
+            can_shrink = history or has_several or has_long_result(passes)
+            return Dispensable(
+                kept,
+                has_media=any(map(media_in, [*history, *passes])),
+                has_summary=bool(summary or (pin and pin.memories)) and not left_out.summary,
+                tokens=size(context, [*history, *passes]) if can_shrink else 0,
+            )
+
+        self._dispensable = dispensable
+        return summary, [*history, *given, *passes]
+
+    async def after_refusal(self, refusal: Refusal, marks: Marks) -> Marks | None:
+        return marks if await self._omissions.add_after(refusal, self._dispensable()) else None
+
+    async def prompt(self, model: ModelSettings, marks: Marks) -> Prompt:
+        context, node = self._context, self._context.node
+        summary, conversation = await self._conversation()
+        if (await self._omissions.current()).summary:
+            summary, context = None, _without_memories(context)
         reply_format = "tags" if marks.without_response_format else node.reply_format
         system, self._slots = await system_prompt(
             context,
@@ -75,20 +115,24 @@ class _Pass:
             options["tools"] = as_functions(self._offered)
         if reply_format == "structured" and takes_response_format(model):
             options["response_format"] = react.RESPONSE_FORMAT
-        conversation = with_media_for(model, [*history, *given, *passes])
+        conversation = with_media_for(model, conversation)
         messages = for_provider(system, conversation, model_key(model), with_calls="tools" in options)
-        return Prompt(messages, options, can_shrink=bool(history) or has_several)
+        return Prompt(messages, options)
 
     async def read_reply(self, reply: Reply) -> Entry[ModelRecord]:
         if reply.was_refused:
-            said = cut(reply.text or str(reply.message.additional_kwargs.get("refusal") or ""), 500)
-            ending = f": {said}" if said else "."
-            raise UnusableReply(
-                ModelOutputError(f"{reply.model.name} refused to answer{ending} Rephrase the request.")
-            )
+            refusal = refusal_in_reply(reply.model.name, reply.message)
+            goes_again = await self._omissions.add_after(refusal, self._dispensable())
+            raise UnusableReply(refused_to_answer(reply.model.name, reply.message), goes_again=goes_again)
+        await self._omissions.warn()
         reader = ReplyReader(self._context, reply, self._offered, self._slots)
         entry = await reader.read()
         return with_slot_changes(entry, reader.slots)
+
+
+def _without_memories(context: StepContext[ModelStep]) -> StepContext[ModelStep]:
+    pin = context.head.pin and changed(context.head.pin, memories="")
+    return dataclasses.replace(context, head=changed(context.head, pin=pin))
 
 
 async def _record_transfer_replies(context: StepContext[ModelStep]) -> None:

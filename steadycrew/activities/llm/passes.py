@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from steadycrew.activities.agents.history import FIRST_BATCH, size
+from steadycrew.activities.agents.history import CUT_NOTE_CHARS, FIRST_BATCH, media_in, size
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.providers.messages import joined
+from steadycrew.core.base import changed, cut
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ModelRecord, Record, as_made
 from steadycrew.core.wire.steps import ModelStep
+
+_SHORTEST_RESULT_CHARS = 500
 
 
 async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:
@@ -32,6 +36,29 @@ async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[lis
             passes += 1
         stop, batch = start, 3 * batch
     return kept, passes > 1
+
+
+def has_long_result(passes: list[Message]) -> bool:
+    return any(_is_long_result(message) for message in passes)
+
+
+def _is_long_result(message: Message) -> bool:
+    """A ReAct agent gets its results as the user's messages. One that is cut has a note at its end."""
+    return message.role != "assistant" and len(message.text) > _SHORTEST_RESULT_CHARS + CUT_NOTE_CHARS
+
+
+def cut_to_fit(context: StepContext[ModelStep], passes: list[Message], budget: int) -> list[Message]:
+    """Shorten each long result by the same share, for a model that hasn't room even for the last pass."""
+    needed = size(context, passes)
+    if needed <= budget:
+        return passes
+
+    def shortened(message: Message) -> Message:
+        text = cut(message.text, max(_SHORTEST_RESULT_CHARS, len(message.text) * budget // needed))
+        media = media_in(message)
+        return changed(message, content=joined(text, media) if media else text)
+
+    return [shortened(message) if _is_long_result(message) else message for message in passes]
 
 
 def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) -> list[Message]:

@@ -10,7 +10,8 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from steadycrew.activities.calls.model_call import ModelCall, make_model_call, model_record
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import cut
+from steadycrew.activities.providers.refusals import Refusal
+from steadycrew.core.base import changed, cut
 from steadycrew.core.display import call_text
 from steadycrew.core.errors import ModelError
 from steadycrew.core.settings.sections import ModelSettings, SessionSettings
@@ -67,14 +68,19 @@ async def summarize_session(context: StepContext[Step]) -> ModelRecord | Summary
     if not exchanges or model is None:
         return SummaryResult()
     lines = [cut(_line(message), _MESSAGE_CHARS) for exchange in exchanges for message in exchange.messages]
+    new_text = "\n".join(lines)
     new_summary: Summary | None = None
 
     async def prompt(_: ModelSettings, marks: Marks) -> Prompt:
         tokens = marks.window or 2 * plan.session.max_tokens
-        text = "\n".join(lines)[-_CHARS_A_TOKEN * tokens :]
+        text = new_text[-_CHARS_A_TOKEN * tokens :]
         request = f"The summary so far:\n{summary.text or '(none)'}\n\nThe new exchanges:\n{text}"
-        can_shrink = marks.window is None or marks.window > _SMALLEST_WINDOW
-        return Prompt([SystemMessage(_INSTRUCTION), HumanMessage(request)], can_shrink=can_shrink)
+        return Prompt([SystemMessage(_INSTRUCTION), HumanMessage(request)])
+
+    async def after_refusal(refusal: Refusal, marks: Marks) -> Marks | None:
+        """Keep only the newer half of the exchanges. What the provider objects to may be in the older."""
+        sent = min(len(new_text) // _CHARS_A_TOKEN, marks.window or 2 * plan.session.max_tokens)
+        return changed(marks, window=sent // 2) if sent > _SMALLEST_WINDOW else None
 
     async def read_reply(reply: Reply) -> Entry[ModelRecord]:
         nonlocal new_summary
@@ -86,7 +92,7 @@ async def summarize_session(context: StepContext[Step]) -> ModelRecord | Summary
 
     try:
         record = await make_model_call(
-            context, ModelCall(context.step.id, model, SUMMARISER, prompt, read_reply)
+            context, ModelCall(context.step.id, model, SUMMARISER, prompt, read_reply, after_refusal)
         )
     except ModelError as error:
         # The turn goes on with the window alone, and the next one tries again. Otherwise one old message that

@@ -63,6 +63,22 @@ class Tally(Frozen):
     calls: dict[StepId, Spend] = {}
 
 
+class LeftOut(Frozen):
+    """What an agent's requests do without, since its provider refused one that had it all."""
+
+    # Who refused, and what they said.
+    refusal: str = ""
+    unfinished_turns: bool = False
+    # Images and files, other than those of the message that is being answered.
+    media: bool = False
+    # How many of the newest earlier turns are still sent.
+    turns_kept: int | None = None
+    # The session's summary, and the user's memories.
+    summary: bool = False
+    # The tokens for the earlier turns and the agent's own work in this one, together.
+    window: int | None = None
+
+
 # A flag is a fact that is either absent or set to 1.
 Flag = Fact[Literal[1]]
 _FLAG: TypeAdapter[Literal[1]] = TypeAdapter(Literal[1])
@@ -71,6 +87,7 @@ _DRIFT = TypeAdapter(Drift)
 _EXCEPTION = TypeAdapter(StoredException)
 _BREAKPOINTS = TypeAdapter(list[Breakpoint])
 _TALLY = TypeAdapter(Tally)
+_LEFT_OUT = TypeAdapter(LeftOut)
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
@@ -121,6 +138,11 @@ def interrupt_answer(interrupt_id: str) -> Fact[Any]:
 def hidden_breakpoints(frame: StepId) -> Fact[list[Breakpoint]]:
     """The breakpoints at which the graph stands, and that LangGraph's own snapshot doesn't show."""
     return _json(f"breakpoints:{frame}", _BREAKPOINTS)
+
+
+def left_out(frame: StepId, epoch: int) -> Fact[LeftOut]:
+    """It holds for one run of an agent. A retry of the turn has a new `epoch`, and so sends it all again."""
+    return _json(f"left-out:{epoch}:{frame}", _LEFT_OUT)
 
 
 def tally(step: StepId) -> Fact[Tally]:

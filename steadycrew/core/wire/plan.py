@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field
 
 from steadycrew.core.base import Frozen, Json, digest, stored_as
 from steadycrew.core.settings.conditions import Condition, Predicate, leaves
@@ -29,6 +31,8 @@ SCRIPTED = "scripted"
 # How the interpreter runs a node: as a model-and-tools loop, a LangGraph graph, or a pipeline ("flow").
 NodeKind = Literal["loop", "graph", "flow"]
 Role = Literal["llm", "supervisor", "session_manager", "custom", "graph", "team"]
+# Two fields of `limits`, and one of `session`.
+LlmLimit = Literal["max_steps", "max_tool_result_chars", "max_tokens"]
 
 
 class ToolSpec(Frozen):
@@ -192,6 +196,8 @@ class NodeOutline(Frozen):
     guards_output: Annotated[bool, stored_as("muted")] = False
     return_direct: bool = False
     first_nodes: str = ""
+    # It is a graph that only its own recursion limit holds, and a whole run of it is one of the turn's steps.
+    runs_as_one_step: bool = False
 
 
 class Outline(Frozen):
@@ -235,6 +241,8 @@ class Plan(Frozen):
     # True for a crew that `steadycrew run` loaded with another model or the script. Only that command's own
     # turns use such a plan. It never becomes the default for other clients.
     trial: bool = False
+    # The limits for which the crew file gives the very value that is their default. See `holds_in_graphs`.
+    stated_defaults: list[LlmLimit] = Field([], exclude_if=lambda names: not names)
 
     @cached_property
     def version(self) -> str:
@@ -247,6 +255,11 @@ class Plan(Frozen):
     @property
     def is_verified_task(self) -> bool:
         return "pse" in self.options
+
+    def holds_in_graphs(self, limit: LlmLimit) -> bool:
+        """The defaults of these limits are for `llm` agents. A graph is held only to a stated one."""
+        section = self.session if limit == "max_tokens" else self.limits
+        return limit in self.stated_defaults or not is_default(section, limit)
 
     @property
     def guards_input(self) -> bool:
@@ -261,6 +274,7 @@ class Plan(Frozen):
                 guards_output=bool(node.guardrails.output),
                 return_direct=node.return_direct,
                 first_nodes=node.first_nodes,
+                runs_as_one_step=node.role == "graph" and not self.holds_in_graphs("max_steps"),
             )
             for key, node in self.nodes.items()
         }
@@ -275,6 +289,20 @@ class Plan(Frozen):
             total_seconds=self.timeout.total_request_seconds,
             local_steps=self.local_steps,
         )
+
+
+def is_default(section: Limits | SessionSettings, limit: LlmLimit) -> bool:
+    return bool(getattr(section, limit) == type(section).model_fields[limit].default)
+
+
+def stated_defaults(limits: Limits, session: SessionSettings) -> list[LlmLimit]:
+    """For `Plan.stated_defaults`, from the sections as they were read from the crew file."""
+    return [
+        limit
+        for section in (limits, session)
+        for limit in get_args(LlmLimit)
+        if limit in section.model_fields_set and is_default(section, limit)
+    ]
 
 
 def agent_of(node_key: str) -> str:

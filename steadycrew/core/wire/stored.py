@@ -64,10 +64,12 @@ class Marks(Frozen):
 
     # For a model call: the indexes of the model and fallbacks that have refused it for good.
     refused_by: list[int] = []
-    # The tokens to fit the conversation into, after a provider found it too long.
+    # The tokens to fit a request for a summary into, after a provider found it too long.
     window: int | None = None
     # A provider refused `response_format`, so the reply is asked for in tags.
     without_response_format: Annotated[bool, stored_as("plain_tags")] = False
+    # A provider refused a graph's messages as they were, so they go in the form that all providers take.
+    rebuilt: bool = False
 
     # For a tool call: why a gate asked for approval.
     gated: str | None = None

@@ -7,19 +7,24 @@ holds no settings. It hands each request to the step that is running, which make
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from langchain_core.language_models import BaseChatModel
+from langchain_core.language_models import BaseChatModel, ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
-from langchain_core.utils.json import parse_json_markdown
 from langgraph.constants import TAG_NOSTREAM
 
-from steadycrew.core.base import Json, strict_json
+from steadycrew.core.base import Json
+from steadycrew.core.errors import SteadycrewError
+from steadycrew.crew.code.structured import StructuredOutput
+
+# The options of a request that ask for a reply in JSON.
+FORMAT_OPTIONS = ("response_format", "structured_output")
 
 
 class Gateway(Protocol):
@@ -59,22 +64,26 @@ class CrewModel(BaseChatModel):
     def _llm_type(self) -> str:
         return "steadycrew"
 
+    def model_post_init(self, context: Any) -> None:
+        """Graphs read `profile` to choose when to summarise, and how to ask for a structured reply."""
+        super().model_post_init(context)
+        with contextlib.suppress(SteadycrewError):  # There is no model, or no key. A call will say so.
+            self.profile = _profile_of(self.direct_model())
+
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, AIMessage]:
-        return self.bind(tools=[convert_to_openai_tool(tool) for tool in tools], **kwargs)
+        # A tool's `extras`, such as Anthropic's `cache_control`, have no place in OpenAI's form.
+        offered = [tool if getattr(tool, "extras", None) else convert_to_openai_tool(tool) for tool in tools]
+        return self.bind(tools=offered, **kwargs)
 
     def with_structured_output(
-        self, schema: Any, *, include_raw: bool = False, **kwargs: Any
+        self, schema: Any = None, *, include_raw: bool = False, **kwargs: Any
     ) -> Runnable[Any, Any]:
-        """Use a forced tool call, which every provider supports, unless `method` is "json_mode"."""
-        if kwargs.get("method") != "json_mode":
-            return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
-
-        def parse(reply: AIMessage) -> Any:
-            value = parse_json_markdown(reply.text, parser=strict_json)
-            parsed = schema.model_validate(value) if hasattr(schema, "model_validate") else value
-            return {"raw": reply, "parsed": parsed, "parsing_error": None} if include_raw else parsed
-
-        return self.bind(response_format={"type": "json_object"}) | parse
+        output = StructuredOutput(schema, kwargs)
+        if kwargs.get("method") == "json_mode":
+            asking = self.bind(response_format={"type": "json_object"})
+        else:
+            asking = self.bind(structured_output=output)
+        return asking | (output.parse_with_raw if include_raw else output.parse)
 
     async def _agenerate(
         self,
@@ -105,9 +114,25 @@ class CrewModel(BaseChatModel):
         return result
 
 
+def _profile_of(model: BaseChatModel) -> ModelProfile | None:
+    if model.profile and getattr(model, "openai_api_base", None):
+        # Many servers answer in OpenAI's format, and under its models' names, but take no JSON Schema.
+        # `create_agent` has no second way to ask, so it is left with a tool call, which they all take.
+        return {**model.profile, "structured_output": False}
+    return model.profile
+
+
 def with_options(model: BaseChatModel, options: Json) -> Runnable[Any, AIMessage]:
     """Bind the options of one request to `model`. They may include `tools`, and None means unset."""
-    rest = {name: value for name, value in options.items() if name != "tools" and value is not None}
-    if options.get("tools"):
-        return model.bind_tools(options["tools"], **rest)
-    return model.bind(**rest) if rest else model
+    rest = {name: value for name, value in options.items() if value is not None}
+    tools, structured = rest.pop("tools", None), rest.pop("structured_output", None)
+    if tools:
+        return model.bind_tools(tools, **rest)
+    bound = structured.request_to(model) if structured else model
+    return bound.bind(**rest) if rest else bound
+
+
+def without_format(options: Json) -> Json:
+    """The options for a server that has refused to hold its reply to a format."""
+    rest = {name: value for name, value in options.items() if name not in FORMAT_OPTIONS}
+    return rest | options["structured_output"].as_forced_call() if "structured_output" in options else rest

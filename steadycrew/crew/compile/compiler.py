@@ -15,7 +15,7 @@ from steadycrew.authoring.agents import AgentMiddleware
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.wire.plan import Node, Pipeline, Plan
+from steadycrew.core.wire.plan import Node, Pipeline, Plan, stated_defaults
 from steadycrew.crew.code.graphs import first_nodes
 from steadycrew.crew.code.live import LiveObjects
 from steadycrew.crew.code.models import split_name
@@ -65,6 +65,7 @@ class Compiler:
         nodes = agents | teams | self._step_variants(agents)
 
         main_pipeline = main_name if main_name in teams else None
+        has_graphs = any(node.kind == "graph" for node in nodes.values())
         plan = Plan(
             name=self._source.name,
             description=file.description,
@@ -86,6 +87,7 @@ class Compiler:
             script=script,
             options={"pse": file.pse.model_dump()} if file.pse else {},
             local_steps=file.execution.local_steps,
+            stated_defaults=stated_defaults(file.limits, file.session) if has_graphs else [],
         )
         return plan, plugins
 

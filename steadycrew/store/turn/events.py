@@ -61,7 +61,13 @@ class EventStream:
         """The events past `after`, waiting up to `seconds` for one. Hold `Connection.reading` meanwhile."""
         if not re.fullmatch(r"\d{1,19}(-\d{1,19})?", after):
             raise UsageError(f"{after!r:.80} is no event id. Pass the `id` of the last event that you saw.")
+        return self._parsed(await self._redis.wait_for_entries(self._stream, after, seconds))
+
+    async def everything(self) -> list[Event]:
+        return self._parsed(await self._redis.do("XRANGE", self._stream, "-", "+"))
+
+    def _parsed(self, entries: Sequence[tuple[str, dict[str, str]]]) -> list[Event]:
         return [
             Event.model_validate({**json.loads(fields["event"]), "id": entry, "turn_id": self._turn})
-            for entry, fields in await self._redis.wait_for_entries(self._stream, after, seconds)
+            for entry, fields in entries
         ]

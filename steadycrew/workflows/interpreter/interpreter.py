@@ -19,12 +19,13 @@ from steadycrew.core.wire.activities import (
 from steadycrew.core.wire.data import ErrorInfo, Event
 from steadycrew.core.wire.plan import Outline
 from steadycrew.core.wire.protocol import CarriedEvent, CommitRequest, Decision
-from steadycrew.core.wire.results import AwaitedApproval, DecisionResult, GraphResult, Postponed, StepResult
+from steadycrew.core.wire.results import AwaitedApproval, DecisionResult, Postponed, StepResult
 from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.core.wire.steps import Assignment, Step
 from steadycrew.workflows.interpreter.courier import CHECKS_RECEIPTS, COURIER_STEP, Courier
 from steadycrew.workflows.interpreter.decisions import Decisions
 from steadycrew.workflows.interpreter.frames import ASKS_FIRST, SLEEP, Call, Done, Frame
+from steadycrew.workflows.interpreter.graph import GraphRun
 from steadycrew.workflows.interpreter.state import FRAME, Root, State
 from steadycrew.workflows.interpreter.visit import Visit
 
@@ -53,7 +54,7 @@ class Interpreter:
         cls, outline: Outline, turn: str, now: float, *, max_steps: int | None = None, summarize: bool = False
     ) -> Interpreter:
         limit = min(max_steps or outline.max_steps, outline.max_steps)
-        run = cls(outline, State(turn=turn, max_steps=limit), now)
+        run = cls(outline, State(turn=turn, max_steps=limit, sender_limits_steps=bool(max_steps)), now)
         run._start_clocks()
         run._add(Root(kind="root", path=NO_STEP, assignment=Assignment(), summarize=summarize))
         return run
@@ -218,9 +219,8 @@ class Interpreter:
 
     def _input(self, call: Call) -> Json:
         extra = self._courier.load(call.id)
-        if call.activity == STEP_GRAPH.name and call.frame:
-            used = self.state.steps_used.get(self.state.frames[call.frame].scope, 1)
-            extra["steps_left"] = self.state.max_steps - used + 1
+        if call.frame and isinstance(frame := self.state.frames[call.frame], GraphRun):
+            extra["steps_left"] = frame.steps_left(self)
         return call.input | extra
 
     def _count_step(self, call: Call) -> bool:
@@ -273,8 +273,6 @@ class Interpreter:
             return
         frame = self.state.frames[call.frame]
         frame.spend += result.spend
-        if isinstance(result, GraphResult) and result.steps > 1:
-            self.state.use_steps(frame.scope, result.steps - 1)  # The first was counted when it started.
         frame.on_result(self, call, result)
 
     def reject(self, step: StepId, error: ErrorInfo, receipt: str = "") -> None:

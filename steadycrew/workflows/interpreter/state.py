@@ -60,6 +60,8 @@ class State(Stored):
 
     turn: str
     max_steps: int
+    # The request gave a `max_steps` of its own, which holds inside graphs too.
+    sender_limits_steps: bool = False
     frames: dict[StepId, AnyFrame] = {}
     calls: dict[StepId, Call] = {}
     # By `Frame.scope`.

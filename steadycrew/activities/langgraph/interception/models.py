@@ -48,12 +48,12 @@ def _model_agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
     async def generate(
         model: BaseChatModel, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Any:
-        send = functools.partial(original, model, messages, stop, run_manager)
+        send = functools.partial(original, model, stop=stop, run_manager=run_manager)
         # The crew's own model goes to the recorder by itself.
         if (recorder := _recorder_for_model()) and not isinstance(model, CrewModel):
             call = CaughtModelCall(model, messages, run_manager, options, send, is_async=True)
             return await recorder.call_own_model(call)
-        return await send(**options)
+        return await send(messages, **options)
 
     return generate
 
@@ -62,11 +62,11 @@ def _model_generate(original: Callable[..., Any]) -> Callable[..., Any]:
     def generate(
         model: BaseChatModel, messages: Any, stop: Any = None, run_manager: Any = None, **options: Any
     ) -> Any:
-        send = functools.partial(original, model, messages, stop, run_manager)
+        send = functools.partial(original, model, stop=stop, run_manager=run_manager)
         if (recorder := _recorder_for_model()) and not isinstance(model, CrewModel):
             call = CaughtModelCall(model, messages, run_manager, options, send, is_async=False)
             return recorder.from_thread(recorder.call_own_model(call))
-        return send(**options)
+        return send(messages, **options)
 
     return generate
 

@@ -29,7 +29,7 @@ class CaughtModelCall:
     messages: list[BaseMessage]
     run_manager: Any
     options: Json
-    # LangChain's own method, which makes the request when it is called with the options.
+    # LangChain's own method, which makes the request when it is called with the messages and the options.
     generate: Callable[..., Any]
     is_async: bool
 

@@ -14,25 +14,39 @@ from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
+from steadycrew.crew.code.crew_model import without_format
 
 # In a reply's metadata: the `model_key` of the model that made it.
 MADE_BY = "steadycrew_model"
+# Starts the id of each system message that we add to a graph's state.
+INSTRUCTION = "steadycrew-instruction-"
 
 
-async def crew_prompt(
+def crew_prompt(
     context: StepContext[Step], messages: list[BaseMessage], options: Json, model: ModelSettings, marks: Marks
 ) -> Prompt:
-    """The graph's own messages if the provider will take them, and otherwise a mended form of them."""
+    """The graph's own messages, unless they are known to be refused. Then, a rebuilt form of them."""
     ours, key, with_calls = [_ours(one) for one in messages], model_key(model), bool(options.get("tools"))
-    positions = _newest(context, ours, marks.window or context.plan.session.max_tokens)
-    kept = [ours[position] for position in positions]
-    if _is_acceptable(kept, key, with_calls):
-        sent = [messages[position] for position in positions]
-    else:
-        sent = for_provider("", kept, key, with_calls=with_calls)
-    left_out = "response_format" if marks.without_response_format else None
-    asked = {name: value for name, value in options.items() if name != left_out}
-    return Prompt(sent, asked, can_shrink=sum(one.role == "user" for one in kept) > 1)
+    if context.plan.holds_in_graphs("max_tokens"):
+        positions = _newest(context, ours, context.plan.session.max_tokens)
+        ours, messages = [ours[at] for at in positions], [messages[at] for at in positions]
+    if marks.rebuilt or _is_refused_everywhere(ours, key) or _has_late_instruction(messages):
+        messages = for_provider("", ours, key, with_calls=with_calls)
+    return Prompt(messages, without_format(options) if marks.without_response_format else options)
+
+
+def is_refused_by_some(messages: list[BaseMessage], options: Json) -> bool:
+    """Whether the messages have something that OpenAI takes, and stricter providers don't."""
+    spoken = list(dropwhile(lambda one: one.role == "system", map(_ours, messages)))
+    if any(one.tool_calls for one in spoken) and not options.get("tools"):
+        return True
+    return any(one.role == "system" or not (one.content or one.tool_calls) for one in spoken)
+
+
+def _has_late_instruction(messages: list[BaseMessage]) -> bool:
+    """We can add one only at the end of the state, though it is meant for the start of the request."""
+    spoken = dropwhile(lambda one: one.type == "system", messages)
+    return any((one.id or "").startswith(INSTRUCTION) for one in spoken)
 
 
 def _ours(message: BaseMessage) -> Message:
@@ -59,15 +73,9 @@ def _newest(context: StepContext[Step], messages: list[Message], budget: int) ->
     return [position for position, one in enumerate(messages) if position >= start or one.role == "system"]
 
 
-def _is_acceptable(messages: list[Message], model: str, with_calls: bool) -> bool:
-    """Whether the graph's own messages can go as they are, as they would on plain LangGraph."""
-    spoken = list(dropwhile(lambda one: one.role == "system", messages))
-    calls = [call.id for one in spoken for call in one.tool_calls]
-    results = [one.tool_call_id or "" for one in spoken if one.role == "tool"]
-    paired = sorted(calls) == sorted(set(results)) == sorted(results) and (with_calls or not calls)
-    return paired and all(
-        one.role != "system"
-        and (one.content or one.tool_calls)
-        and (one.native or {}).get("model", model) == model
-        for one in spoken
-    )
+def _is_refused_everywhere(messages: list[Message], model: str) -> bool:
+    """Whether a call lacks its result, or the messages hold the signed reasoning of another model."""
+    calls = [call.id for one in messages for call in one.tool_calls]
+    results = [one.tool_call_id or "" for one in messages if one.role == "tool"]
+    is_foreign = any((one.native or {}).get("model", model) != model for one in messages)
+    return is_foreign or not sorted(calls) == sorted(set(results)) == sorted(results)

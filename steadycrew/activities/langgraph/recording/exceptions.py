@@ -57,6 +57,7 @@ class CallExceptions:
     def __init__(self, context: StepContext[Step]) -> None:
         self._context = context
         self._given: list[tuple[StepId, Exception]] = []
+        self._refusals: list[tuple[str, Exception]] = []
         # Failed model calls whose node has made no call since, by the task's path and try.
         self._not_yet_kept: dict[tuple[str, int], list[tuple[StepId, Exception]]] = {}
 
@@ -64,6 +65,19 @@ class CallExceptions:
         """Note that `error` is about to be raised from `call`, and return it."""
         self._given.append((call, error))
         return error
+
+    def refused(self, tool: str, error: Exception) -> Exception:
+        """Note that `error` stands for a call to which the policy or a person said no, and return it."""
+        self._refusals.append((tool, error))
+        return error
+
+    def refusal_behind(self, error: BaseException) -> str | None:
+        """The agent's reply, if `error` is such a refusal. A node that doesn't catch one has no fault."""
+        chain = causes(error)
+        return next(
+            (f"The work was stopped before {tool}. {one}" for tool, one in self._refusals if one in chain),
+            None,
+        )
 
     def model_failed(self, task: Task, call: StepId, error: Exception) -> None:
         """A failed model call has no record. Its exception is kept only if its node makes another call."""

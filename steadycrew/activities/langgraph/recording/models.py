@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.messages.tool import invalid_tool_call
 from langchain_core.outputs import ChatGeneration, ChatResult
 
 from steadycrew import compat
@@ -24,18 +22,19 @@ from steadycrew.activities.calls.model_call import (
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.calls.text_stream import text_listener
 from steadycrew.activities.langgraph.interception.recorder import CaughtModelCall
-from steadycrew.activities.langgraph.recording.crew_prompt import MADE_BY, crew_prompt
+from steadycrew.activities.langgraph.recording.crew_prompt import crew_prompt, is_refused_by_some
 from steadycrew.activities.langgraph.recording.exceptions import causes
+from steadycrew.activities.langgraph.recording.model_replies import TooLongError, for_graph, whole_calls
 from steadycrew.activities.langgraph.recording.step_calls import StepCalls
-from steadycrew.activities.langgraph.recording.tasks import Task
+from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.activities.postponing import Postponement
 from steadycrew.activities.providers.errors import Failure, classify
 from steadycrew.activities.providers.finish_reasons import check_finished
-from steadycrew.activities.providers.messages import model_key
+from steadycrew.activities.providers.refusals import Refusal, refusal_in, refusal_in_reply, refused_to_answer
 from steadycrew.activities.providers.streams import ChunkReader, can_stream
-from steadycrew.core.base import Json
-from steadycrew.core.errors import BudgetExceededError, CrewError, ModelOutputError
+from steadycrew.core.base import Json, changed
+from steadycrew.core.errors import BudgetExceededError, CrewError, ModelError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.data import Message
@@ -44,6 +43,7 @@ from steadycrew.core.wire.records import ModelRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.calling import call_without_exiting
+from steadycrew.crew.code.crew_model import FORMAT_OPTIONS, without_format
 from steadycrew.crew.code.models import name_of
 from steadycrew.store.turn.journal import Entry
 
@@ -56,22 +56,26 @@ async def call_crew_model(
         raise CrewError(
             f'The graph uses the model of "{agent}", which has none. Set `model`, or pass --model.'
         )
-    name = await _name_call(calls, task, messages, options)
-    return await _ModelUse(calls, task).make(
-        name, model, agent, partial(crew_prompt, calls.context, messages, options)
-    )
+
+    async def prompt(model: ModelSettings, marks: Marks) -> Prompt:
+        return crew_prompt(calls.context, await calls.earlier_turns.to_send(messages), options, model, marks)
+
+    return await _ModelUse(calls, task, messages, options).make(model, agent, prompt)
 
 
 async def call_own_model(calls: StepCalls, task: Task, caught: CaughtModelCall) -> ChatResult:
     settings, is_nested = _settings_for(calls, caught.model), calls.context.is_nested
     live: ChatResult | None = None
+    sent = caught.messages
 
     async def prompt(model: ModelSettings, marks: Marks) -> Prompt:
-        return Prompt(caught.messages, caught.options)
+        nonlocal sent
+        sent = await calls.earlier_turns.to_send(caught.messages)
+        return Prompt(sent, caught.options)
 
     async def send(reader: ChunkReader) -> AIMessage:
         nonlocal live
-        result = await _generate(caught, reader if text_listener.get() or not is_nested else None)
+        result = await _generate(caught, sent, reader if text_listener.get() or not is_nested else None)
         message = cast(AIMessage, result.generations[0].message)
         if is_nested:
             live = result  # Nested code gets it just as the model gave it, with any further generations.
@@ -80,8 +84,8 @@ async def call_own_model(calls: StepCalls, task: Task, caught: CaughtModelCall) 
         return message
 
     own = OwnModel(send, on_error=lambda error: calls.model_errors.append((settings.name, error)))
-    name = await _name_call(calls, task, caught.messages, caught.options)
-    reply = await _ModelUse(calls, task).make(name, settings, calls.context.agent, prompt, own)
+    use = _ModelUse(calls, task, caught.messages, caught.options)
+    reply = await use.make(settings, calls.context.agent, prompt, own)
     return live or ChatResult(generations=[ChatGeneration(message=reply)])
 
 
@@ -104,30 +108,47 @@ def _form_of(options: Json) -> list[Any]:
 
     def name(schema: Any) -> Any:
         if not isinstance(schema, dict):
-            return getattr(schema, "__name__", None)
+            return getattr(schema, "__name__", None) or getattr(schema, "name", None)
         return schema.get("name") or name(schema.get("function") or schema.get("json_schema"))
 
+    options = without_format(options) if "structured_output" in options else options
     return [name(schema) for schema in [*(options.get("tools") or ()), options.get("response_format")]]
 
 
 class _ModelUse:
     """Makes one call, and gives the code LangChain's own message: live, or else from the call's record."""
 
-    def __init__(self, calls: StepCalls, task: Task) -> None:
+    def __init__(self, calls: StepCalls, task: Task, messages: list[BaseMessage], options: Json) -> None:
         self._calls = calls
         self._task = task
+        self._messages = messages
+        self._options = options
+        self._is_own_model = False
         self._live: tuple[ModelRecord, AIMessage] | None = None
 
     async def make(
         self,
-        name: StepId,
         model: ModelSettings,
         agent: str,
         prompt: Callable[[ModelSettings, Marks], Awaitable[Prompt]],
         own_model: OwnModel | None = None,
     ) -> AIMessage:
-        calls, visible = self._calls, self._calls.visible and not self._task.quiet
-        call = ModelCall(name, model, agent, prompt, self._read_reply, calls.streams, visible, own_model)
+        calls, self._is_own_model = self._calls, own_model is not None
+        name = await _name_call(calls, self._task, self._messages, self._options)
+        # A reply that goes to a tool or to a parser is not yet the turn's answer.
+        is_inner = self._task.quiet or enclosing_tool.get() or self._options.keys() & FORMAT_OPTIONS
+        call = ModelCall(
+            id=name,
+            model=model,
+            agent=agent,
+            prompt=prompt,
+            read_reply=self._read_reply,
+            after_refusal=self._after_refusal,
+            streams=calls.streams,
+            visible=calls.visible and not is_inner,
+            hides_json=True,
+            own_model=own_model,
+        )
         record = await calls.through_waits(lambda: self._attempt(call))
         calls.count_spend(name, record)
         if self._live and self._live[0] is record:
@@ -140,21 +161,45 @@ class _ModelUse:
         await self._calls.exceptions.raise_kept_failure(call.id)
         try:
             return await make_model_call(self._calls.context, call)
-        except Exception as error:
-            if not isinstance(error, Postponement | BudgetExceededError):
-                self._calls.exceptions.model_failed(self._task, call.id, error)
+        except (Postponement, BudgetExceededError):
             raise
+        except Exception as error:
+            given = self._for_the_graph(call, error)
+            self._calls.exceptions.model_failed(self._task, call.id, given)
+            raise given from error.__cause__
+
+    def _for_the_graph(self, call: ModelCall, error: Exception) -> Exception:
+        """The exception to raise into the node. If it is a refusal, the step may have to act on it later."""
+        cause = error.__cause__ if type(error) is ModelError else error
+        refusal = refusal_in(classify(call.model.name, cause)) if isinstance(cause, Exception) else None
+        if refusal is None:
+            return error
+        if refusal.kind == "too_long" and isinstance(error, ModelError):
+            error = TooLongError(error.message, **error.details)
+        self._calls.earlier_turns.note_refusal(error, refusal, self._messages)
+        return error
+
+    async def _after_refusal(self, refusal: Refusal, marks: Marks) -> Marks | None:
+        """Only the form of the messages is changed here. For their content, the graph is asked first."""
+        may_help = refusal.kind != "too_long" and is_refused_by_some(self._messages, self._options)
+        return changed(marks, rebuilt=True) if may_help and not marks.rebuilt else None
 
     async def _read_reply(self, reply: Reply) -> Entry[ModelRecord]:
         calls, context = self._calls, self._calls.context
+        if reply.was_refused:
+            refusal = refusal_in_reply(reply.model.name, reply.message)
+            if await calls.earlier_turns.leave_more_out(refusal, self._messages):
+                raise UnusableReply(refused_to_answer(reply.model.name, reply.message), goes_again=True)
+        else:
+            await calls.earlier_turns.warn_of_omissions()
         # Outside a graph, a reply is the business of the code that asked for it, however it ended.
-        message = reply.message if context.is_nested else _checked(reply)
+        message = reply.message if context.is_nested else for_graph(reply, is_own_model=self._is_own_model)
         record = model_record(
             context,
             reply,
             {"output": dumps(message)},
             message=Message(
-                role="assistant", content=reply.text, agent=context.agent, tool_calls=reply.usable_calls
+                role="assistant", content=reply.text, agent=context.agent, tool_calls=whole_calls(reply)
             ),
             node=self._task.node,
             within_step=context.step.id,
@@ -163,38 +208,15 @@ class _ModelUse:
         if reply.shown_text:
             await context.journal.set_flag(facts.streamed_text(calls.frame, reply.shown_text))
         await calls.exceptions.node_went_on(self._task)
-        for call in reply.usable_calls:
+        for call in whole_calls(reply):
             await context.journal.set_flag(facts.asked_by_model(call.id))
         self._live = record, message
         return Entry(record)
 
 
-def _checked(reply: Reply) -> AIMessage:
-    """The reply as a graph gets it: whole, and with only those calls whose arguments are sound."""
-    model = reply.model.name
-    if reply.was_refused:
-        raise UnusableReply(ModelOutputError(f"{model} refused to answer. Rephrase the request."))
-    if reply.was_truncated:
-        raise UnusableReply(
-            ModelOutputError(f"{model} was cut off by its token limit. Allow it more tokens.")
-        )
-    broken = [
-        invalid_tool_call(name=reply.calls[index].name, id=reply.calls[index].id, error=fault)
-        for index, fault in reply.faults.items()
-    ]
-    if broken and not reply.usable_calls and not reply.text:
-        cause = f"{model} called {broken[0]['name']}, and {broken[0]['error']}"
-        raise UnusableReply(ModelOutputError(f"{cause}, on every attempt. Use a stronger model."), cause)
-    changes = {
-        "tool_calls": [{"type": "tool_call", **call.model_dump()} for call in reply.usable_calls],
-        "invalid_tool_calls": broken,
-        "usage_metadata": {**(reply.message.usage_metadata or {}), **reply.spend.token_usage()},
-        "response_metadata": {**reply.message.response_metadata, MADE_BY: model_key(reply.model)},
-    }
-    return reply.message.model_copy(update=changes)
-
-
-async def _generate(caught: CaughtModelCall, reader: ChunkReader | None) -> ChatResult:
+async def _generate(
+    caught: CaughtModelCall, messages: list[BaseMessage], reader: ChunkReader | None
+) -> ChatResult:
     """Go on with the caught call. With a `reader`, have LangChain stream the reply to it."""
     model, manager, options = caught.model, caught.run_manager, caught.options
     if reader and manager is not None and can_stream(model):
@@ -205,9 +227,9 @@ async def _generate(caught: CaughtModelCall, reader: ChunkReader | None) -> Chat
         ):
             options = {"stream_usage": True, **options}
     result: ChatResult = await (
-        caught.generate(**options)
+        caught.generate(messages, **options)
         if caught.is_async
-        else asyncio.to_thread(call_without_exiting, caught.generate, **options)
+        else asyncio.to_thread(call_without_exiting, caught.generate, messages, **options)
     )
     return result
 

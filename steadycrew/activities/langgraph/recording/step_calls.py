@@ -21,6 +21,7 @@ from steadycrew import compat
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.checkpointer import Writes
 from steadycrew.activities.langgraph.recording.call_names import CallNames
+from steadycrew.activities.langgraph.recording.earlier_turns import EarlierTurns
 from steadycrew.activities.langgraph.recording.exceptions import CallExceptions
 from steadycrew.activities.langgraph.recording.tally import StepTally
 from steadycrew.activities.langgraph.recording.tasks import Namespaces, Task
@@ -87,6 +88,7 @@ class StepCalls:
         self.visible = visible
         self.names = CallNames(context, frame)
         self.exceptions = CallExceptions(context)
+        self.earlier_turns = EarlierTurns(context, frame)
         self.namespaces = Namespaces()
         # Why calls have paused their nodes.
         self.stops: list[Exception] = []

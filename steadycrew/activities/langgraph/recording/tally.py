@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from steadycrew.activities.context import StepContext
+from steadycrew.core import limits
 from steadycrew.core.errors import StepLimitError
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.money import Spend
@@ -39,9 +40,12 @@ class StepTally:
 
 
 def step_limit(context: StepContext[GraphStep]) -> StepLimitError:
+    if context.step.steps_left == limits.NO_LIMIT:
+        cause = "reached its graph's recursion_limit. Raise that"
+    else:
+        cause = "used up the turn's steps, or its own recursion_limit. Raise limits.max_steps"
     return StepLimitError(
-        f'Agent "{context.agent}" used up the turn\'s steps, or its own recursion_limit. Raise'
-        " limits.max_steps if the work is meant to be this long, or see in the trace where the graph went"
-        " round in circles.",
+        f'Agent "{context.agent}" {cause} if the work is meant to be this long, or see in the trace where the'
+        " graph went round in circles.",
         max_steps=context.plan.limits.max_steps,
     )

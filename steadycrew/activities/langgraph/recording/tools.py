@@ -15,7 +15,7 @@ from langgraph.types import Command
 
 from steadycrew import compat
 from steadycrew.activities.calls.gates import is_governed
-from steadycrew.activities.calls.tool_call import make_tool_call
+from steadycrew.activities.calls.tool_call import REFUSALS, make_tool_call
 from steadycrew.activities.calls.tool_request import Outcome, ToolRequest, outcome_of
 from steadycrew.activities.langgraph.interception.callers import Caller, CallingThread
 from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall, by_name
@@ -25,7 +25,7 @@ from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
 from steadycrew.activities.langgraph.recording.tool_config import namespace_part, own_config
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.authoring.context import tool_context, using_tool_context
-from steadycrew.core.base import Json, digest, jsonable
+from steadycrew.core.base import Content, Json, digest, jsonable
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
@@ -76,7 +76,7 @@ class ToolUse:
         if self._live and self._context.is_nested and not isinstance(self._live[0], Exception):
             return self._live[0]  # Just as the tool gave it, even if it has no stored form.
         if record.details.raised is None:
-            return self._given_back(record)
+            return await self._given_back(record)
         calls.keys_of_failed_calls[same_call] = self._keyed_as
         live = [error for error in self._live if isinstance(error, Exception)]
         raise calls.exceptions.given(self._name, live[0] if live else rebuilt(record.details.raised))
@@ -164,7 +164,7 @@ class ToolUse:
             describe(error), is_error=True, details=ToolDetails(raised=stored(error, self._task.attempt))
         )
 
-    def _given_back(self, record: ToolRecord) -> Any:
+    async def _given_back(self, record: ToolRecord) -> Any:
         """What the tool returned, or what LangChain would give for a call that was refused."""
         message, details = record.message, record.details
         assert message is not None
@@ -172,16 +172,30 @@ class ToolUse:
             output = self._live[0] if self._live else loads(details.output)
             if not isinstance(output, ToolMessage):
                 return output
-            # The model's copy of a large result is cut, and tells of an approver's edit.
-            content = message.content if record.cut or record.args != self._args else output.content
-            call_id = self.call_id or output.tool_call_id
+            content, call_id = await self._content(record, output), self.call_id or output.tool_call_id
             return output.model_copy(update={"content": content, "tool_call_id": call_id})
         if self.call_id is not None:
             status = "error" if message.is_error else "success"
             return ToolMessage(message.content, tool_call_id=self.call_id, name=message.tool, status=status)
         if message.is_error:
-            raise ToolException(message.text)
+            error = ToolException(message.text)
+            raise self._calls.exceptions.refused(self._tool.name, error) if _was_refused(record) else error
         return details.supplied
+
+    async def _content(self, record: ToolRecord, output: ToolMessage) -> Content:
+        """The tool's own content, unless it has to tell of an approver's edit, or the crew file cuts it."""
+        assert record.message is not None
+        if record.cut and self._context.plan.holds_in_graphs("max_tool_result_chars"):
+            return record.message.content
+        if record.args == self._args:
+            return output.content
+        whole = await self._context.journal.full_texts([self._name]) if record.cut else {}
+        return whole.get(self._name) or record.message.content
+
+
+def _was_refused(record: ToolRecord) -> bool:
+    """Whether the policy or a person said no, as opposed to the call's being faulty."""
+    return not record.result.unusable and record.text.startswith(REFUSALS)
 
 
 def _holds_iterator(value: Any) -> bool:

@@ -1,0 +1,50 @@
+"""Refusals that what a request said may have caused. They are known by their status, and not their words."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from langchain_core.messages import AIMessage
+
+from steadycrew.activities.providers.errors import Failure
+from steadycrew.core.base import cut, valid_text
+from steadycrew.core.errors import ModelOutputError, SteadycrewError
+
+# A provider's package that refuses to send a request at all gives no status.
+_BAD_REQUEST = (None, 400, 413, 422, 451)
+
+
+@dataclass(frozen=True)
+class Refusal:
+    model: str
+    cause: str
+    # "declined" means that the model read the request, and said no in its own words.
+    kind: Literal["too_long", "declined", "unexplained"]
+
+    def __str__(self) -> str:
+        return f"{self.model} refused a request: {self.cause}"
+
+
+def refusal_in(failure: Failure) -> Refusal | None:
+    """None if the failure has nothing to do with the request's content, as with a wrong key or an outage."""
+    if failure.overflow:
+        return Refusal(failure.model, failure.cause, "too_long")
+    if failure.transient or failure.status not in _BAD_REQUEST or isinstance(failure.error, SteadycrewError):
+        return None
+    return Refusal(failure.model, failure.cause, "unexplained")
+
+
+def _words(reply: AIMessage) -> str:
+    return cut(valid_text(str(reply.text or reply.additional_kwargs.get("refusal") or "")), 500)
+
+
+def refusal_in_reply(model: str, reply: AIMessage) -> Refusal:
+    """For a reply that is marked as refused. One with no words comes from a filter, not the model."""
+    said = _words(reply)
+    return Refusal(model, said or "its filter blocked it", "declined" if said else "unexplained")
+
+
+def refused_to_answer(model: str, reply: AIMessage) -> ModelOutputError:
+    ending = f": {said}" if (said := _words(reply)) else "."
+    return ModelOutputError(f"{model} refused to answer{ending} Rephrase the request.")
