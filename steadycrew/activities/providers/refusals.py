@@ -40,9 +40,12 @@ def _words(reply: AIMessage) -> str:
 
 
 def refusal_in_reply(model: str, reply: AIMessage) -> Refusal:
-    """For a reply that is marked as refused. One with no words comes from a filter, not the model."""
+    """For a reply that is marked as refused. If the model wrote nothing, a filter stopped the request."""
     said = _words(reply)
-    return Refusal(model, said or "its filter blocked it", "declined" if said else "unexplained")
+    # A stream loses the words of OpenAI's refusals, but they are counted.
+    if said or (reply.usage_metadata and reply.usage_metadata["output_tokens"] > 1):
+        return Refusal(model, said or "it declined to answer", "declined")
+    return Refusal(model, "its filter blocked it", "unexplained")
 
 
 def refused_to_answer(model: str, reply: AIMessage) -> ModelOutputError:

@@ -7,18 +7,18 @@ holds no settings. It hands each request to the step that is running, which make
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Coroutine, Sequence
 from contextvars import ContextVar
 from typing import Any, Protocol
 
-from langchain_core.language_models import BaseChatModel, ModelProfile
+from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import Runnable
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.constants import TAG_NOSTREAM
 
+from steadycrew import compat
 from steadycrew.core.base import Json
 from steadycrew.core.errors import SteadycrewError
 from steadycrew.crew.code.structured import StructuredOutput
@@ -59,16 +59,25 @@ class CrewModel(BaseChatModel):
     agent: str
     # Returns the real model, for calls that don't go through a step, such as those made outside any turn.
     direct_model: Callable[[], BaseChatModel]
+    model_name: str | None = None
 
     @property
     def _llm_type(self) -> str:
         return "steadycrew"
 
     def model_post_init(self, context: Any) -> None:
-        """Graphs read `profile` to choose when to summarise, and how to ask for a structured reply."""
+        """Graphs read a model's profile and name to choose when to summarise, and how to ask for JSON."""
         super().model_post_init(context)
-        with contextlib.suppress(SteadycrewError):  # There is no model, or no key. A call will say so.
-            self.profile = _profile_of(self.direct_model())
+        try:
+            real = self.direct_model()
+        except SteadycrewError:  # There is no model, or no key. A call will say so.
+            return
+        if getattr(real, "openai_api_base", None):
+            # Many servers answer in OpenAI's format, and under its models' names, but take no JSON Schema.
+            # `create_agent` has no second way to ask, so it is left with a tool call, which they all take.
+            self.profile = real.profile and {**real.profile, "structured_output": False}
+        else:
+            self.profile, self.model_name = real.profile, compat.describe_model(real).name
 
     def bind_tools(self, tools: Sequence[Any], **kwargs: Any) -> Runnable[Any, AIMessage]:
         # A tool's `extras`, such as Anthropic's `cache_control`, have no place in OpenAI's form.
@@ -112,14 +121,6 @@ class CrewModel(BaseChatModel):
         work = self._agenerate(messages, stop, run_manager, **kwargs)
         result: ChatResult = step.from_thread(work) if step else asyncio.run(work)
         return result
-
-
-def _profile_of(model: BaseChatModel) -> ModelProfile | None:
-    if model.profile and getattr(model, "openai_api_base", None):
-        # Many servers answer in OpenAI's format, and under its models' names, but take no JSON Schema.
-        # `create_agent` has no second way to ask, so it is left with a tool call, which they all take.
-        return {**model.profile, "structured_output": False}
-    return model.profile
 
 
 def with_options(model: BaseChatModel, options: Json) -> Runnable[Any, AIMessage]:

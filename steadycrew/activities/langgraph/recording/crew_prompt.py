@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from steadycrew.activities.calls.model_request import Prompt
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.providers.finish_reasons import was_refused
 from steadycrew.activities.providers.messages import for_provider, from_langchain, model_key, native_parts
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import ModelSettings
@@ -26,6 +27,7 @@ def crew_prompt(
     context: StepContext[Step], messages: list[BaseMessage], options: Json, model: ModelSettings, marks: Marks
 ) -> Prompt:
     """The graph's own messages, unless they are known to be refused. Then, a rebuilt form of them."""
+    messages = [one for one in messages if not _was_blocked(one)]
     ours, key, with_calls = [_ours(one) for one in messages], model_key(model), bool(options.get("tools"))
     if context.plan.holds_in_graphs("max_tokens"):
         positions = _newest(context, ours, context.plan.session.max_tokens)
@@ -37,10 +39,21 @@ def crew_prompt(
 
 def is_refused_by_some(messages: list[BaseMessage], options: Json) -> bool:
     """Whether the messages have something that OpenAI takes, and stricter providers don't."""
+    if any(one.name for one in messages if one.type != "tool"):
+        return True
     spoken = list(dropwhile(lambda one: one.role == "system", map(_ours, messages)))
     if any(one.tool_calls for one in spoken) and not options.get("tools"):
         return True
     return any(one.role == "system" or not (one.content or one.tool_calls) for one in spoken)
+
+
+def _was_blocked(message: BaseMessage) -> bool:
+    """A filter's empty reply stays in the graph's state, and many providers refuse an empty message."""
+    return (
+        isinstance(message, AIMessage)
+        and not (message.content or message.tool_calls)
+        and was_refused(message)
+    )
 
 
 def _has_late_instruction(messages: list[BaseMessage]) -> bool:
