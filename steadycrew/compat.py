@@ -12,6 +12,7 @@ import dataclasses
 import functools
 import importlib
 import itertools
+import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +20,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId
 from langgraph.checkpoint.base import CheckpointMetadata
+from langgraph.runtime import Runtime
+from langgraph.store.base import BaseStore
 
 Method = Callable[..., Any]
 Settings = Mapping[str, Any]  # The `configurable` part of a RunnableConfig.
@@ -151,6 +154,12 @@ def input_keys(graph: Any) -> set[str]:
     return set(graph.builder.schemas.get(graph.builder.input_schema, ()))
 
 
+def state_type(graph: Any, key: str) -> Any:
+    """The type that a compiled `StateGraph` declares for a key, without its reducer."""
+    schema = next(schema for schema, keys in graph.builder.schemas.items() if key in keys)
+    return typing.get_type_hints(schema).get(key, Any) if isinstance(schema, type) else Any
+
+
 def node_attempt(settings: Settings) -> int | None:
     """Which try of the running node this is, under its own retry policy, from 1. None outside a node."""
     if "__pregel_runtime" not in settings or (info := settings["__pregel_runtime"].execution_info) is None:
@@ -204,3 +213,27 @@ def watch_unsaved_graphs(is_ours: Callable[[RunnableConfig], bool]) -> None:
         return defaults
 
     wrap_method(_private("langgraph.pregel", "Pregel"), "_defaults", wrapper)
+
+
+def with_stream_writer(
+    settings: Settings, write: Callable[[Any], None], store: BaseStore | None
+) -> dict[str, Any]:
+    """Settings under which `get_stream_writer()` returns `write`, in a graph and in all of its subgraphs.
+
+    The public way is to read the graph's `custom` stream, but that doesn't say which task wrote a value.
+    """
+    no_stream = _private("langgraph.pregel.protocol", "StreamProtocol")(lambda chunk: None, set())
+    # A graph that is given a runtime takes its store from there too.
+    runtime: Runtime[None] = Runtime(stream_writer=write, store=store)
+    return {**settings, "__pregel_stream": no_stream, "__pregel_runtime": runtime}
+
+
+def runtime_to_read(store: BaseStore) -> Any:
+    """The `ServerRuntime` that LangGraph's server gives a factory when it only wants to see the graph."""
+    return _private("langgraph_sdk.runtime", "_ReadRuntime")(access_context="assistants.read", store=store)
+
+
+def runtime_to_run(store: BaseStore, context: Any) -> Any:
+    """The `ServerRuntime` that LangGraph's server gives a factory for a run."""
+    runtime = _private("langgraph_sdk.runtime", "_ExecutionRuntime")
+    return runtime(access_context="threads.create_run", store=store, context=context)

@@ -73,8 +73,10 @@ class Approver:
 
     async def _ask(self, approval: Approval) -> bool:
         """Prompt until an answer has taken effect. Returns False if the person puts it off."""
-        can_edit = approval.tool and approval.kind != "unknown_outcome"
-        with_json = "e JSON to edit" if can_edit else "v JSON to answer"
+        edit, answer_it = "e JSON to edit", "v JSON to answer"
+        with_json = edit if approval.tool and approval.kind != "unknown_outcome" else answer_it
+        if approval.tool and approval.kind == "interrupt":
+            with_json = f"{edit}, {answer_it}"
         while True:
             self.output.prompt(f"Approve? [y]es, [n]o with a reason after it, {with_json}, [l]ater: ")
             answer = await read_line()

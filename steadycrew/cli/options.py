@@ -14,7 +14,10 @@ def _not_blank(name: str | None) -> str | None:
     return name
 
 
-CrewPath = Annotated[Path, typer.Argument(metavar="CREW", help="The crew's folder, or its YAML file.")]
+CrewPath = Annotated[
+    Path,
+    typer.Argument(metavar="CREW", help="The crew's folder or YAML file, or a LangGraph project's folder."),
+]
 CrewName = Annotated[str, typer.Argument(metavar="NAME", help="The name of a crew that a worker serves.")]
 TurnId = Annotated[str, typer.Argument(metavar="TURN", help="A turn's id.")]
 Text = Annotated[
@@ -44,6 +47,10 @@ Inputs = Annotated[
 Contexts = Annotated[
     list[str] | None,
     typer.Option("--context", metavar="KEY=VALUE", help="For tools and policy. No model sees it."),
+]
+Graph = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="Which graph of a LangGraph project to run.", callback=_not_blank),
 ]
 Attachments = Annotated[
     list[Path] | None, typer.Option("--attach", metavar="FILE", help="Send a file with the message.")

@@ -57,6 +57,14 @@ def parse_pairs(given: list[str] | None, option: str) -> dict[str, Any] | None:
     return values or None
 
 
+def parse_context(given: list[str] | None, graph: str | None) -> dict[str, Any] | None:
+    """A turn's context. `--graph` is short for one of its keys."""
+    from steadycrew.core.graph_choice import GRAPH_ID
+
+    context = parse_pairs(given, "--context")
+    return context if graph is None else {**(context or {}), GRAPH_ID: graph}
+
+
 def message_content(text: str | None, attachments: list[Path] | None) -> str | list[Any]:
     """The message as text, or as content blocks if it has attachments. A `text` of "-" reads stdin."""
     if text == "-":

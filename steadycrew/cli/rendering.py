@@ -139,6 +139,8 @@ def _line(event: Event) -> tuple[str, str] | None:
             )
         case "knowledge":
             return f"  {event.agent} loads {event.text}", "dim"
+        case "custom":
+            return f"  {event.name or event.agent}: {brief_value(event.data)}", "dim"
         case "retry":
             return f"  retry in {event.delay_seconds or 0:.1f} s: {one_line(event.reason or '')}", "yellow"
         case "warning":

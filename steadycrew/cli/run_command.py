@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from steadycrew.cli.execution import DONE, WAITING, StopSignal
 from steadycrew.cli.output import Output
-from steadycrew.cli.parsing import message_content, parse_pairs
+from steadycrew.cli.parsing import message_content, parse_context, parse_pairs
 from steadycrew.cli.running import CrewOptions
 from steadycrew.cli.terminal import read_line
 from steadycrew.core.errors import UsageError
@@ -87,6 +87,7 @@ class RunCommand:
     attachments: list[Path] | None
     inputs: list[str] | None
     context: list[str] | None
+    graph: str | None
     session_id: str | None
     user_id: str | None
     tenant_id: str | None
@@ -110,6 +111,11 @@ class RunCommand:
         if mode == "chat" and output.as_json:
             raise UsageError("--json prints one turn, so it needs a message.")
         _check_keys_if_needed(crew, new_turn)
+        # A project may never have been through `validate`, and what it loses here, such as `auth`, matters.
+        for warning in crew.warnings if crew.is_project else ():
+            output.note(f"Warning: {warning}", "yellow")
+        if mode != "resume":
+            self._check_graph(crew, new_turn.context or {}, output)
 
         async with await Client.connect() as client, worker:
             follower = Follower(
@@ -135,7 +141,7 @@ class RunCommand:
     def _parse(self) -> _NewTurn:
         return _NewTurn(
             input=parse_pairs(self.inputs, "--input"),
-            context=parse_pairs(self.context, "--context"),
+            context=parse_context(self.context, self.graph),
             content=message_content(self.message, self.attachments),
             session_id=self.session_id,
             user_id=self.user_id,
@@ -143,6 +149,20 @@ class RunCommand:
             turn_id=self.turn_id,
             max_steps=self.max_steps,
         )
+
+    def _check_graph(self, crew: Crew, context: dict[str, Any], output: Output) -> None:
+        """Refuse a graph that the crew lacks. If it has several and none is named, say which one runs."""
+        from steadycrew.core.graph_choice import GRAPH_ID, choices, starting_agent
+
+        graphs, agent = choices(crew.plan), starting_agent(crew.plan, context)
+        if self.graph and not graphs:
+            raise UsageError(
+                f'--graph chooses among the graphs of a langgraph.json, and "{crew.name}" always starts with'
+                f' "{agent}". Leave it out.'
+            )
+        if len(graphs) > 1 and GRAPH_ID not in context:
+            others = ", ".join(name for name in graphs if graphs[name] != agent)
+            output.note(f"Running the graph {agent}. With --graph you can choose another: {others}.")
 
     def _mode(self, crew: Crew) -> _Mode:
         if self.message is not None or self.inputs or self.attachments:

@@ -8,6 +8,8 @@ TOOL_RESULT_BYTES = 16 * MB
 CONTEXT_BYTES = 48 * 1024
 # A decision on an approval, with any edited arguments or answer.
 DECISION_BYTES = 256 * 1024
+# One value that a graph sends to its stream writer, as JSON.
+EVENT_BYTES = 1 * MB
 # One slot, or one memory.
 SLOT_BYTES = 1 * MB
 # The number of memories that one user may have.

@@ -15,12 +15,15 @@ from steadycrew.core.errors import NotFoundError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import Node, Plan, ToolSpec
+from steadycrew.crew.code.graph_factories import GraphFactory
 from steadycrew.crew.code.graphs import graph_of_llm_agent
 from steadycrew.crew.code.live import LiveObjects
+from steadycrew.crew.code.store_index import search_index
 from steadycrew.crew.compile.checks import check_policy
 from steadycrew.crew.compile.compiler import unbound_agents
 from steadycrew.crew.compile.mcp_tools import servers_used, with_mcp_tools
 from steadycrew.crew.compile.plugins import Plugins
+from steadycrew.crew.compile.project import warn_of_unknown_tools
 from steadycrew.crew.compile.tool_uses import tool_uses
 from steadycrew.crew.drawing import mermaid
 from steadycrew.crew.file.source import CrewSource
@@ -47,6 +50,9 @@ class Crew:
         self.environment = source.environment
         self.problems = source.problems
         self.code = live.importer
+        self.is_project = source.project is not None
+        # With this, the store of a graph can search by meaning.
+        self.search_index = search_index(source, live.importer, plugins.embeddings)
         self._live = live
         self._was_given_objects = was_given_objects
 
@@ -140,8 +146,11 @@ class Crew:
         return self._live.handler(node)
 
     def graph(self, node: Node) -> Pregel[Any]:
-        """A graph agent's compiled graph."""
+        """A graph agent's compiled graph. If the agent has a `graph_factory`, this one is never run."""
         return self._live.graph(node, crew=self)
+
+    def graph_factory(self, node: Node) -> GraphFactory | None:
+        return self._live.factory(node, crew=self)
 
     # For a worker that is starting
 
@@ -174,5 +183,15 @@ class Crew:
         self.problems.raise_any()
         self.plan = with_mcp_tools(self.plan, offered, self.problems)
         self._live.forget_graphs()  # Their factories were called without these tools.
-        check_policy(self.plan, tool_uses(self.plan, self._live, self.graph), self.problems, tools_known=True)
+        self.check_policy(has_all_tools=True)
         self.problems.raise_any()
+
+    def check_policy(self, *, has_all_tools: bool) -> None:
+        """Add the policy's faults to `problems`. The tools of MCP servers come only with a worker."""
+        plan = self.plan
+        uses = tool_uses(plan, self._live, self.graph)
+        factories = [self.graph_factory(node) for node in plan.nodes.values() if node.first_nodes]
+        tools_vary = any(factory and factory.depends_on_the_run for factory in factories)
+        check_policy(plan, uses, self.problems, tools_known=has_all_tools and not tools_vary)
+        if has_all_tools and tools_vary:
+            warn_of_unknown_tools(plan, uses, self.problems)

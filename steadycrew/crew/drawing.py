@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from steadycrew.core.graph_choice import choices
 from steadycrew.core.settings.conditions import Match
 from steadycrew.core.wire.plan import END, START, Edge, Plan, Stage, agent_of
 
@@ -70,7 +71,7 @@ class _Chart:
         senders = [name for name, node in nodes.items() if node.targets]
         receivers = [target for node in nodes.values() for target in node.targets]
         # Any other agent is drawn inside the pipeline that runs it.
-        for name in dict.fromkeys([self._plan.entry, *senders, *receivers]):
+        for name in dict.fromkeys([self._plan.entry, *choices(self._plan).values(), *senders, *receivers]):
             self._node((name,), name, name, 1)
         for name in senders:
             if name == agent_of(name):  # A step's copy of an agent would repeat that agent's arrows.

@@ -17,13 +17,14 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.text_files import read_text
 from steadycrew.crew.code.importing import Importer
 from steadycrew.crew.code.live import LiveObjects
+from steadycrew.crew.code.project_imports import ProjectImporter
 from steadycrew.crew.code.script import Script
 from steadycrew.crew.compile import verified_task
-from steadycrew.crew.compile.checks import check_policy, check_prices, check_rate_limits
+from steadycrew.crew.compile.checks import check_prices, check_rate_limits
 from steadycrew.crew.compile.compiler import Compiler, with_graphs_built
 from steadycrew.crew.compile.mcp_tools import servers_used
 from steadycrew.crew.compile.model_choice import ModelOverride
-from steadycrew.crew.compile.tool_uses import tool_uses
+from steadycrew.crew.compile.project import build_graphs, with_graph_choices
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.file.problems import Problems
 from steadycrew.crew.file.source import CrewSource, read_crew
@@ -32,6 +33,10 @@ from steadycrew.crew.file.yaml_data import parse_yaml
 
 # The model call that summarises a session belongs to no agent. It goes by this name, in script.yaml too.
 SUMMARISER = "summary"
+_OWN_MODELS = (
+    "a model that a graph makes itself is not replaced by --model, --base-url or --scripted. Choose it with"
+    " the project's own settings."
+)
 
 
 def load_crew(
@@ -43,7 +48,7 @@ def load_crew(
     scripted: bool = False,
     middleware: Sequence[AgentMiddleware] = (),
 ) -> Crew:
-    """Load the crew in a folder, or a crew file. Raises `CrewError` with every problem that it has.
+    """Load the crew or the LangGraph project in a folder or a file. Raises `CrewError` with every problem.
 
     `agents` gives custom and graph agents their code, by name. `model` and `base_url` replace every
     agent's, and `scripted` replaces them with the folder's `script.yaml`. `middleware` goes outermost.
@@ -74,7 +79,7 @@ def load_with_hook(
     The hook covers the crew's own modules and installed ones, but not steadycrew's. It stays in place after
     loading, and may be called many times.
     """
-    source = _with_verified_task_expanded(read_crew(path))
+    source = _with_verified_task_expanded(read_crew(path, agents or ()))
     if scripted and (model or base_url):
         raise CrewError(
             "A scripted run uses no model. Leave out either --scripted, or --model and --base-url."
@@ -82,7 +87,7 @@ def load_with_hook(
     # A script that won't be used is left unread, so that a fault in it can't stop a real run.
     script = _read_script(source) if scripted else None
     model_object = model if isinstance(model, BaseChatModel) else None
-    importer = Importer(source.name, source.folder, source.file.python_path, before_import)
+    importer = _importer(source, before_import)
     live = LiveObjects(source, importer, agents or {}, model_object, script)
 
     compiler = Compiler(source, live, ModelOverride(model, base_url, scripted))
@@ -90,13 +95,24 @@ def load_with_hook(
     was_given_objects = bool(agents or middleware) or model_object is not None
     crew = Crew(source, plan, plugins, live, was_given_objects=was_given_objects)
     problems = source.problems
+    if project := source.project:
+        build_graphs(plan, project, crew.graph)
+        plan = with_graph_choices(plan, project, problems)
+        if model or base_url or scripted:
+            project.problems.warn(("graphs",), _OWN_MODELS)
     crew.plan = plan = with_graphs_built(plan, crew.graph, problems)
 
-    check_policy(plan, tool_uses(plan, live, crew.graph), problems, tools_known=not servers_used(plan))
+    crew.check_policy(has_all_tools=not servers_used(plan))
     check_prices(plan, source.file, problems)
     check_rate_limits(plan, problems, models_overridden=bool(model or scripted))
     problems.raise_any()
     return crew
+
+
+def _importer(source: CrewSource, before_import: Callable[[], None]) -> Importer:
+    if source.project:
+        return ProjectImporter(source.name, source.project, source.file.python_path, before_import)
+    return Importer(source.name, source.folder, source.file.python_path, before_import)
 
 
 def _with_verified_task_expanded(source: CrewSource) -> CrewSource:

@@ -215,6 +215,8 @@ def _servable(crews: list[Crew]) -> dict[str, Crew]:
     if len(named) < len(crews):
         twice = next(crew.name for crew in crews if named[crew.name] is not crew or crews.count(crew) > 1)
         raise CrewError(f'Two crews are called "{twice}". Give one another `name`.')
+    if conflicts := [crew.code.conflict for crew in crews if crew.code.conflict]:
+        raise CrewError(conflicts[0])
     if unbound := [f"{crew.problems.file}: {problem}" for crew in crews for problem in crew.unbound]:
         raise CrewError("\n".join(unbound))
     return named

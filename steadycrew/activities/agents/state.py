@@ -10,6 +10,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.authoring.agents import OrchestratorState
 from steadycrew.authoring.slots import Slots
+from steadycrew.core.graph_choice import starting_agent
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.plan import Node
 from steadycrew.core.wire.step_ids import INPUT, StepId
@@ -36,7 +37,7 @@ async def read_steps(context: StepContext[Step]) -> dict[str, Any]:
     """What templates and agents know of the turn: each pipeline step's latest result, and the request."""
     assignment = context.assignment
     # With input guardrails, the request is the one that they passed, which the turn's first step recorded.
-    checked = StepId.first_visit(context.plan.entry).entry_step
+    checked = StepId.first_visit(starting_agent(context.plan, context.ticket.context)).entry_step
     request = checked if context.plan.guards_input and context.step.id != checked else INPUT
     records = await context.journal.read([request, *assignment.steps.values()])
     message = records[request].message

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from temporalio.service import RPCError
 
-from steadycrew.activities.calls.approvals import schema_of
+from steadycrew.activities.calls.approvals import RAW_VALUE, schema_of
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import RetryLater
@@ -78,7 +78,8 @@ def _why_invalid(context: StepContext[Step], pending: Pending, decision: Decisio
         return "give either args or a value, not both."
     edited = decision.args is not None and decision.args != approval.args
     answer = "edit" if edited else "value" if decision.value is not None else "approve"
-    if answer not in pending.allowed:
+    is_raw = answer == "value" and not isinstance(decision.value, str)
+    if answer not in pending.allowed and not (is_raw and RAW_VALUE in pending.allowed):
         return f"this approval takes only: {', '.join(pending.allowed)}."
     try:
         if edited:

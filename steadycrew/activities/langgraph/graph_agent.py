@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
-import inspect
 import uuid
+from collections.abc import AsyncIterator
 from typing import Any
 
+import structlog
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     HumanMessage,
     RemoveMessage,
     ToolMessage,
-    convert_to_messages,
+    convert_to_openai_messages,
 )
 from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.pregel import Pregel
@@ -22,18 +24,32 @@ from langgraph.types import StateSnapshot
 
 from steadycrew import compat
 from steadycrew.activities.agents.history import read_history, size, window_of
-from steadycrew.activities.agents.input import read_agent_input
+from steadycrew.activities.agents.input import AgentInput, read_agent_input
 from steadycrew.activities.agents.state import agent_state
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.langgraph.recording.tasks import OURS
+from steadycrew.activities.langgraph.settings import settable
+from steadycrew.activities.langgraph.state_shape import (
+    as_messages,
+    chat_key,
+    ends_with_message,
+    holds,
+    text_input,
+)
+from steadycrew.activities.langgraph.store import RedisItems
 from steadycrew.activities.providers.messages import NO_RESULT, to_langchain
+from steadycrew.activities.user_code import runnable_config, user_code
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, jsonable, strict_json
 from steadycrew.core.errors import AgentError
+from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN
+
+log = structlog.get_logger("steadycrew")
 
 # Keys of a checkpoint's metadata: the run of the graph that wrote it, which starts with its turn's id,
 # and that turn's place in its session.
@@ -68,6 +84,45 @@ class GraphAgent:
         self.visible = context.assignment.visible
         # Whether the graph's state lasts from one turn of the session to the next.
         self.in_session = context.plan.session.enabled and not context.assignment.may_run_concurrently
+        self.factory = context.crew.graph_factory(context.node)
+        self.store = RedisItems(
+            lambda: context.store.session(context.ticket).items,
+            context.runtime.loops.run_blocking,
+            context.crew.search_index,
+        )
+
+    @property
+    def thread_id(self) -> str:
+        context = self.context
+        return f"{context.ticket.session_id}/{context.agent}" if self.in_session else str(context.step.frame)
+
+    def own_settings(self) -> Json:
+        """Our part of `config["configurable"]`, which no key of the turn's context can replace."""
+        identity = self.context.ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
+        return {"thread_id": self.thread_id, OURS: True, **identity}
+
+    @contextlib.asynccontextmanager
+    async def open_graph(self) -> AsyncIterator[Pregel[Any]]:
+        """The graph for one step. A project's factory makes it now, and what that opens is closed after."""
+        if self.factory is None:
+            yield self.graph()
+            return
+        context, stack = self.context, contextlib.AsyncExitStack()
+        # No graph has declared its settings yet, so the factory gets all of the turn's context.
+        given, config = copy.deepcopy(context.ticket.context), runnable_config(context)
+        config["configurable"] = settable(given) | self.own_settings()
+        try:
+            with user_code(context, f'The factory of "{context.agent}"'):
+                graph = await self.factory.open(
+                    stack, config, compat.runtime_to_run(self.store, given or None)
+                )
+            yield graph
+        finally:
+            # The factory isn't shown the exception by which a step waits, since it could swallow or wrap it.
+            try:
+                await stack.aclose()
+            except Exception as error:
+                log.warning("a graph's factory failed to close", agent=context.agent, error=describe(error))
 
     def graph(self) -> Pregel[Any]:
         return self.context.crew.graph(self.context.node)
@@ -78,24 +133,38 @@ class GraphAgent:
         if context.node.map_input:
             state = await agent_state(context, agent_input, self.slots)
             return await call_user_code(context.crew.code.function(context.node.map_input), state)
-        value, values = agent_input.source.value, last.values
         if not hasattr(graph, "builder"):  # The functional API takes any value.
-            return value
-        keys = compat.input_keys(graph)
-        fields = {key: item for key, item in _as_mapping(value).items() if key in keys}
-        if "messages" not in keys:
-            if not fields:
-                raise AgentError(
-                    f'The graph of "{context.agent}" has no `messages`, and its input has none of its keys'
-                    f" ({', '.join(sorted(keys))}). Give the agent a `map_input` function, or send such an"
-                    " input."
-                )
-            return fields
-        earlier = convert_to_messages(values.get("messages") or []) if isinstance(values, dict) else []
+            return agent_input.source.value
+        fields = _input_fields(graph, agent_input)
+        key = _input_chat_key(graph, fields)
+        if key is None:
+            return fields or self._text_input(graph, agent_input)
+        messages = await self._new_messages(graph, key, agent_input, last)
+        return {
+            **fields,
+            key: convert_to_openai_messages(messages) if holds(graph, key) == "dicts" else messages,
+        }
+
+    def _text_input(self, graph: Pregel[Any], agent_input: AgentInput) -> Json:
+        value = agent_input.source.value
+        if isinstance(value, str) and (given := text_input(graph, value)):
+            return given
+        raise AgentError(
+            f'The graph of "{self.context.agent}" has no `messages` that hold a chat, and its input has none'
+            f" of its keys ({', '.join(sorted(compat.input_keys(graph)))}). Give the agent a `map_input`"
+            " function, or send such an input."
+        )
+
+    async def _new_messages(
+        self, graph: Pregel[Any], key: str, agent_input: AgentInput, last: StateSnapshot
+    ) -> list[BaseMessage]:
+        """What to add to the chat that the graph's state has under `key`."""
+        context = self.context
+        earlier = as_messages(last.values.get(key)) if isinstance(last.values, dict) else []
         given = agent_input.messages(context.assignment.caller)
-        merges = getattr(graph.channels["messages"], "operator", None) is add_messages
+        merges = getattr(graph.channels[key], "operator", None) is add_messages
         if agent_input.changes.messages and merges:
-            return {**fields, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_langchain, given)]}
+            return [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_langchain, given)]
         metadata: Json = dict(last.metadata or {})
         history: list[Message] = []
         if not agent_input.changes.messages:
@@ -107,7 +176,7 @@ class GraphAgent:
             *await self._missing_results(earlier, str(metadata.get(RUN))),
             *map(to_langchain, [*history, *given]),
         ]
-        return {**fields, "messages": _with_fresh_instructions(earlier, new) if merges else new}
+        return _with_fresh_instructions(earlier, new) if merges else new
 
     async def _missing_results(self, earlier: list[BaseMessage], run: str) -> list[ToolMessage]:
         """A turn that ended early may have left calls unanswered. The session knows which were made."""
@@ -132,20 +201,6 @@ class GraphAgent:
             for call, result in zip(unanswered, results, strict=True)
         ]
 
-    def runtime_context(self, graph: Pregel[Any]) -> Any:
-        """Of the request's context, the keys that the graph's `context_schema` names."""
-        kinds = getattr(graph.context_schema, "__mro__", ())
-        names = {name for kind in kinds for name in inspect.get_annotations(kind)}
-        given = {
-            key: copy.deepcopy(item) for key, item in self.context.ticket.context.items() if key in names
-        }
-        if given or graph.context_schema is None:
-            return given or None
-        try:
-            return graph.context_schema()
-        except (TypeError, ValueError):  # Not all of its fields have defaults.
-            return None
-
     async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
         context = self.context
         if context.node.map_output:
@@ -155,15 +210,16 @@ class GraphAgent:
             )
         if hasattr(graph, "builder") and isinstance(values, dict):
             values = {key: value for key, value in values.items() if key in graph.output_channels}
-        if not (isinstance(values, dict) and values.get("messages")):
+        chat = await self._output_chat_key(graph, values) if isinstance(values, dict) else None
+        if chat is None:
             return as_response(context.agent, values)
-        *before, last = convert_to_messages(values["messages"])
+        *before, last = as_messages(values[chat])
         if isinstance(last, HumanMessage) and before and isinstance(before[-1], AIMessage):
             # A reflection loop ends on a critique in the user's role. The reply is the message before.
             asked = (await read_agent_input(context)).request(context.assignment.caller).text
             last = last if last.text == asked or context.node.map_input else before[-1]
         data = values.get("structured_response")
-        rest = {key: value for key, value in values.items() if key != "messages"}
+        rest = {key: value for key, value in values.items() if key != chat}
         text = (
             ""
             if isinstance(last, HumanMessage) or (data is not None and isinstance(last, ToolMessage))
@@ -178,6 +234,29 @@ class GraphAgent:
             context.agent,
             AgentResponse(context.agent, text, data=rest if data is None and not text else data),
         )
+
+    async def _output_chat_key(self, graph: Pregel[Any], values: Json) -> str | None:
+        """Where to look for the reply. A chat under another name counts only if the input was put there."""
+        if ends_with_message(values.get("messages")):
+            return "messages"
+        if not hasattr(graph, "builder") or self.context.node.map_input:
+            return None
+        key = _input_chat_key(graph, _input_fields(graph, await read_agent_input(self.context)))
+        return key if key and ends_with_message(values.get(key)) else None
+
+
+def _input_fields(graph: Pregel[Any], agent_input: AgentInput) -> Json:
+    """The keys of the graph's input that the turn's `input`, or a message in JSON, gives a value."""
+    keys = compat.input_keys(graph)
+    return {key: item for key, item in _as_mapping(agent_input.source.value).items() if key in keys}
+
+
+def _input_chat_key(graph: Pregel[Any], fields: Json) -> str | None:
+    """The key that the conversation goes in, or None if the graph is to get only `fields` or a text."""
+    key = chat_key(graph, compat.input_keys(graph))
+    if key != "messages":
+        return None if fields else key
+    return None if key in fields and holds(graph, key) != "chat" else key
 
 
 def _with_fresh_instructions(earlier: list[BaseMessage], new: list[BaseMessage]) -> list[BaseMessage]:

@@ -9,8 +9,9 @@ from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from steadycrew.activities.calls.approvals import Occasion, Question, ask, refusal_text
+from steadycrew.activities.calls.approvals import Occasion, Question, ask, id_of_approval, refusal_text
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.langgraph.agent_inbox import InboxRequest, answers_all, inbox_requests
 from steadycrew.activities.langgraph.recording.step_calls import PAUSE, StepCalls
 from steadycrew.activities.postponing import WaitForDecision
 from steadycrew.core.base import Json, as_text, jsonable
@@ -19,6 +20,7 @@ from steadycrew.core.wire.facts import Breakpoint
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.results import AwaitedApproval
 from steadycrew.core.wire.steps import GraphStep
+from steadycrew.core.wire.stored import Pending
 from steadycrew.crew.code.arguments import check_against
 
 # `HumanInTheLoopMiddleware`'s names for decisions, and ours.
@@ -118,6 +120,12 @@ class Pauses:
         if isinstance(value, dict) and value.get("type") == "tool_approval" and "name" in value:
             review = await self._review((interrupt.id,), value, value)
             return (review,) if review else None
+        if interrupt.response_schema is None and (requests := inbox_requests(value)):
+            responses = await self._inbox_responses(interrupt, requests)
+            if responses is None:
+                return None
+            await self._context.journal.remember(facts.interrupt_answer(interrupt.id), responses)
+            return (responses,)
         try:
             payload = jsonable(value)
         except ValueError:
@@ -136,6 +144,56 @@ class Pauses:
             raise Stopped(f"The work was stopped at a question. {refusal_text(decision)}") from None
         await self._context.journal.remember(facts.interrupt_answer(interrupt.id), answer)
         return (answer,)
+
+    async def _inbox_responses(self, interrupt: Interrupt, requests: list[InboxRequest]) -> Any:
+        """What to resume an interrupt of the Agent Inbox's shape with, or None until all of it is decided."""
+        context = self._context
+        # Earlier releases asked one plain question about the whole interrupt, and a turn may still be waiting
+        # on that. The first request has that question's id, and its decision then stands for all of them.
+        occasions = [(interrupt.id, index) if index else (interrupt.id,) for index in range(len(requests))]
+        ids = [id_of_approval(context, "interrupt", context.step.frame, occasion) for occasion in occasions]
+        found = [await context.turn.approvals.find(name) for name in ids]
+        for _, earlier in found:
+            if earlier and answers_all(earlier, requests):
+                await self._withdraw([pending for pending, decided in found if pending and not decided])
+                return earlier.value
+        if (first := found[0][0]) and first.approval.tool is None:
+            decisions = [await self._ask_about(occasions[0], requests[0], interrupt)] * len(requests)
+        else:
+            pairs = zip(occasions, requests, strict=True)
+            decisions = [await self._ask_about(occasion, request, interrupt) for occasion, request in pairs]
+        responses = []
+        for request, decision in zip(requests, decisions, strict=True):
+            if decision is None:
+                return None
+            if answers_all(decision, requests):  # It has arrived since the look above.
+                return decision.value
+            if (response := request.response(decision)) is None:
+                raise Stopped(f"The work was stopped before {request.action}. {refusal_text(decision)}")
+            responses.append(response)
+        return responses if isinstance(interrupt.value, list | tuple) else responses[0]
+
+    async def _ask_about(
+        self, occasion: Occasion, request: InboxRequest, asked: Interrupt
+    ) -> Decision | None:
+        context = self._context
+        return await self._decision(
+            occasion,
+            request.description or "The graph holds this call for review.",
+            request.allowed,
+            tool=request.action,
+            args=request.args,
+            payload=jsonable(asked.value),
+            approvers=context.plan.policy.rule(context.agent, request.action).approvers or [],
+        )
+
+    async def _withdraw(self, needless: list[Pending]) -> None:
+        context = self._context
+        for pending in needless:
+            name = pending.approval.id
+            decision = Decision(approval_id=name, decision="withdraw", reason="another answer covered it")
+            await context.turn.approvals.decide(context.lease, pending, decision)
+            await context.store.crews.remove_from_inbox(context.ticket.crew, name)
 
     async def _review(self, occasion: Occasion, action: Json, review: Json) -> Json | None:
         """One tool call that LangChain's `HumanInTheLoopMiddleware` holds."""

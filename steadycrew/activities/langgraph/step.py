@@ -12,12 +12,14 @@ from langgraph.errors import GraphRecursionError
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
+from steadycrew import compat
 from steadycrew.activities.agents.output import apply_slots, next_hop, structured
 from steadycrew.activities.calls.model_call import count_failure
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.langgraph.checkpointer import RedisCheckpointer
+from steadycrew.activities.langgraph.checkpointer import RedisCheckpointer, Writes
 from steadycrew.activities.langgraph.custom_agent import CustomAgent
+from steadycrew.activities.langgraph.custom_events import CustomEvents
 from steadycrew.activities.langgraph.graph_agent import POSITION, RUN, GraphAgent
 from steadycrew.activities.langgraph.interception.recorder import intercepting
 from steadycrew.activities.langgraph.pauses import Pauses, Stopped
@@ -25,8 +27,7 @@ from steadycrew.activities.langgraph.recording.models import provider_failure
 from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.step_recorder import StepRecorder
 from steadycrew.activities.langgraph.recording.tally import StepTally, step_limit
-from steadycrew.activities.langgraph.recording.tasks import OURS
-from steadycrew.activities.langgraph.store import RedisItems
+from steadycrew.activities.langgraph.settings import declared_settings, runtime_context
 from steadycrew.activities.postponing import (
     Abandoned,
     Postponement,
@@ -59,7 +60,8 @@ async def step_graph(context: StepContext[GraphStep]) -> GraphRecord:
     tally = await StepTally.load(context)
     calls = StepCalls(context, context.step.frame, slots, tally, streams=agent.streams, visible=agent.visible)
     with using_tool_context(context.tool_context(context.step.id, slots)):
-        return await _GraphStep(context, agent, calls, tally).run()
+        async with agent.open_graph() as graph:
+            return await _GraphStep(context, agent, graph, calls, tally).run()
 
 
 def _can_be_stepped(graph: Pregel[Any], max_steps: int) -> bool:
@@ -72,28 +74,37 @@ def _can_be_stepped(graph: Pregel[Any], max_steps: int) -> bool:
 
 class _GraphStep:
     def __init__(
-        self, context: StepContext[GraphStep], agent: GraphAgent, calls: StepCalls, tally: StepTally
+        self,
+        context: StepContext[GraphStep],
+        agent: GraphAgent,
+        graph: Pregel[Any],
+        calls: StepCalls,
+        tally: StepTally,
     ) -> None:
         self._context = context
         self._agent = agent
         self._calls = calls
         self._tally = tally
         step, ticket, blocking = context.step, context.ticket, context.runtime.loops.run_blocking
-        self._thread = f"{ticket.session_id}/{context.agent}" if agent.in_session else str(step.frame)
+        self._thread = agent.thread_id
         self._run = f"{step.turn}/{ticket.created_at}/{step.frame}"
         self._saver = RedisCheckpointer(
             self._checkpoints,
             blocking,
-            calls.before_saving,
+            self._before_saving,
             calls.namespaces.saved,
         )
-        graph = agent.graph()
-        items = graph.store or RedisItems(lambda: context.store.session(ticket).items, blocking)
-        self._graph = graph.copy({"checkpointer": self._saver, "store": items})
-        self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps)
+        self._events = CustomEvents(calls)
+        self._graph = graph.copy({"checkpointer": self._saver, "store": graph.store or agent.store})
+        # What a factory opens for a graph, such as a connection, has to last from one superstep to the next.
+        self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps) and not agent.factory
         self._config = runnable_config(context, **{RUN: self._run, POSITION: context.position})
-        identity = ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
-        self._config["configurable"] = {"thread_id": self._thread, OURS: True, **identity}
+        self._config["configurable"] = declared_settings(graph, ticket.context) | agent.own_settings()
+
+    async def _before_saving(self, task_id: str | None, writes: Writes) -> None:
+        # A node that has been saved won't run again, so a crash after that would lose its events.
+        await self._events.flush()
+        await self._calls.before_saving(task_id, writes)
 
     def _checkpoints(self) -> OrderedHash:
         context = self._context
@@ -179,11 +190,14 @@ class _GraphStep:
         # LangGraph needs one superstep more, to see that the graph has ended.
         limit = min(left + 1, (self._graph.config or {}).get("recursion_limit", left + 1))
         try:
+            settings = compat.with_stream_writer(
+                self._config["configurable"], self._events.write, self._graph.store
+            )
             with intercepting(StepRecorder(calls)):
                 await self._graph.ainvoke(
                     given,
-                    {**self._config, "recursion_limit": limit},
-                    context=self._agent.runtime_context(self._graph),
+                    {**self._config, "configurable": settings, "recursion_limit": limit},
+                    context=runtime_context(self._graph, context.ticket.context),
                     durability="sync",
                     interrupt_after="*" if self._stepped else None,
                 )

@@ -13,9 +13,10 @@ from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
 from steadycrew.activities.sessions.summaries import overdue
 from steadycrew.core import limits
-from steadycrew.core.base import as_text, cut
+from steadycrew.core.base import as_text, changed, cut
 from steadycrew.core.display import preview
 from steadycrew.core.errors import ServerError, TurnConflictError
+from steadycrew.core.graph_choice import starting_agent
 from steadycrew.core.requests import check_request, input_record, ticket_for
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest, CommitResult, OpenRequest, OpenResult
@@ -44,6 +45,7 @@ async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
     if head.run != opening.run_id:
         raise TurnConflictError(f'Turn "{turn.id}" has already ended. Use a new turn id.')
     ticket, plan = head.ticket, await store.crews.plan(head.ticket.crew, head.plan or "")
+    outline = changed(plan.outline, entry=starting_agent(plan, ticket.context))
     if head.status == "queued":
         if request.resume:
             await store.crews.add_turn(ticket, reopened=True)
@@ -60,7 +62,7 @@ async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
             store.session(ticket), plan.session, pin.position, crew.plugins.counter.count
         )
     snapshot = await turn.snapshot() if request.resume else None
-    return OpenResult(outline=plan.outline, crew_version=plan.version, summarize=bool(due), snapshot=snapshot)
+    return OpenResult(outline=outline, crew_version=plan.version, summarize=bool(due), snapshot=snapshot)
 
 
 async def _register(runtime: Runtime, opening: OpenRequest) -> None:

@@ -26,6 +26,7 @@ def run(
     turn_id: options.OwnTurnId = None,
     inputs: options.Inputs = None,
     context: options.Contexts = None,
+    graph: options.Graph = None,
     attach: options.Attachments = None,
     max_steps: options.MaxSteps = None,
     approve: options.Approve = False,
@@ -48,6 +49,7 @@ def run(
         attachments=attach,
         inputs=inputs,
         context=context,
+        graph=graph,
         session_id=session,
         user_id=user,
         tenant_id=tenant,
@@ -70,7 +72,9 @@ def up(as_json: options.AsJson = False) -> None:
 
 @app.command()
 def worker(
-    crews: Annotated[list[Path], typer.Argument(metavar="CREW...", help="The crews' folders or YAML files.")],
+    crews: Annotated[
+        list[Path], typer.Argument(metavar="CREW...", help="The crews' or projects' folders or files.")
+    ],
     scripted: options.Scripted = False,
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,

@@ -9,7 +9,7 @@ import typer
 
 from steadycrew.cli import options
 from steadycrew.cli.execution import DONE, with_client
-from steadycrew.cli.parsing import message_content, parse_pairs, parse_time
+from steadycrew.cli.parsing import message_content, parse_context, parse_pairs, parse_time
 from steadycrew.core.errors import SteadycrewError, UsageError
 from steadycrew.core.limits import NO_LIMIT
 
@@ -49,6 +49,7 @@ def send(
     turn_id: options.OwnTurnId = None,
     inputs: options.Inputs = None,
     context: options.Contexts = None,
+    graph: options.Graph = None,
     attach: options.Attachments = None,
     max_steps: options.MaxSteps = None,
     approve: options.Approve = False,
@@ -65,7 +66,7 @@ def send(
         if no_wait and (approve or output_file):
             raise UsageError("--approve and --output need the turn to be followed. Leave out --no-wait.")
         parsed_input = parse_pairs(inputs, "--input")
-        parsed_context = parse_pairs(context, "--context")
+        parsed_context = parse_context(context, graph)
         turn = await client.send(
             name,
             message_content(message, attach),

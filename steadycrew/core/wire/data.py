@@ -159,6 +159,7 @@ class Event(Frozen):
     total: int | None = None
     status: Status | None = None
     error: ErrorInfo | None = None
+    data: Any = None
 
 
 class Turn(Frozen):

@@ -54,27 +54,35 @@ def build_graph(
     those that the factory names are made. `blame` words an error of the user's code.
     """
     try:
-        if callable(found) and not isinstance(found, Pregel | StateGraph):
+        if is_factory(found):
             parameters = inspect.signature(found).parameters
             if inspect.iscoroutinefunction(found):
                 raise CrewError(
                     "a graph's factory must be a plain function. Open resources in the worker's lifespan."
                 )
             found = found(**{name: make() for name, make in offered.items() if name in parameters})
-        if isinstance(found, StateGraph):
-            found = found.compile()
+        return compiled(found)
     except CrewError:
         raise
     except Exception as error:
         raise CrewError(
             f"the graph can't be built: {blame(error)}. A factory may take: {', '.join(offered)}."
         ) from None
-    if not isinstance(found, Pregel):
+
+
+def is_factory(found: Any) -> bool:
+    return callable(found) and not isinstance(found, Pregel | StateGraph)
+
+
+def compiled(graph: Any) -> Pregel[Any]:
+    if isinstance(graph, StateGraph):
+        return graph.compile()
+    if not isinstance(graph, Pregel):
         raise CrewError(
-            f"this is a {type(found).__name__}. Give a StateGraph, a compiled graph, or a function that"
+            f"this is a {type(graph).__name__}. Give a StateGraph, a compiled graph, or a function that"
             " returns one."
         )
-    return found
+    return graph
 
 
 def first_nodes(graph: Pregel[Any]) -> str:

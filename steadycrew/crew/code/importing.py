@@ -7,10 +7,11 @@ The package is named after the crew, so it has the same name on every worker.
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
@@ -38,6 +39,8 @@ class Importer:
         self.before_import = before_import
         # Also true after an import that failed, since part of that module may have run.
         self.has_imported_users_code = False
+        # Why the crew can't be served by this process any more, if another has taken its modules' names.
+        self.conflict: str | None = None
         self.package = _PREFIX + crew.replace(".", "_")
         self._resolved: dict[str, Any] = {}
         for extra in python_path:
@@ -48,16 +51,7 @@ class Importer:
     def resolve(self, path: str) -> Any:
         """The object at `module:attr` or `module.attr`. The crew's own modules hide installed ones."""
         if path not in self._resolved:
-            module_name, _, attribute = path.partition(":") if ":" in path else path.rpartition(".")
-            if not module_name or not attribute or module_name.startswith(".") or module_name.endswith(".py"):
-                raise CrewError(f'"{path}" is no import path. Write module:name, such as tools:refund.')
-            found: Any = self._module(module_name)
-            for part in attribute.split("."):
-                if not hasattr(found, part):
-                    public = [name for name in dir(found) if not name.startswith("_")]
-                    raise CrewError(f'module "{module_name}" has no "{attribute}".' + nearest(part, public))
-                found = getattr(found, part)
-            self._resolved[path] = found
+            self._resolved[path] = self._find(path)
         return self._resolved[path]
 
     def function(self, path: str) -> Any:
@@ -88,22 +82,50 @@ class Importer:
         own = [frame for frame in own if "site-packages" not in frame.filename]
         return describe(error) + (f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else "")
 
-    def _module(self, name: str) -> ModuleType:
-        full = f"{self.package}.{name}" if _is_local(self.folder, name) else name
+    def _find(self, path: str) -> Any:
+        name, _, attribute = path.partition(":") if ":" in path else path.rpartition(".")
+        if not name or not attribute or name.startswith(".") or name.endswith(".py"):
+            raise CrewError(f'"{path}" is no import path. Write module:name, such as tools:refund.')
+        full = self._full_name(name)
+        with self._importing(name, full):
+            module = importlib.import_module(full)
+        return attribute_of(module, name, attribute)
+
+    def _full_name(self, name: str) -> str:
+        return f"{self.package}.{name}" if _is_local(self.folder, name) else name
+
+    @contextlib.contextmanager
+    def _importing(self, name: str, full: str) -> Iterator[None]:
+        """Wraps the import of the module `full`, which the crew calls `name`."""
         if full.partition(".")[0] != "steadycrew":
             self.before_import()
             self.has_imported_users_code = True
         try:
-            return importlib.import_module(full)
+            yield
         except ModuleNotFoundError as error:
             # The missing module is either this one (or its package), or one that it tried to import.
             if error.name and f"{full}.".startswith(f"{error.name}."):
                 local = [path.stem for path in self.folder.glob("*.py")]
                 message = f'there is no module "{name}" in the crew\'s folder, or installed.'
                 raise CrewError(message + nearest(name, local)) from None
-            raise CrewError(f'"{name}" fails to import: {self.blame(error)}. Install that package.') from None
+            raise CrewError(
+                f'"{name}" fails to import: {self.blame(error)}. {self._install_remedy()}'
+            ) from None
         except (Exception, SystemExit) as error:
             raise CrewError(f'"{name}" fails to import: {self.blame(error)}.') from None
+
+    def _install_remedy(self) -> str:
+        return "Install that package."
+
+
+def attribute_of(module: ModuleType, module_name: str, attribute: str) -> Any:
+    found: Any = module
+    for part in attribute.split("."):
+        if not hasattr(found, part):
+            public = [name for name in dir(found) if not name.startswith("_")]
+            raise CrewError(f'module "{module_name}" has no "{attribute}".' + nearest(part, public))
+        found = getattr(found, part)
+    return found
 
 
 def _is_local(folder: Path, name: str) -> bool:

@@ -7,7 +7,7 @@ for, and then kept for every turn. The node that asks may be from an older plan 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -23,7 +23,8 @@ from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import BOUND, SCRIPTED, Node, ToolSpec
 from steadycrew.crew.code.crew_model import CrewModel
-from steadycrew.crew.code.graphs import build_graph
+from steadycrew.crew.code.graph_factories import GraphFactory, unknown_graph
+from steadycrew.crew.code.graphs import build_graph, is_factory
 from steadycrew.crew.code.importing import Importer
 from steadycrew.crew.code.models import ProviderClients
 from steadycrew.crew.code.script import Script, ScriptedModel
@@ -135,14 +136,15 @@ class LiveObjects:
         """A graph agent's compiled graph. `crew` is only passed on, to a factory that asks for it."""
         key = (node.name, node.code)
         if key not in self._graphs:
-            offered = {
-                "model": lambda: self.crew_model(node),
-                "tools": lambda: self.tools_of(node),
-                "crew": lambda: crew,
-                "config": lambda: {"configurable": {}},
-            }
-            self._graphs[key] = build_graph(self._code_of(node), offered, self.importer.blame)
+            self._graphs[key] = self._make_graph(node, crew)
         return self._graphs[key]
+
+    def factory(self, node: Node, crew: object) -> GraphFactory | None:
+        """What makes the agent's graph anew for each run. Only a LangGraph project's agents can have one."""
+        if self._source.project is None or node.role != "graph" or node.code in (None, BOUND):
+            return None
+        found = self._code_of(node)
+        return GraphFactory(found, self._offered(node, crew)) if is_factory(found) else None
 
     def forget_graphs(self) -> None:
         """Have each graph built again when it is next asked for."""
@@ -154,6 +156,33 @@ class LiveObjects:
         if node.name not in self.given_agents:
             raise AgentError(f'This worker has no code for "{node.name}". Pass it in load_crew(agents=...).')
         return self.given_agents[node.name]
+
+    def _offered(self, node: Node, crew: object) -> dict[str, Callable[[], Any]]:
+        return {
+            "model": lambda: self.crew_model(node),
+            "tools": lambda: self.tools_of(node),
+            "crew": lambda: crew,
+        }
+
+    def _make_graph(self, node: Node, crew: object) -> Pregel[Any]:
+        factory = self.factory(node, crew)
+        if factory is None:
+            offered = {**self._offered(node, crew), "config": lambda: {"configurable": {}}}
+            return build_graph(self._code_of(node), offered, self.importer.blame)
+        try:
+            return factory.sample()
+        except CrewError:
+            raise
+        except (Exception, SystemExit) as error:
+            cause = self.importer.blame(error)
+        if not factory.depends_on_the_run:
+            raise CrewError(f"the graph can't be built: {cause}. Mend its factory.")
+        self._source.problems.warn(
+            (),
+            f'the graph "{node.name}" is not checked until it runs. Its factory, given an empty config,'
+            f" raised {cause}.",
+        )
+        return unknown_graph()
 
     def _make_handler(self, node: Node) -> Any:
         found = self._code_of(node)

@@ -41,13 +41,15 @@ _SECRET_PARAMETER = re.compile(
 _from_files: dict[str, str] = {}
 
 
+def read_env_file(path: Path) -> dict[str, str]:
+    parsed = dotenv_values(stream=io.StringIO(read_text(path, limits.CREW_FILE_BYTES)))
+    return {name: value for name, value in parsed.items() if value is not None}
+
+
 def load_env_file(folder: Path) -> dict[str, str]:
     """Read `folder/.env`. Variables that the process lacks are also set in it, for users' code to see."""
     path = folder / ".env"
-    if not path.is_file():
-        return {}
-    parsed = dotenv_values(stream=io.StringIO(read_text(path, limits.CREW_FILE_BYTES)))
-    values = {name: value for name, value in parsed.items() if value is not None}
+    values = read_env_file(path) if path.is_file() else {}
     for name, value in values.items():
         if name not in os.environ:
             os.environ[name] = _from_files[name] = value
@@ -60,6 +62,16 @@ class Environment:
     def __init__(self, folder: Path) -> None:
         own = load_env_file(folder)
         self._own = load_env_file(Path.cwd()) | own
+
+    def export(self, variables: dict[str, str]) -> None:
+        """Add a LangGraph project's variables, which come before those of any `.env`.
+
+        Its code reads `os.environ`, so the values are set there, over those that other files have set.
+        """
+        self._own |= variables
+        for name, value in self._own.items():
+            if os.environ.get(name) in (None, _from_files.get(name)):
+                os.environ[name] = _from_files[name] = value
 
     def get(self, name: str) -> str | None:
         """The variable's value, or None.

@@ -1,0 +1,130 @@
+"""Interrupts in the shape of LangChain's Agent Inbox."""
+
+import json
+
+import pytest
+
+from steadycrew.activities.langgraph import pauses
+from steadycrew.errors import DecisionError
+from tests.support.graphs import approve_next, crew, noted
+from tests.support.provider import calls, say
+
+# The turn's input is the interrupt's value, and the reply is what `interrupt` returned.
+ECHO = """
+    import json
+
+    class Asked(MessagesState):
+        value: object
+
+    def review(state):
+        return said(json.dumps(interrupt(state["value"])))
+
+    graph = line(review, state=Asked)
+"""
+ACCEPT, IGNORE = {"type": "accept", "args": None}, {"type": "ignore", "args": None}
+
+
+def request(*allowed, order=1):
+    config = {f"allow_{kind}": kind in allowed for kind in ("accept", "edit", "respond", "ignore")}
+    return {
+        "action_request": {"action": "refund", "args": {"order": order}},
+        "config": config,
+        "description": "Why",
+    }
+
+
+ANY = request("accept", "edit", "respond", "ignore")
+EDITED = {"type": "edit", "args": {"action": "refund", "args": {"order": 2}}}
+DECISIONS = [
+    ([ANY], "approve", {}, [ACCEPT]),
+    (ANY, "approve", {}, ACCEPT),
+    ([ANY], "approve", {"args": {"order": 2}}, [EDITED]),
+    ([ANY], "approve", {"value": "Be brief"}, [{"type": "response", "args": "Be brief"}]),
+    ([ANY], "reject", {"reason": "No"}, [IGNORE]),
+    (
+        request("respond"),
+        "reject",
+        {"reason": "No"},
+        {"type": "response", "args": "It was rejected by ops: No"},
+    ),
+    ([request("accept")], "approve", {"value": [{"type": "accept"}]}, [{"type": "accept"}]),
+    (ANY, "approve", {"value": {"own": "shape"}}, {"own": "shape"}),
+]
+
+
+async def returned(turn):
+    return json.loads((await turn.result()).output)
+
+
+async def test_each_decision_becomes_the_inboxs_response(lab):
+    await lab.serve(*crew(ECHO))
+    for value, decision, fields, response in DECISIONS:
+        turn = await lab.send(input={"value": value})
+        approval = await lab.approval(turn)
+        assert (approval.kind, approval.tool, approval.args) == ("interrupt", "refund", {"order": 1})
+        assert (approval.payload, approval.reason) == (value, "Why")
+        await getattr(lab.client, decision)(approval.id, by="ops", **fields)
+        assert await returned(turn) == response
+
+
+async def test_what_the_config_forbids_is_refused_and_a_rejection_then_stops_the_agent(lab):
+    await lab.serve(*crew(ECHO, "policy: {tools: {refund: {approvers: [ops]}}}", "tools: ['desk:refund']"))
+    turn = await lab.send(input={"value": [request("edit")]})
+    approval = await lab.approval(turn)
+    for fields, fault in [
+        ({}, "takes only: edit"),
+        ({"value": "Hm"}, "takes only"),
+        ({"by": "x"}, "only ops"),
+    ]:
+        with pytest.raises(DecisionError, match=fault):
+            await lab.client.approve(approval.id, **{"by": "ops", **fields})
+    await lab.client.reject(approval.id, by="ops")
+    assert (await turn.result()).output == "The work was stopped before refund. It was rejected by ops."
+
+
+async def test_a_list_is_decided_one_by_one_or_all_at_once(lab):
+    await lab.serve(*crew(ECHO))
+    both = {"value": [ANY, request("accept", "ignore", order=2)]}
+    turn = await lab.send(input=both)
+    first, second = await lab.approvals(turn, 2)
+    await lab.client.reject(second.id)
+    await lab.client.approve(first.id)
+    assert await returned(turn) == [ACCEPT, IGNORE]
+
+    turn = await lab.send(input=both)
+    await lab.client.approve((await lab.approvals(turn, 2))[0].id, value=[IGNORE, ACCEPT])
+    assert await returned(turn) == [IGNORE, ACCEPT]
+    assert [event.decision for event in await lab.events(turn, "approval_resolved")] == [
+        "approve",
+        "withdraw",
+    ]
+
+
+async def test_a_turn_that_waits_on_one_plain_question_about_the_list_goes_on(lab, monkeypatch):
+    await lab.serve(*crew(ECHO))
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(pauses, "inbox_requests", lambda value: [])
+        turns = [await lab.send(input={"value": [ANY, ANY]}) for _ in range(3)]
+        approvals = [await lab.approval(turn) for turn in turns]
+    assert [approval.tool for approval in approvals] == [None] * 3
+    await lab.client.approve(approvals[0].id)
+    await lab.client.reject(approvals[1].id)
+    await lab.client.approve(approvals[2].id, value=[IGNORE, ACCEPT])
+    assert [await returned(turn) for turn in turns] == [[ACCEPT] * 2, [IGNORE] * 2, [IGNORE, ACCEPT]]
+
+
+async def test_a_tool_can_ask_the_inbox_before_it_acts(lab, provider):
+    source = f"""
+        @tool
+        def careful(order: int) -> str:
+            "Refund, after a review."
+            (answer,) = interrupt([{ANY!r}])
+            return refund.invoke({{"order": order}}) if answer["type"] == "accept" else "skipped"
+
+        graph = lambda model: tool_loop(model, [careful])
+    """
+    await lab.serve(*crew(source))
+    provider.queue(calls(("careful", {"order": 1})), say("Done"))
+    turn = await lab.send()
+    await approve_next(lab, turn)
+    assert (await turn.result()).output == "Done" and noted(lab) == ["refund"]
