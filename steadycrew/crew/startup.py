@@ -6,8 +6,8 @@ import contextlib
 
 from steadycrew.core.errors import MissingKeyError, ModelError
 from steadycrew.crew.code.models import import_provider, key_variable, missing_key
-from steadycrew.crew.code.prices import cost_of
 from steadycrew.crew.crew import Crew
+from steadycrew.providers.prices import cost_of
 
 
 def check_keys(crew: Crew) -> None:

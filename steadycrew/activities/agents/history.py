@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import joined
 from steadycrew.core.base import cut
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
+from steadycrew.providers.messages import joined
 
 # History is read newest first, in growing batches, so that little is read beyond what fits.
 FIRST_BATCH = 32

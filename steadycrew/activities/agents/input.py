@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import joined
 from steadycrew.core.base import Content, as_text
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import EntryRecord, InputChanges, InputRecord, Record, record_from
 from steadycrew.core.wire.step_ids import INPUT
 from steadycrew.core.wire.steps import Step
+from steadycrew.providers.messages import joined
 
 
 @dataclass(frozen=True)

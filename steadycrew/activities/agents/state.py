@@ -7,13 +7,13 @@ from typing import Any, cast
 from steadycrew.activities.agents.history import read_history, size, window_of
 from steadycrew.activities.agents.input import AgentInput, content_of
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.authoring.agents import OrchestratorState
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.plan import Node
 from steadycrew.core.wire.step_ids import INPUT, StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.providers.messages import to_langchain
 
 
 def _this_turn(context: StepContext[Step], agent_input: AgentInput) -> list[Message]:

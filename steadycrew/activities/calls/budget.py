@@ -13,7 +13,6 @@ from steadycrew.activities.calls.approvals import Question, ask, id_of_approval,
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import WaitForTimer
-from steadycrew.activities.providers.options import output_limit
 from steadycrew.core.errors import BudgetExceededError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import AuditEvent
@@ -21,7 +20,8 @@ from steadycrew.core.wire.money import dollars, format_usd
 from steadycrew.core.wire.records import ModelRecord, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
-from steadycrew.crew.code.prices import cost_of
+from steadycrew.providers.options import output_limit
+from steadycrew.providers.prices import cost_of
 from steadycrew.store.crew.ledger import Charge, Refusal
 
 # What is reserved for the reply of a model that has no `max_tokens`.

@@ -24,7 +24,6 @@ from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import Postponement, RetryLater, backoff_seconds
-from steadycrew.activities.providers.errors import Failure, classify
 from steadycrew.core.base import Json
 from steadycrew.core.errors import (
     AgentError,
@@ -38,6 +37,7 @@ from steadycrew.core.wire.records import ModelDetails, ModelRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
+from steadycrew.providers.errors import Failure, classify
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
 

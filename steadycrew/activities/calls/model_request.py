@@ -17,8 +17,6 @@ from steadycrew.activities.calls.rate_limits import permitted
 from steadycrew.activities.calls.text_stream import TextStream, text_listener
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count_model_call
-from steadycrew.activities.providers import finish_reasons
-from steadycrew.activities.providers.streams import ChunkReader, can_stream
 from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.tracing import span
@@ -27,7 +25,9 @@ from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import GraphStep, Step
 from steadycrew.crew.code.crew_model import in_request, with_options
-from steadycrew.crew.code.prices import cost_of
+from steadycrew.providers import finish_reasons
+from steadycrew.providers.prices import cost_of
+from steadycrew.providers.streams import ChunkReader, can_stream
 
 _ATTACHMENT_TOKENS = 1000
 

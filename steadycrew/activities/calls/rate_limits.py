@@ -17,7 +17,6 @@ import structlog
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import WaitForTimer
-from steadycrew.activities.providers.options import output_limit
 from steadycrew.authoring.context import using_tool_context
 from steadycrew.authoring.plugins import RateLimiter
 from steadycrew.core.base import digest
@@ -28,6 +27,7 @@ from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.calling import call_user_code
+from steadycrew.providers.options import output_limit
 from steadycrew.store.crew.permits import Buckets
 
 log = structlog.get_logger("steadycrew")

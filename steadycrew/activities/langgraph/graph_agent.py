@@ -25,7 +25,6 @@ from steadycrew.activities.agents.history import read_history, size, window_of
 from steadycrew.activities.agents.input import read_agent_input
 from steadycrew.activities.agents.state import agent_state
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import NO_RESULT, to_langchain
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, jsonable, strict_json
@@ -33,6 +32,7 @@ from steadycrew.core.errors import AgentError
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code
+from steadycrew.providers.messages import NO_RESULT, to_langchain
 from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN
 
 # Keys of a checkpoint's metadata: the run of the graph that wrote it, which starts with its turn's id,

@@ -33,7 +33,6 @@ from steadycrew.activities.postponing import (
     RetryLater,
     WaitForDecision,
 )
-from steadycrew.activities.providers.errors import Failure
 from steadycrew.activities.threads import NoThread
 from steadycrew.activities.user_code import blamed, runnable_config, user_code
 from steadycrew.authoring.agents import AgentResponse
@@ -45,6 +44,7 @@ from steadycrew.core.wire import facts
 from steadycrew.core.wire.records import GraphRecord, ReplyDetails
 from steadycrew.core.wire.results import GraphResult
 from steadycrew.core.wire.steps import GraphStep
+from steadycrew.providers.errors import Failure
 from steadycrew.store.turn.journal import Entry, lost
 from steadycrew.store.turn.ordered import OrderedHash
 

@@ -11,9 +11,6 @@ from steadycrew.activities.llm import react
 from steadycrew.activities.llm.passes import read_passes
 from steadycrew.activities.llm.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.llm.replies import ReplyReader
-from steadycrew.activities.providers.media import with_media_for
-from steadycrew.activities.providers.messages import for_provider, model_key
-from steadycrew.activities.providers.options import takes_response_format
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, cut
 from steadycrew.core.errors import ModelOutputError, ReactMaxPassesError
@@ -22,6 +19,9 @@ from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ModelRecord, ValueRecord
 from steadycrew.core.wire.steps import ModelStep
 from steadycrew.core.wire.stored import Marks
+from steadycrew.providers.media import with_media_for
+from steadycrew.providers.messages import for_provider, model_key
+from steadycrew.providers.options import takes_response_format
 from steadycrew.store.turn.journal import Entry
 
 

@@ -12,7 +12,6 @@ from steadycrew.activities.calls.model_request import Reply
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.llm import react
 from steadycrew.activities.llm.prompts import reachable
-from steadycrew.activities.providers.messages import model_key, native_parts
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, cut
@@ -28,6 +27,7 @@ from steadycrew.core.wire.steps import ModelStep
 from steadycrew.crew.code.arguments import defaults_of
 from steadycrew.crew.compile.knowledge import load_order
 from steadycrew.crew.compile.nodes import TRANSFER
+from steadycrew.providers.messages import model_key, native_parts
 from steadycrew.store.turn.journal import Entry
 
 # What models write for `next_agent` when they mean nobody.

@@ -13,7 +13,6 @@ from langchain_core.messages import convert_to_messages
 from steadycrew.activities.agents.input import AgentInput
 from steadycrew.activities.agents.state import agent_state, state_and_history
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import from_langchain
 from steadycrew.activities.user_code import runnable_config, user_code
 from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, OrchestratorState
 from steadycrew.authoring.context import using_tool_context
@@ -25,6 +24,7 @@ from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import InputChanges
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.calling import call_user_code
+from steadycrew.providers.messages import from_langchain
 
 log = structlog.get_logger("steadycrew")
 

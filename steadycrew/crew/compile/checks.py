@@ -11,12 +11,12 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.settings.policy import Policy, ToolRule
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import SCRIPTED, Plan
-from steadycrew.crew.code.prices import cost_of
 from steadycrew.crew.compile.policy_warnings import warn_about_policy
 from steadycrew.crew.compile.tool_uses import ToolUse
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import CrewFile
 from steadycrew.crew.templates import check_expression
+from steadycrew.providers.prices import cost_of
 
 _GATE_VARIABLES = {"args", "context", "agent", "user_id", "tenant_id"}
 

@@ -8,12 +8,12 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from steadycrew.activities.calls.model_request import Prompt
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import for_provider, from_langchain, model_key, native_parts
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
+from steadycrew.providers.messages import for_provider, from_langchain, model_key, native_parts
 
 # In a reply's metadata: the `model_key` of the model that made it.
 MADE_BY = "steadycrew_model"

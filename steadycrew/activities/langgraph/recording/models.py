@@ -30,10 +30,6 @@ from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.tasks import Task
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.activities.postponing import Postponement
-from steadycrew.activities.providers.errors import Failure, classify
-from steadycrew.activities.providers.finish_reasons import check_finished
-from steadycrew.activities.providers.messages import model_key
-from steadycrew.activities.providers.streams import ChunkReader, can_stream
 from steadycrew.core.base import Json
 from steadycrew.core.errors import BudgetExceededError, CrewError, ModelOutputError
 from steadycrew.core.settings.sections import ModelSettings
@@ -45,6 +41,10 @@ from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.models import name_of
+from steadycrew.providers.errors import Failure, classify
+from steadycrew.providers.finish_reasons import check_finished
+from steadycrew.providers.messages import model_key
+from steadycrew.providers.streams import ChunkReader, can_stream
 from steadycrew.store.turn.journal import Entry
 
 
