@@ -136,11 +136,17 @@ services:
       # They are listed, because `env_file: .env` would give the worker PostgreSQL's password too.
       OPENAI_API_KEY:
       ANTHROPIC_API_KEY:
+      AWS_BEARER_TOKEN_BEDROCK:
+      AWS_REGION:
+      AZURE_OPENAI_API_KEY:
+      AZURE_OPENAI_ENDPOINT:
+      OPENAI_API_VERSION:
       DEEPSEEK_API_KEY:
       GEMINI_API_KEY:
       GOOGLE_API_KEY:
       GROQ_API_KEY:
       MISTRAL_API_KEY:
+      OLLAMA_API_KEY:
       OPENROUTER_API_KEY:
       XAI_API_KEY:
     volumes:

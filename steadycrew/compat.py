@@ -46,6 +46,63 @@ def provider_packages() -> dict[str, str]:
     return {provider: entry[0] for provider, entry in providers.items()}
 
 
+def chat_model_class(provider: str) -> type[BaseChatModel]:
+    module, name, _ = _private("langchain.chat_models.base", "_BUILTIN_PROVIDERS")[provider]
+    kind: type[BaseChatModel] = _private(module, name)
+    return kind
+
+
+def make_chat_model(provider: str, kind: type[BaseChatModel], name: str, options: Settings) -> BaseChatModel:
+    """What `init_chat_model` does, but `kind` may be a subclass of the provider's class."""
+    *_, make = _private("langchain.chat_models.base", "_BUILTIN_PROVIDERS")[provider]
+    model: BaseChatModel = make(cls=kind, model=name, **options)
+    return model
+
+
+def with_chat_completion_hooks(
+    kind: type[BaseChatModel], *, on_reply: Method, on_request: Method
+) -> type[BaseChatModel]:
+    """A subclass of a `BaseChatOpenAI` class that shows each message's JSON beside LangChain's form of it.
+
+    `on_reply(model, json, message)` may change a reply, or a chunk of one. `on_request(model, message, json)`
+    may change the JSON that is sent for an earlier reply.
+    """
+
+    class Hooked(kind):  # type: ignore[valid-type, misc]
+        def _convert_chunk_to_generation_chunk(self, chunk: Any, *args: Any, **options: Any) -> Any:
+            made = super()._convert_chunk_to_generation_chunk(chunk, *args, **options)
+            choices = chunk.get("choices") or chunk.get("chunk", {}).get("choices")
+            if made and choices:
+                on_reply(self, choices[0]["delta"], made.message)
+            return made
+
+        def _create_chat_result(self, response: Any, *args: Any, **options: Any) -> Any:
+            result = super()._create_chat_result(response, *args, **options)
+            whole = response if isinstance(response, dict) else response.model_dump(warnings=False)
+            for choice, made in zip(whole["choices"], result.generations, strict=True):
+                on_reply(self, choice["message"], made.message)
+            return result
+
+        def _get_generation_chunk_from_completion(self, completion: Any) -> Any:
+            # A stream with a `response_format` ends with this chunk, which would repeat what the others said.
+            made = super()._get_generation_chunk_from_completion(completion)
+            made.message.additional_kwargs = {"parsed": made.message.additional_kwargs.get("parsed")}
+            return made
+
+        def _get_request_payload(self, input_: Any, **options: Any) -> Any:
+            payload = super()._get_request_payload(input_, **options)
+            messages = self._convert_input(input_).to_messages()
+            # A request to the Responses API has no "messages".
+            for message, sent in zip(messages, payload.get("messages", ()), strict=False):
+                if sent["role"] == "assistant":
+                    on_request(self, message, sent)
+            return payload
+
+    # Callbacks and traces show a model by its class's name.
+    Hooked.__name__ = Hooked.__qualname__ = kind.__name__
+    return Hooked
+
+
 def infer_provider(model_name: str) -> str | None:
     provider: str | None = _private("langchain.chat_models.base", "_attempt_infer_model_provider")(model_name)
     return provider

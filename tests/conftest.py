@@ -33,6 +33,19 @@ def provider():
 
 
 @pytest.fixture
+def no_cloud_credentials(monkeypatch):
+    """Providers' clients find none of this machine's settings, and boto asks no metadata service for any."""
+    prefixes = ("AWS_", "AZURE_", "GOOGLE_", "GEMINI_", "OLLAMA_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_")
+    for name in [name for name in os.environ if name.startswith((*prefixes, "DEEPSEEK_", "LANGSMITH_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ambient-aws-id")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "ambient-aws-secret")
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, os.devnull)
+
+
+@pytest.fixture
 async def lab(servers, provider, tmp_path):
     async with Lab(servers.temporal_address, servers.redis_url, provider, tmp_path) as made:
         yield made

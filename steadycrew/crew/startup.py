@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 
 from steadycrew.core.errors import MissingKeyError, ModelError
-from steadycrew.crew.code.models import import_provider, key_variable, missing_key
+from steadycrew.crew.code.models import key_variable, missing_key
 from steadycrew.crew.crew import Crew
+from steadycrew.providers.catalog import import_provider
 from steadycrew.providers.prices import cost_of
 
 

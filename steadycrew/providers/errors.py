@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import json
-import math
 import re
-import time
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from typing import Any
 
 from langchain_core import exceptions as langchain
 
+from steadycrew.core.base import cut
 from steadycrew.core.errors import ModelError, ModelUnavailableError, SteadycrewError
-from steadycrew.core.secrets import describe
+from steadycrew.core.secrets import describe, redact
+from steadycrew.providers import error_details
 
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_|credit balance|insufficient.balance", re.IGNORECASE)
 _OVERFLOW = re.compile(
     r"context_length_exceeded|maximum context length|prompt is too long|exceeds? the (available )?context",
     re.IGNORECASE,
 )
-_REFUSED_IN_STREAM = re.compile(
-    r"invalid_request_error|authentication_error|permission_error|invalid_api_key"
-)
-_NETWORK_PACKAGES = ("httpx", "httpcore", "aiohttp", "h11", "anyio")
-_SDK_PACKAGES = ("openai", "anthropic")
+# Errors with no status that come from these are a broken connection, or a failure inside a stream.
+_TRANSPORTS = ("httpx", "httpcore", "aiohttp", "h11", "anyio", "urllib3", "openai", "anthropic", "ollama")
+# Boto's own classes for a broken connection have these names too.
+_CONNECTION_ERRORS = ("ConnectionError", "HTTPClientError")
 _REMEDIES = {
     401: "Check the API key.",
     402: "Add credit to the account.",
@@ -40,6 +37,7 @@ class Failure:
     cause: str
     # Whether the same request may succeed later.
     transient: bool
+    # The HTTP status, or the one that stands for an error inside a stream.
     status: int | None = None
     # The request is too long for the model's context window.
     overflow: bool = False
@@ -71,43 +69,33 @@ def classify(model: str, error: Exception) -> Failure:
     cause = describe(error).rstrip(".")
     if isinstance(error, SteadycrewError):
         return Failure(model, error, cause, transient=False)
-    status = _attribute(error, "status_code")
-    status = status if isinstance(status, int) and status >= 400 else None
-    said = f"{error} {_attribute(error, 'code')} {_attribute(error, 'body')}"
-    if isinstance(error, langchain.ContextOverflowError) or _OVERFLOW.search(said):
+    if reasons := error_details.reasons_left_out(error):
+        cause += f" ({cut(redact('; '.join(reasons)), 2000)})"
+    status, said = error_details.status_of(error), error_details.everything_said(error)
+    retry_after = error_details.retry_after(error, status)
+    # A limit on tokens per minute can be worded like an overflow.
+    if status != 429 and (isinstance(error, langchain.ContextOverflowError) or _OVERFLOW.search(said)):
         return Failure(model, error, cause, transient=False, status=status, overflow=True)
     if _NO_CREDIT.search(said):
         return Failure(model, error, f"it has no credit left ({cause})", transient=False, status=402)
-    return Failure(
-        model, error, cause, _is_transient(error, status, said), status, retry_after=_retry_after(error)
-    )
+    # OpenRouter sends a 402 with a time to wait while other requests have the credit reserved.
+    transient = _is_transient(error, status) or (status == 402 and retry_after is not None)
+    return Failure(model, error, cause, transient, status, retry_after=retry_after)
 
 
-def _is_transient(error: Exception, status: int | None, said: str) -> bool:
+def _is_transient(error: Exception, status: int | None) -> bool:
     if status:
         return status in (408, 409, 425, 429) or status >= 500
     if isinstance(error, langchain.ModelError):
         return error.is_retryable
-    packages = {kind.__module__.partition(".")[0].rstrip("0123456789") for kind in type(error).__mro__}
-    if packages.intersection(_SDK_PACKAGES):  # An error inside a stream that began with a 200.
-        return not _REFUSED_IN_STREAM.search(said)
-    broken = isinstance(error, OSError | json.JSONDecodeError) or "No generation" in said
-    return broken or bool(packages.intersection(_NETWORK_PACKAGES))
+    if error_details.is_about_the_ending(error):
+        return False
+    return "No generation" in str(error) or any(map(_broke_in_transit, error_details.causes(error)))
 
 
-def _attribute(error: BaseException, name: str) -> Any:
-    return getattr(error, name, None) or getattr(error.__cause__, name, None)
-
-
-def _retry_after(error: Exception) -> float | None:
-    headers = getattr(_attribute(error, "response"), "headers", None) or {}
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            seconds = float(headers[name]) * unit
-        except (KeyError, ValueError):
-            continue
-        return max(seconds, 0.0) if math.isfinite(seconds) else None
-    try:
-        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), 0.0)
-    except (KeyError, ValueError):
-        return None
+def _broke_in_transit(error: BaseException) -> bool:
+    return isinstance(error, OSError | json.JSONDecodeError) or any(
+        kind.__name__ in _CONNECTION_ERRORS
+        or kind.__module__.partition(".")[0].removesuffix("2") in _TRANSPORTS
+        for kind in type(error).__mro__
+    )

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from steadycrew.core.settings.sections import ModelSettings
-from steadycrew.crew.code.models import split_name
+from steadycrew.providers.catalog import provider_of
 
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
-_TAKE_RESPONSE_FORMAT = ("openai", "azure_openai")
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict")
 
 
 def output_limit(model: ModelSettings) -> int | None:
@@ -17,4 +16,4 @@ def output_limit(model: ModelSettings) -> int | None:
 
 def takes_response_format(model: ModelSettings) -> bool:
     """Whether the provider can hold a reply to a JSON Schema that is sent as `response_format`."""
-    return split_name(model)[0] in _TAKE_RESPONSE_FORMAT
+    return provider_of(model).takes_response_format

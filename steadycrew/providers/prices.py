@@ -8,23 +8,21 @@ from functools import lru_cache
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.money import nanos
 from steadycrew.core.wire.plan import BOUND, SCRIPTED
+from steadycrew.providers.catalog import provider_named
+from steadycrew.providers.usage import TokenCounts
 
-# The providers that the price list knows by another name than LangChain does.
-_PRICE_PROVIDERS = {
-    "google_genai": "google",
-    "google_vertexai": "google",
-    "mistralai": "mistral",
-    "xai": "x-ai",
-}
 _MILLION = 1_000_000
 
 
-def cost_of(
-    settings: ModelSettings, input_tokens: int, output_tokens: int, cached_tokens: int = 0
-) -> int | None:
+def cost_of(settings: ModelSettings, input_tokens: int, output_tokens: int) -> int | None:
+    """The cost at the standard rates, with nothing cached."""
+    return cost_of_counts(settings, TokenCounts(input_tokens, output_tokens))
+
+
+def cost_of_counts(settings: ModelSettings, tokens: TokenCounts) -> int | None:
     """The cost in billionths of a dollar, or None if the model's price isn't known."""
     if price := settings.price:
-        usd = input_tokens * price.input_per_million_usd + output_tokens * price.output_per_million_usd
+        usd = tokens.input * price.input_per_million_usd + tokens.output * price.output_per_million_usd
         return nanos(usd / _MILLION)
     if settings.name == SCRIPTED:
         return 0
@@ -34,9 +32,18 @@ def cost_of(
     from genai_prices import Usage, calc_price
 
     model, provider = listed
-    cached = min(cached_tokens, input_tokens)
-    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens, cache_read_tokens=cached)
-    return nanos(Decimal(calc_price(usage, model, provider_id=provider).total_price))
+    # The price list refuses parts that add up to more than their whole.
+    read = min(tokens.cache_read, tokens.input)
+    written = min(tokens.cache_write, tokens.input - read)
+    usage = Usage(
+        input_tokens=tokens.input,
+        output_tokens=tokens.output,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        cache_write_1h_tokens=min(tokens.cache_write_1h, written),
+    )
+    tier = {"service_tier": tokens.service_tier} if tokens.service_tier else None
+    return nanos(Decimal(calc_price(usage, model, provider_id=provider, price_context=tier).total_price))
 
 
 @lru_cache(maxsize=256)
@@ -45,7 +52,7 @@ def _listed_as(name: str, *, has_base_url: bool) -> tuple[str, str | None] | Non
     from genai_prices import Usage, calc_price
 
     prefix, colon, model = name.partition(":")
-    provider = _PRICE_PROVIDERS.get(prefix, prefix) if colon else None
+    provider = (provider_named(prefix).price_list or prefix) if colon else None
     model = model or name
     providers = [provider]
     if provider is not None and has_base_url:

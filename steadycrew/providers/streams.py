@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import cast
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, BaseMessage, ToolCallChunk
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    ToolCallChunk,
+    message_chunk_to_message,
+)
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages.tool import tool_call_chunk
 
-from steadycrew.core.base import as_text, jsonable, strict_json
+from steadycrew.core.base import Json, as_text, jsonable, strict_json
 from steadycrew.core.wire.data import ToolCall
+from steadycrew.providers.error_details import is_about_the_ending
+from steadycrew.providers.think_tags import ThinkFilter
+from steadycrew.providers.usage import TokenCounts, reported_counts
 
 
 def can_stream(model: BaseChatModel) -> bool:
@@ -18,48 +29,103 @@ def can_stream(model: BaseChatModel) -> bool:
     return not any("fake" in kind.__module__ for kind in type(model).__mro__)
 
 
-class TokenCounts(NamedTuple):
-    input: int = 0
-    output: int = 0
-    cached: int = 0
-
-
 @dataclass
 class _RawCall:
     id: str = ""
     name: str = ""
     args: str = ""
+    index: int | None = None
+
+    def arguments(self) -> Json:
+        """Raises `ValueError` unless they are an object, or a JSON string that holds one."""
+        args = strict_json(str(self.args).strip() or "{}")
+        if isinstance(args, str):
+            args = strict_json(args.strip() or "{}")
+        if not isinstance(args, dict):
+            raise ValueError("they are not an object")
+        return args
+
+    def is_whole(self) -> bool:
+        try:
+            return self.args.rstrip().endswith("}") and self.arguments() is not None
+        except ValueError:
+            return False
 
 
 class ChunkReader:
-    """Keeps each tool call's raw arguments and each chunk's token counts, and passes text to `on_text`."""
+    """Keeps each tool call's raw arguments and each chunk's token counts, and passes on the text.
 
-    def __init__(self, on_text: Callable[[str], None]) -> None:
+    `on_answer` gets the text without any reasoning at its start, and `on_text` gets all of it.
+    """
+
+    def __init__(
+        self, on_answer: Callable[[str], None], on_text: Callable[[str], None] | None = None
+    ) -> None:
+        self._on_answer = on_answer
         self._on_text = on_text
+        self._answer = ThinkFilter()
         self._has_chunks = False
-        self._counts: list[TokenCounts] = []
+        self._with_counts: list[AIMessage] = []
         self._calls: list[_RawCall] = []
-        self._call_at_index: dict[int, _RawCall] = {}
+
+    async def read(self, stream: AsyncIterator[AIMessage]) -> AIMessage:
+        """Add each chunk of `stream`, and return the whole reply."""
+        received: list[AIMessage] = []
+        try:
+            async for message in stream:
+                received.append(message)
+                if isinstance(message, AIMessageChunk):
+                    self.add(message)
+        except Exception as error:
+            has_ended = any(one.response_metadata.get("finish_reason") for one in received)
+            if not (has_ended and is_about_the_ending(error)):
+                raise
+        chunks = [one for one in received if isinstance(one, AIMessageChunk)]
+        if not chunks:  # The model doesn't stream.
+            return received[-1]
+        merged = add_ai_message_chunks(*chunks)
+        if self._calls:
+            # LangChain joins a call's pieces by their index alone.
+            calls = [tool_call_chunk(id=one.id, name=one.name, args=one.args) for one in self._calls]
+            whole = AIMessageChunk(content="", tool_call_chunks=calls)
+            merged.tool_calls, merged.invalid_tool_calls = whole.tool_calls, whole.invalid_tool_calls
+        return cast(AIMessage, message_chunk_to_message(merged))
 
     def add(self, chunk: BaseMessage) -> None:
         self._has_chunks = True
         if text := str(chunk.text):
-            self._on_text(text)
-        if usage := getattr(chunk, "usage_metadata", None):
-            cached = usage.get("input_token_details", {}).get("cache_read") or 0
-            self._counts.append(TokenCounts(usage["input_tokens"], usage["output_tokens"], cached))
+            self._on_answer(self._answer.add(text))
+            if self._on_text:
+                self._on_text(text)
+        if isinstance(chunk, AIMessage) and chunk.usage_metadata:
+            self._with_counts.append(chunk)
         for part in getattr(chunk, "tool_call_chunks", ()):
             self._add_to_call(part)
 
     def _add_to_call(self, part: ToolCallChunk) -> None:
-        call = self._call_at_index.get(part["index"]) if part["index"] is not None else None
-        # Some servers give every call the index 0, and tell them apart by id.
-        if call is None or (part["id"] and part["name"] and call.id not in ("", part["id"])):
-            call = self._call_at_index[part["index"] or 0] = _RawCall()
-            self._calls.append(call)
-        call.id = call.id or part["id"] or ""
-        call.name = call.name or part["name"] or ""
-        call.args += part["args"] or ""
+        piece = _RawCall(part["id"] or "", part["name"] or "", part["args"] or "", part["index"])
+        call = self._call_continued_by(piece)
+        if call is None:
+            self._calls.append(piece)
+        elif _starts_over(call, piece):
+            call.args = piece.args
+        else:
+            call.id, call.name = call.id or piece.id, call.name or piece.name
+            call.args += piece.args
+
+    def _call_continued_by(self, piece: _RawCall) -> _RawCall | None:
+        """Some servers give no index, or give every call the index 0. Then the id or the name tells."""
+        candidates = [call for call in self._calls if piece.index in (None, call.index) or call.index is None]
+        if not candidates:
+            return None
+        call = next((one for one in reversed(candidates) if piece.id and one.id == piece.id), candidates[-1])
+        if not (piece.name and call.name):
+            return call
+        if piece.name != call.name or (piece.id and call.id and piece.id != call.id):
+            return None
+        # The same tool is named again. That is a second call only if it brings arguments of its own.
+        is_repeat = piece.id and call.args.strip() in ("{}", piece.args.strip())
+        return None if _starts_over(call, piece) and not is_repeat else call
 
     def tool_calls(self, whole: AIMessage) -> tuple[list[ToolCall], dict[int, str]]:
         """The reply's calls, and by index, why the arguments of some can't be used.
@@ -76,9 +142,7 @@ class ChunkReader:
         calls, faults = [], {}
         for index, raw in enumerate(self._calls or unstreamed):
             try:
-                args = strict_json(str(raw.args).strip() or "{}")
-                if not isinstance(args, dict):
-                    raise ValueError("they are not an object")
+                args = raw.arguments()
             except ValueError as error:
                 args, faults[index] = {}, f"its arguments are not valid JSON ({error})"
             calls.append(
@@ -90,9 +154,10 @@ class ChunkReader:
         """Returns the provider's counts. A reply that came in one piece is read here, as its only chunk."""
         if not self._has_chunks:
             self.add(whole)
-        if not self._counts:
-            return TokenCounts()
-        inputs, outputs, cached = zip(*self._counts, strict=True)
-        # Most providers send increments. Those that repeat the input's count send running totals.
-        are_totals = sum(map(bool, inputs)) > 1
-        return TokenCounts(max(inputs), max(outputs) if are_totals else sum(outputs), max(cached))
+        self._on_answer(self._answer.finish())
+        return reported_counts(self._with_counts)
+
+
+def _starts_over(call: _RawCall, piece: _RawCall) -> bool:
+    """Whether `piece` names a tool and opens its arguments, though `call` has all of its own."""
+    return bool(piece.name) and piece.args.lstrip().startswith("{") and call.is_whole()

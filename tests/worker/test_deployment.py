@@ -16,8 +16,8 @@ import redis.asyncio
 from ruamel.yaml import YAML
 
 from steadycrew import Client
-from steadycrew.crew.code.models import _KEY_VARIABLES
 from steadycrew.errors import UsageError
+from steadycrew.providers.catalog import PROVIDERS
 from steadycrew.worker.local.binaries import find_binaries
 from tests.support.lab import ROOT, clean_environment, eventually, run_command
 from tests.support.provider import say
@@ -83,7 +83,7 @@ def test_compose_passes_on_each_build_argument_and_each_providers_key():
     worker = COMPOSE["services"]["worker"]
     assert set(worker["build"]["args"]) == set(re.findall(r"^ARG (\w+)", DOCKERFILE, re.M))
     passed_on = {name for name, value in worker["environment"].items() if value is None}
-    assert passed_on >= set(_KEY_VARIABLES.values())
+    assert passed_on >= {name for provider in PROVIDERS.values() for name in provider.key_variables}
     assert "env_file" not in worker
 
 

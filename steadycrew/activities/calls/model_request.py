@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+import structlog
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, message_chunk_to_message
-from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from steadycrew.activities.calls.budget import reserved
@@ -26,8 +26,12 @@ from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import GraphStep, Step
 from steadycrew.crew.code.crew_model import in_request, with_options
 from steadycrew.providers import finish_reasons
-from steadycrew.providers.prices import cost_of
+from steadycrew.providers.prices import cost_of_counts
 from steadycrew.providers.streams import ChunkReader, can_stream
+from steadycrew.providers.think_tags import without_thinking
+from steadycrew.providers.usage import prompt_was_cut
+
+log = structlog.get_logger("steadycrew")
 
 _ATTACHMENT_TOKENS = 1000
 
@@ -46,6 +50,7 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Reply:
+    # As the provider's package gave it.
     message: AIMessage
     model: ModelSettings
     calls: list[ToolCall]
@@ -58,7 +63,8 @@ class Reply:
 
     @property
     def text(self) -> str:
-        return str(jsonable(str(self.message.text)))
+        """The message's text, without any reasoning at its start."""
+        return without_thinking(jsonable(str(self.message.text)))
 
     @property
     def usable_calls(self) -> list[ToolCall]:
@@ -72,6 +78,12 @@ class Reply:
     def was_refused(self) -> bool:
         return finish_reasons.was_refused(self.message)
 
+    @property
+    def refusal_reason(self) -> str:
+        """The provider's reason for a refusal, with any text that came along."""
+        reason = finish_reasons.refusal_reason(self.message)
+        return f"{self.text} ({reason})" if self.text else reason
+
 
 async def request_within_limits(
     context: StepContext[Step],
@@ -82,7 +94,7 @@ async def request_within_limits(
     stream: TextStream,
 ) -> Reply:
     """Reserve the cost, wait for a permit, send the request, and count what it used."""
-    policy, reader = context.plan.policy, _reader_for(stream)
+    policy, reader = context.plan.policy, ChunkReader(stream.add, text_listener.get())
     estimate = estimate_tokens(context, prompt) if policy.budget.limited or policy.rate_limits else 0
     # Tokenizers differ, so the reservation allows for a third more input than was estimated.
     async with (
@@ -101,23 +113,27 @@ async def request_within_limits(
         input=tokens_in,
         output=tokens_out,
         models=1,
-        cost=cost_of(model, tokens_in, tokens_out, reported.cached) or 0,
+        cost=cost_of_counts(model, replace(reported, input=tokens_in, output=tokens_out)) or 0,
         estimated=0 if reported.input and reported.output else 1,
     )
     count_model_call(context.ticket.crew, context.agent, model.name, spend)
     latency_ms = (time.monotonic() - began) * 1000
+    if prompt_was_cut(prompt.messages, reported):
+        await _warn_of_cut_prompt(context, call, model, prompt, reported.input)
     return Reply(message, model, calls, faults, spend, latency_ms, stream.text if stream.visible else "")
 
 
-def _reader_for(stream: TextStream) -> ChunkReader:
-    listener = text_listener.get()
-
-    def on_text(text: str) -> None:
-        stream.add(text)
-        if listener:
-            listener(text)
-
-    return ChunkReader(on_text)
+async def _warn_of_cut_prompt(
+    context: StepContext[Step], call: StepId, model: ModelSettings, prompt: Prompt, counted: int
+) -> None:
+    sent = estimate_tokens(context, prompt)
+    text = (
+        f"{model.name} counted {counted:,} input tokens of about {sent:,} that were sent, so its server has"
+        " probably cut the prompt. Give the server a larger context window (for Ollama, `num_ctx` in the"
+        " model's `params`), or lower `session.max_tokens`."
+    )
+    log.warning(text)
+    await context.journal.publish([context.emission("warning", call, "prompt-cut", text=text)])
 
 
 async def _send_in_time(
@@ -150,16 +166,9 @@ async def send_to_crew_model(
     elif not can_stream(model):
         message = await runnable.ainvoke(prompt.messages, config)
     else:
-        chunks = []
-        async for chunk in runnable.astream(prompt.messages, config):
-            chunks.append(chunk)
-            if isinstance(chunk, AIMessageChunk):
-                reader.add(chunk)
-        streamed = [chunk for chunk in chunks if isinstance(chunk, AIMessageChunk)]
-        merged = message_chunk_to_message(add_ai_message_chunks(*streamed)) if streamed else chunks[-1]
-        assert isinstance(merged, AIMessage)
-        message = merged
+        message = await reader.read(runnable.astream(prompt.messages, config))
     finish_reasons.check_finished(model, message)
+    finish_reasons.check_ending_is_known(model, message)
     return message
 
 

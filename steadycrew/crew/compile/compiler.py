@@ -18,7 +18,6 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import Node, Pipeline, Plan
 from steadycrew.crew.code.graphs import first_nodes
 from steadycrew.crew.code.live import LiveObjects
-from steadycrew.crew.code.models import split_name
 from steadycrew.crew.compile.knowledge import FolderLoader, Library
 from steadycrew.crew.compile.model_choice import ModelOverride
 from steadycrew.crew.compile.nodes import NodeCompiler
@@ -28,6 +27,7 @@ from steadycrew.crew.compile.topology import entry_of, supervisors_of, transfer_
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import NAME, NAME_RULE
 from steadycrew.crew.file.source import CrewSource
+from steadycrew.providers.catalog import split_name
 
 
 class Compiler:

@@ -1,0 +1,51 @@
+"""The steps that some packages need while their client is made. The rows in `catalog` name them."""
+
+from __future__ import annotations
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from steadycrew.core.base import Json
+
+
+def base_url_as_azure_endpoint(options: Json) -> Json:
+    """Azure's client takes a resource's own address as `azure_endpoint`, and a longer one as `base_url`."""
+    if not (url := options.get("base_url")):
+        return options
+    if "/openai" in urlsplit(url).path:
+        return {"azure_endpoint": None, **options}
+    return {**options, "azure_endpoint": url, "base_url": None}
+
+
+def no_vertex_unless_asked(options: Json) -> Json:
+    """A variable can switch Gemini's client to Vertex AI, where it sends the machine's Google credentials."""
+    is_asked = options.get("project") or options.get("credentials")
+    return {"vertexai": False, **options} if options.get("base_url") and not is_asked else options
+
+
+def sign_with_given_aws_credentials(options: Json) -> Json:
+    """Boto prefers a Bedrock key in the environment to the credentials that it is given, unless told."""
+    if options.get("api_key") != "":
+        return options
+    from botocore.config import Config  # type: ignore[import-untyped]
+
+    return {"config": Config(signature_version="v4"), **options}
+
+
+def key_as_ollama_header(options: Json) -> Json:
+    """Ollama's client has no option for a key. Without this header, it sends the one in OLLAMA_API_KEY."""
+    adapted = {"client_kwargs": {}, **options}
+    if key := adapted.pop("api_key", None):
+        for name in adapted.keys() & {"client_kwargs", "sync_client_kwargs", "async_client_kwargs"}:
+            given = adapted[name] or {}
+            # The headers of the last two replace those of the first.
+            if name == "client_kwargs" or "headers" in given:
+                headers = {"authorization": f"Bearer {key}", **given.get("headers", {})}
+                adapted[name] = {**given, "headers": headers}
+    return adapted
+
+
+def stop_openrouter_retrying(model: Any) -> None:
+    """Given `max_retries=0`, OpenRouter's SDK uses its default, which retries a server error for an hour."""
+    if not model.max_retries:
+        model.client.sdk_configuration.retry_config = None
