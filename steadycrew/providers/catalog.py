@@ -61,7 +61,7 @@ _BEDROCK = Provider(
     key_variables=("AWS_BEARER_TOKEN_BEDROCK",),
     key_is_optional=True,
     options=_BOTO,
-    adapt_options=client_quirks.sign_with_given_aws_credentials,
+    adapt_options=client_quirks.choose_aws_signature,
 )
 
 PROVIDERS = {

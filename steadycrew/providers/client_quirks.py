@@ -7,6 +7,9 @@ from urllib.parse import urlsplit
 
 from steadycrew.core.base import Json
 
+# Stands for the key where none is to be sent, since most clients refuse to start without one.
+NO_KEY = "unused"
+
 
 def base_url_as_azure_endpoint(options: Json) -> Json:
     """Azure's client takes a resource's own address as `azure_endpoint`, and a longer one as `base_url`."""
@@ -23,13 +26,15 @@ def no_vertex_unless_asked(options: Json) -> Json:
     return {"vertexai": False, **options} if options.get("base_url") and not is_asked else options
 
 
-def sign_with_given_aws_credentials(options: Json) -> Json:
-    """Boto prefers a Bedrock key in the environment to the credentials that it is given, unless told."""
-    if options.get("api_key") != "":
+def choose_aws_signature(options: Json) -> Json:
+    """Unless it is told how to sign, boto uses any key or credentials that it finds on the machine."""
+    key = options.get("api_key")
+    if key not in ("", NO_KEY):
         return options
-    from botocore.config import Config  # type: ignore[import-untyped]
+    from botocore import UNSIGNED, config  # type: ignore[import-untyped]
 
-    return {"config": Config(signature_version="v4"), **options}
+    signing = config.Config(signature_version=UNSIGNED if key == NO_KEY else "v4")
+    return {"config": signing, **options, "api_key": ""}
 
 
 def key_as_ollama_header(options: Json) -> Json:

@@ -16,6 +16,7 @@ from pydantic import SecretStr
 from steadycrew import compat
 from steadycrew.core.base import Json
 from steadycrew.providers.catalog import Provider, provider_named
+from steadycrew.providers.client_quirks import NO_KEY
 from steadycrew.providers.openai_extras import keeping_extras
 
 # The names of the options that hold a key, and of those that hold any other credential.
@@ -25,8 +26,6 @@ _OTHER_CREDENTIAL = re.compile(
 )
 # What packages call the server's address, in the order in which we prefer them.
 _ADDRESS_OPTIONS = ("base_url", "endpoint_url", "api_base", "endpoint", "url")
-# Most clients refuse to start with no key at all.
-_NO_KEY = "unused"
 
 
 def has_credentials(provider: Provider, params: Json) -> bool:
@@ -65,7 +64,7 @@ def make_client(
         options[next((name for name in _ADDRESS_OPTIONS if name in accepted), "base_url")] = base_url
         options |= {name: None for name, annotation in declared.items() if _is_optional_secret(annotation)}
         # An empty key is not sent, and still stops the client from looking for one.
-        key = key or ("" if signs_in else _NO_KEY)
+        key = key or ("" if signs_in else NO_KEY)
     if key is not None:
         options |= dict.fromkeys([*filter(_KEY.fullmatch, declared)] or ["api_key"], key)
     for name, value in params.items():

@@ -13,7 +13,8 @@ from tests.support.wires.exchange import Failure, Json, Reply, Request, fail
 
 class Gemini(Wire):
     name = "gemini"
-    path = "/v1beta/models/(?P<model>[^/:]+):(streamG|g)enerateContent"
+    # With the longer path, it is Vertex AI.
+    path = "/v1beta(/publishers/google)?/models/(?P<model>[^/:]+):(streamG|g)enerateContent"
     example = "google_genai:gemini-2.5-flash"
     keep_alive = b"\n"
     endings = {"stop": "STOP", "tool_calls": "STOP", "length": "MAX_TOKENS", "content_filter": "SAFETY"}
