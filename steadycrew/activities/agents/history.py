@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import joined
 from steadycrew.core.base import Json, cut
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
+from steadycrew.providers.messages import joined
 
 # History is read newest first, in growing batches, so that little is read beyond what fits.
 FIRST_BATCH = 32

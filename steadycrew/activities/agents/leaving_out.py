@@ -13,13 +13,13 @@ import structlog
 
 from steadycrew.activities.agents.history import PastTurn
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.refusals import Refusal
 from steadycrew.core.base import Json, changed, cut, digest
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.facts import LeftOut
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.providers.refusals import Refusal
 
 log = structlog.get_logger("steadycrew")
 

@@ -23,8 +23,6 @@ from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import Postponement, RetryLater, backoff_seconds
-from steadycrew.activities.providers.errors import Failure, classify
-from steadycrew.activities.providers.refusals import Refusal, refusal_in
 from steadycrew.core.base import Json, changed
 from steadycrew.core.errors import (
     AgentError,
@@ -39,6 +37,8 @@ from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.crew_model import FORMAT_OPTIONS
+from steadycrew.providers.errors import Failure, classify
+from steadycrew.providers.refusals import Refusal, refusal_in
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
 

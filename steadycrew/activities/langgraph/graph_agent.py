@@ -40,7 +40,6 @@ from steadycrew.activities.langgraph.state_shape import (
     text_input,
 )
 from steadycrew.activities.langgraph.store import RedisItems
-from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.activities.user_code import runnable_config, user_code
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
@@ -50,6 +49,7 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code
+from steadycrew.providers.messages import to_langchain
 
 log = structlog.get_logger("steadycrew")
 

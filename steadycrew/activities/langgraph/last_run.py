@@ -7,10 +7,10 @@ from itertools import takewhile
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import NO_RESULT
 from steadycrew.core.wire import data
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
+from steadycrew.providers.messages import NO_RESULT
 from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN, shown_in
 
 _TURNS_SEARCHED = 50

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from steadycrew.activities.agents.history import CUT_NOTE_CHARS, FIRST_BATCH, media_in, size
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.messages import joined
 from steadycrew.core.base import changed, cut
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ModelRecord, Record, as_made
 from steadycrew.core.wire.steps import ModelStep
+from steadycrew.providers.messages import joined
 
 _SHORTEST_RESULT_CHARS = 500
 

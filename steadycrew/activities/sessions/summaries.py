@@ -10,7 +10,6 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from steadycrew.activities.calls.model_call import ModelCall, make_model_call, model_record
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.providers.refusals import Refusal
 from steadycrew.core.base import changed, cut
 from steadycrew.core.display import call_text
 from steadycrew.core.errors import ModelError
@@ -21,6 +20,7 @@ from steadycrew.core.wire.results import ModelResult, SummaryResult
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange, Marks, Summary
 from steadycrew.crew.loader import SUMMARISER
+from steadycrew.providers.refusals import Refusal
 from steadycrew.store.session.sessions import SessionData
 from steadycrew.store.turn.journal import Entry
 

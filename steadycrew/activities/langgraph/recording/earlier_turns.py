@@ -16,13 +16,13 @@ from steadycrew.activities.agents.input import content_of, read_agent_input
 from steadycrew.activities.agents.leaving_out import Dispensable, Omissions, messages_of, newest_turns
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.recording.exceptions import causes
-from steadycrew.activities.providers.messages import from_langchain, to_langchain
-from steadycrew.activities.providers.refusals import Refusal
 from steadycrew.core.base import changed, text_of
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.facts import LeftOut
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.providers.messages import from_langchain, to_langchain
+from steadycrew.providers.refusals import Refusal
 
 _TURNS_SEARCHED = 200
 # A shorter text, such as "yes", is in many prompts by chance.

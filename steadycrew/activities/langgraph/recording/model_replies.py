@@ -9,12 +9,12 @@ from langchain_core.messages.tool import invalid_tool_call
 from steadycrew.activities.calls.model_call import UnusableReply
 from steadycrew.activities.calls.model_request import Reply
 from steadycrew.activities.langgraph.recording.crew_prompt import MADE_BY
-from steadycrew.activities.providers.finish_reasons import was_refused, was_truncated
-from steadycrew.activities.providers.messages import model_key
-from steadycrew.activities.providers.refusals import refused_to_answer
 from steadycrew.core.base import Json
 from steadycrew.core.errors import ModelError, ModelOutputError
 from steadycrew.core.wire.data import ToolCall
+from steadycrew.providers.finish_reasons import was_refused, was_truncated
+from steadycrew.providers.messages import model_key
+from steadycrew.providers.refusals import refused_to_answer
 
 
 class TooLongError(ModelError, ContextOverflowError):

@@ -29,10 +29,6 @@ from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.activities.postponing import Postponement
-from steadycrew.activities.providers.errors import Failure, classify
-from steadycrew.activities.providers.finish_reasons import check_finished
-from steadycrew.activities.providers.refusals import Refusal, refusal_in, refusal_in_reply, refused_to_answer
-from steadycrew.activities.providers.streams import ChunkReader, can_stream
 from steadycrew.core.base import Json, changed
 from steadycrew.core.errors import BudgetExceededError, CrewError, ModelError
 from steadycrew.core.settings.sections import ModelSettings
@@ -45,6 +41,10 @@ from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.crew_model import FORMAT_OPTIONS, without_format
 from steadycrew.crew.code.models import name_of
+from steadycrew.providers.errors import Failure, classify
+from steadycrew.providers.finish_reasons import check_finished
+from steadycrew.providers.refusals import Refusal, refusal_in, refusal_in_reply, refused_to_answer
+from steadycrew.providers.streams import ChunkReader, can_stream
 from steadycrew.store.turn.journal import Entry
 
 

@@ -7,9 +7,9 @@ from typing import Literal
 
 from langchain_core.messages import AIMessage
 
-from steadycrew.activities.providers.errors import Failure
 from steadycrew.core.base import cut, valid_text
 from steadycrew.core.errors import ModelOutputError, SteadycrewError
+from steadycrew.providers.errors import Failure
 
 # A provider's package that refuses to send a request at all gives no status.
 _BAD_REQUEST = (None, 400, 413, 422, 451)
