@@ -17,7 +17,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId
+from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import CheckpointMetadata
 
 Method = Callable[..., Any]
@@ -44,6 +44,15 @@ def provider_packages() -> dict[str, str]:
     """The module that `init_chat_model` imports for each provider that it knows."""
     providers = _private("langchain.chat_models.base", "_BUILTIN_PROVIDERS")
     return {provider: entry[0] for provider, entry in providers.items()}
+
+
+def listed_profile(provider: str, model_name: str) -> dict[str, Any]:
+    """The `profile` that the provider's client would have for the model. Empty if its package lists none."""
+    package = provider_packages().get(provider, "langchain").partition(".")[0]
+    try:
+        return dict(_private(f"{package}.data._profiles", "_PROFILES").get(model_name, {}))
+    except ModuleNotFoundError:
+        return {}
 
 
 def infer_provider(model_name: str) -> str | None:
@@ -99,13 +108,15 @@ def without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any
     return tool._filter_injected_args(arguments)
 
 
-def takes_call_id(tool: BaseTool) -> bool:
-    """Whether one of the tool's parameters is annotated with `InjectedToolCallId`."""
-    if not isinstance(tool.args_schema, type):
-        return False
-    annotations = _private("langchain_core.tools.base", "get_all_basemodel_annotations")(tool.args_schema)
+def injected_annotations(tool: BaseTool, body: Method) -> dict[str, Any]:
+    """The annotation of each injected parameter, from the tool's schema or from its function `body`."""
+    annotations = _private("langchain_core.tools.base", "_get_type_hints")(body, include_extras=True) or {}
+    if isinstance(tool.args_schema, type):
+        annotations |= _private("langchain_core.tools.base", "get_all_basemodel_annotations")(
+            tool.args_schema
+        )
     is_injected = _private("langchain_core.tools.base", "_is_injected_arg_type")
-    return any(is_injected(annotation, InjectedToolCallId) for annotation in annotations.values())
+    return {name: annotation for name, annotation in annotations.items() if is_injected(annotation)}
 
 
 def config_parameter(function: Method) -> str | None:

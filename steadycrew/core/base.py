@@ -7,6 +7,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -89,6 +90,16 @@ def text_of(content: Content) -> str:
         for block in content
         if isinstance(block, str) or block.get("type") == "text"
     )
+
+
+def attachments_of(content: Content) -> list[Json]:
+    """The blocks of a message's content that aren't text."""
+    blocks = [] if isinstance(content, str) else content
+    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+
+
+def with_attachments(text: str, attachments: Sequence[Json]) -> Content:
+    return [{"type": "text", "text": text}, *attachments] if attachments else text
 
 
 def cut(text: str, limit: int) -> str:

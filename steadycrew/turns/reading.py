@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from steadycrew.core.base import Json
+from steadycrew.core.base import Json, attachments_of, with_attachments
 from steadycrew.core.eviction import live_slots
 from steadycrew.core.wire.data import Approval, Turn
 from steadycrew.core.wire.records import Record
@@ -56,7 +56,9 @@ async def _details(store: Store, head: Head, contents: Contents) -> Json:
     full_texts = await journal.full_texts([step for step, record in records.items() if record.cut])
     for step, text in full_texts.items():
         if message := records[step].message:
-            uncut = message.model_copy(update={"content": text})
+            uncut = message.model_copy(
+                update={"content": with_attachments(text, attachments_of(message.content))}
+            )
             records[step] = records[step].model_copy(update={"message": uncut})
     lines = transcript(
         records,

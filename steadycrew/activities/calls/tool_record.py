@@ -10,7 +10,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
-from steadycrew.core.base import Json, cut
+from steadycrew.core.base import Json, cut, with_attachments
 from steadycrew.core.display import preview
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.money import Spend
@@ -47,16 +47,14 @@ async def record_outcome(
 ) -> ToolRecord:
     """Returns the record that stands. `has_happened` means that the outcome is the tool's own."""
     request, name = call.request, call.request.tool.name
-    if (size := len(outcome.text.encode())) > limits.TOOL_RESULT_BYTES:
-        over = f"{size / limits.MB:.0f} MB, over the limit of {limits.TOOL_RESULT_BYTES // limits.MB} MB"
-        outcome = Outcome(f"{name} ran, but its result is {over}, and was not kept.", is_error=True)
+    outcome = _within_size_limit(name, outcome)
     text = call.preface + outcome.text or "(no output)"
     shown = cut(text, context.plan.limits.max_tool_result_chars)
     record = ToolRecord(
         **context.record_fields(),
         message=Message(
             role="tool",
-            content=shown,
+            content=with_attachments(shown, outcome.attachments),
             agent=context.agent,
             tool=name,
             tool_call_id=request.call_id,
@@ -85,6 +83,18 @@ async def record_outcome(
     if has_happened and standing.at != record.at:
         await _keep_late_result(context, call, record)
     return standing
+
+
+def _within_size_limit(name: str, outcome: Outcome) -> Outcome:
+    text_size = len(outcome.text.encode())
+    size = text_size + sum(len(attachment.get("base64", "")) for attachment in outcome.attachments)
+    if size <= limits.TOOL_RESULT_BYTES:
+        return outcome
+    over = f"{size / limits.MB:.0f} MB, over the limit of {limits.TOOL_RESULT_BYTES // limits.MB} MB"
+    if text_size > limits.TOOL_RESULT_BYTES:
+        return Outcome(f"{name} ran, but its result is {over}, and was not kept.", is_error=True)
+    note = f"(The attachments were not kept: with them in base64, the result is {over}.)"
+    return Outcome(f"{note}\n{outcome.text}", outcome.is_error)
 
 
 async def _keep_late_result(context: StepContext[Step], call: CallInProgress, record: ToolRecord) -> None:

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 
-from steadycrew.core.base import Json, as_text, jsonable
+from steadycrew.core.base import Json
 from steadycrew.core.wire.records import ToolDetails
 from steadycrew.core.wire.step_ids import StepId
 
@@ -24,6 +22,8 @@ class Outcome:
     text: str
     is_error: bool = False
     details: ToolDetails = ToolDetails()
+    # Images and files, each of which has a label in `text`.
+    attachments: Sequence[Json] = ()
 
 
 @dataclass(frozen=True)
@@ -51,20 +51,3 @@ class ToolRequest:
     def values_for(self, args: Json) -> Json:
         """What the tool will be given: the caller's own objects, unless an approver has edited the call."""
         return self.values if self.values is not None and args == self.args else args
-
-
-def outcome_of(name: str, output: Any) -> Outcome:
-    if isinstance(output, ToolMessage):
-        blocks = [output.content] if isinstance(output.content, str) else output.content
-        parts = [
-            one if isinstance(one, str) else one.get("text") or f"[{one.get('type')} left out]"
-            for one in blocks
-        ]
-        return Outcome(jsonable("\n".join(parts)), is_error=output.status == "error")
-    try:
-        return Outcome(as_text(jsonable(output)))
-    except ValueError as error:
-        return Outcome(
-            f"{name} ran, but its result can't be passed on: {error}. It must return text or JSON.",
-            is_error=True,
-        )

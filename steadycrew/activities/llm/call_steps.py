@@ -3,43 +3,38 @@
 from __future__ import annotations
 
 import asyncio
-from functools import partial
 
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 
-from steadycrew import compat
 from steadycrew.activities.calls.tool_call import make_tool_call, tool_changed
-from steadycrew.activities.calls.tool_request import Outcome, ToolRequest, outcome_of
+from steadycrew.activities.calls.tool_request import ToolRequest
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import Json
+from steadycrew.activities.llm.tool_invocation import Invocation, StoreOf
 from steadycrew.core.errors import CrewError, KnowledgeError
-from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.plan import ToolSpec
 from steadycrew.core.wire.records import KnowledgeRecord, ToolRecord
 from steadycrew.core.wire.results import KnowledgeResult
 from steadycrew.core.wire.steps import CallStep
-from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.tools import is_async, without_wording
 from steadycrew.store.turn.journal import Entry
 
 
-async def call_tool(context: StepContext[CallStep]) -> ToolRecord:
+async def call_tool(context: StepContext[CallStep], store_of: StoreOf) -> ToolRecord:
     reply, slots = await asyncio.gather(context.journal.model_reply(context.step.reply), context.slots())
     assert reply.message is not None
     call = reply.message.tool_calls[context.step.index]
     spec = next(spec for spec in context.node.tools if spec.name == call.name)
     tool, has_changed = _current_tool(context, spec)
-    config = RunnableConfig(callbacks=context.runtime.callbacks, metadata=context.correlation())
+    invocation = Invocation(context, tool, reply.message, call.id, slots, store_of)
     request = ToolRequest(
         id=context.step.id,
         tool=tool,
         args=call.args,
         call_id=call.id,
-        invoke=partial(_invoke, tool, call.id, config),
+        invoke=invocation.run,
         threaded=not is_async(tool),
-        on_error=lambda error: Outcome(describe(error), is_error=True),
+        on_error=invocation.on_error,
         source=spec.source,
         has_changed=has_changed,
     )
@@ -56,18 +51,6 @@ def _current_tool(context: StepContext[CallStep], spec: ToolSpec) -> tuple[BaseT
         cause = str(error).partition(" Choose from:")[0]
         raise tool_changed(spec.name, f"is gone since the turn began: {cause}") from None
     return tool, without_wording(now.parameters) != without_wording(spec.parameters)
-
-
-async def _invoke(tool: BaseTool, call_id: str, config: RunnableConfig, args: Json) -> Outcome:
-    options: Json = {"callbacks": config["callbacks"], "metadata": config["metadata"], "config": config}
-    # Given a call's id, LangChain turns any result into text, even an object that gives only its address.
-    # So the id is passed only where the tool needs it.
-    options["tool_call_id"] = call_id if tool.handle_tool_error or compat.takes_call_id(tool) else None
-    if is_async(tool):
-        return outcome_of(tool.name, await tool.arun(dict(args), **options))
-    return outcome_of(
-        tool.name, await asyncio.to_thread(call_without_exiting, tool.run, dict(args), **options)
-    )
 
 
 async def load_knowledge(context: StepContext[CallStep]) -> KnowledgeRecord:

@@ -15,7 +15,7 @@ from steadycrew.activities.llm.prompts import reachable
 from steadycrew.activities.providers.messages import model_key, native_parts
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
-from steadycrew.core.base import Json, as_text, cut
+from steadycrew.core.base import Json, as_text, changed, cut
 from steadycrew.core.display import call_text
 from steadycrew.core.errors import RoutingError, UsageError
 from steadycrew.core.suggestions import nearest
@@ -26,6 +26,7 @@ from steadycrew.core.wire.results import ModelResult, PlannedCall
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep
 from steadycrew.crew.code.arguments import defaults_of
+from steadycrew.crew.code.json_arguments import decoded_arguments
 from steadycrew.crew.compile.knowledge import load_order
 from steadycrew.crew.compile.nodes import TRANSFER
 from steadycrew.store.turn.journal import Entry
@@ -76,11 +77,16 @@ class ReplyReader:
             self._thought = action.thought or "(no thought)"
             calls = [ToolCall(id=f"action_{self._context.step.number}", name=action.name, args=action.params)]
         if calls:
-            return await self._plan(calls)
+            return await self._plan([self._decoded(call) for call in calls])
         try:
             return self._answer(reply.text, native=True)
         except _Declined as declined:
             return self._ask_to_correct(str(declined))
+
+    def _decoded(self, call: ToolCall) -> ToolCall:
+        """Done before the call is recorded, so that gates and approvers see what the tool will get."""
+        spec = self._offered.get(call.name)
+        return changed(call, args=decoded_arguments(spec.parameters, call.args)) if spec else call
 
     def _entry(self, result: ModelResult, **fields: Any) -> Entry[ModelRecord]:
         result = result.model_copy(update={"spend": self._reply.spend})

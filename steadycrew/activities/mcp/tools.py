@@ -1,4 +1,4 @@
-"""Offering the tools of an MCP server as LangChain tools, and turning its answers into their results."""
+"""Offering the tools of an MCP server as LangChain tools."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from langchain_core.tools import BaseTool, ToolException
 
 from steadycrew.activities.calls.tool_request import OutcomeUnknown
 from steadycrew.activities.mcp.connection import McpConnection
+from steadycrew.activities.mcp.results import read_result
 from steadycrew.authoring.context import tool_context
-from steadycrew.core.base import as_text, cut, valid_text
+from steadycrew.core.base import Content, Json, as_text, cut
 from steadycrew.core.errors import CrewError, RetryableToolError, SteadycrewError
 from steadycrew.core.secrets import describe, redact
 from steadycrew.core.suggestions import nearest
@@ -74,9 +75,10 @@ class McpTools:
             args_schema=schema,
             function=partial(self._call, remote.name),
             handle_tool_error=True,
+            response_format="content_and_artifact",
         )
 
-    async def _call(self, tool: str, arguments: dict[str, Any]) -> str:
+    async def _call(self, tool: str, arguments: dict[str, Any]) -> tuple[Content, Json | None]:
         from steadycrew.activities.mcp.wire import Answered, Lost, NotSent, Refused, send_call
 
         server = f'the MCP server "{self._name}"'
@@ -96,32 +98,7 @@ class McpTools:
                 text = as_text(problem.get("message") or problem if isinstance(problem, dict) else problem)
                 raise ToolException(f"MCPError: {cut(redact(text), _ERROR_CHARS)}")
             case Answered(result):
-                return _read_result(result)
-
-
-def _read_result(result: Any) -> str:
-    """Turn a result of any shape into text. The call has been made, so a bad shape must not fail it."""
-    if not isinstance(result, dict):
-        return valid_text(as_text(result))
-    if result.get("resultType") == "input_required":
-        raise ToolException("The server asked for more input to finish the call, which isn't supported.")
-    content = result.get("content") or []
-    text = "\n".join(map(_read_block, content if isinstance(content, list) else [content]))
-    if not text and result.get("structuredContent") is not None:
-        text = as_text(result["structuredContent"])
-    elif not result.keys() & {"content", "structuredContent"}:
-        text = as_text(result)
-    if result.get("isError"):
-        raise ToolException(valid_text(text))
-    return valid_text(text)
-
-
-def _read_block(block: Any) -> str:
-    if not isinstance(block, dict):
-        return as_text(block)
-    if block.get("text") is not None:
-        return as_text(block["text"])
-    return f"[{block.get('type', 'content')} left out]"
+                return read_result(result)
 
 
 async def connect_servers(crew: Crew, stack: contextlib.AsyncExitStack) -> None:

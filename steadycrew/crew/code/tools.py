@@ -14,6 +14,7 @@ from steadycrew.core.errors import CrewError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.plan import ToolSpec
 from steadycrew.crew.code.direct_tools import DirectTool, direct_tool, needs_direct_tool
+from steadycrew.crew.code.generators import collecting, collecting_tool
 
 # The names that every provider accepts.
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
@@ -22,7 +23,7 @@ TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 def as_tool(found: Any, source: str) -> BaseTool:
     """Make a tool of a function, a LangChain tool or its class. `source` is the path that it was found at."""
     if isinstance(found, BaseTool):
-        return found
+        return collecting_tool(found)
     try:
         if isinstance(found, type) and issubclass(found, BaseTool):
             return found()
@@ -31,6 +32,7 @@ def as_tool(found: Any, source: str) -> BaseTool:
         name = getattr(found, "__name__", "")
         name = name if TOOL_NAME.fullmatch(name) else re.split("[:.]", source)[-1]
         description = inspect.getdoc(found) or name.replace("_", " ")
+        found = collecting(found)
         awaited = inspect.iscoroutinefunction(inspect.unwrap(found)) or inspect.iscoroutinefunction(found)
         if needs_direct_tool(found):
             return direct_tool(found, name, description, is_async=awaited)

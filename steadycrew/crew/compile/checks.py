@@ -14,6 +14,7 @@ from steadycrew.core.wire.plan import SCRIPTED, Plan
 from steadycrew.crew.code.prices import cost_of
 from steadycrew.crew.compile.policy_warnings import warn_about_policy
 from steadycrew.crew.compile.tool_uses import ToolUse
+from steadycrew.crew.compile.tool_warnings import warn_about_tools
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import CrewFile
 from steadycrew.crew.templates import check_expression
@@ -44,6 +45,7 @@ def check_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, tools_k
                 check_expression(str(rule.approval), _GATE_VARIABLES)
     _check_timezone(plan.policy.budget.timezone, problems)
     if not problems.found:
+        warn_about_tools(uses, problems)
         try:
             warn_about_policy(plan, uses, problems, tools_known=tools_known)
         except Exception as error:  # Looking into a user's schemas must never stop a valid crew from loading.

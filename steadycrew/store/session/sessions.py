@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
-from steadycrew.core.base import Frozen
+from steadycrew.core.base import Frozen, attachments_of, with_attachments
 from steadycrew.core.errors import AccessError, StateLostError
 from steadycrew.core.wire.data import Slot
 from steadycrew.core.wire.stored import Exchange, Owner, Summary
@@ -160,7 +160,9 @@ class SessionData:
         texts = await self._redis.do("HMGET", self._prefix + "whole", *exchange.cut.values())
         messages = list(exchange.messages)
         for index, text in zip(exchange.cut, texts, strict=True):
-            messages[index] = messages[index].model_copy(update={"content": text or messages[index].content})
+            shown = messages[index].content
+            whole = with_attachments(text, attachments_of(shown)) if text else shown
+            messages[index] = messages[index].model_copy(update={"content": whole})
         return exchange.model_copy(update={"messages": messages, "cut": {}})
 
     async def slots(self) -> list[Slot]:

@@ -1,10 +1,12 @@
-"""A real model behind a real server. The model may be weak: each turn must still end, and end cleanly.
+"""A real model behind a real server. It must make a refund, and end every other turn cleanly.
 
 STEADYCREW_TEST_BASE_URL is the server's OpenAI-compatible address. docs/reliability.md has the commands.
 """
 
 import os
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -12,7 +14,7 @@ from steadycrew.errors import ModelOutputError, StepLimitError, VerificationErro
 from tests.support.lab import ROOT
 
 BASE_URL = os.environ.get("STEADYCREW_TEST_BASE_URL")
-NAME = os.environ.get("STEADYCREW_TEST_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
+NAME = os.environ.get("STEADYCREW_TEST_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
 
 pytestmark = [
     pytest.mark.long,
@@ -66,6 +68,10 @@ async def outcome(lab, turn):
     return result
 
 
+def calls_in(turn):
+    return [(call.name, call.args) for message in turn.messages for call in message.tool_calls]
+
+
 async def test_a_chat_streams_its_answers_and_keeps_them(lab):
     await lab.serve(SETTINGS + "agents: {a: {system_prompt: Answer in one short sentence.}}")
     outputs = []
@@ -84,6 +90,37 @@ async def test_a_turn_ends_in_an_answer_or_a_typed_error(lab, kind):
     await lab.serve(f"{SETTINGS}{CREWS[kind]}\n{rules}", FILES)
     await outcome(lab, await lab.send("Refund order 7. Reply in five words."))
     assert not lab.ledger("refund")
+
+
+async def test_the_billing_agent_looks_an_order_up_and_refunds_it_once_a_person_approves(lab, monkeypatch):
+    shutil.copytree(ROOT / "configs" / "support", lab.folder)
+    support = (lab.folder / "crew.yaml").read_text().replace("model: openai:gpt-5-mini\n", "")
+    monkeypatch.setenv("SUPPORT_DB", str(lab.folder / "shop.db"))
+    await lab.serve(f"{SETTINGS}entry: billing\n{support}")
+
+    def refunds():
+        with closing(sqlite3.connect(lab.folder / "shop.db")) as shop:
+            return shop.execute("SELECT order_id, cents, approved_by FROM refunds").fetchall()
+
+    looked = await lab.run("How much of order 1042 can be refunded?", session_id="s")
+    assert calls_in(looked) == [("lookup_order", {"order": 1042})]
+    assert "129" in looked.output  # Only the tool's result has this figure.
+
+    turn = await lab.send("Now use refund to pay back 129 dollars of order 1042.", session_id="s")
+    approval = await anext(event.approval async for event in turn.events() if event.type == "approval")
+    assert (approval.agent, approval.tool) == ("billing", "refund")
+    assert approval.args == {"order": 1042, "amount": 129} and refunds() == []
+
+    await lab.client.approve(approval.id, by="ops")
+    result = await outcome(lab, turn)
+    assert refunds() == [(1042, 12900, "ops")]
+    assert calls_in(result) == [("refund", approval.args)]
+    *_, told, answer = result.messages
+    assert (told.text, told.is_error) == ("Refunded $129.00 of order 1042.", False)
+    assert result.status == "completed" and answer.final and "refund" in answer.text.lower()
+    assert not result.usage.estimated
+    audit = (await lab.client.audit(lab.name, tool="refund")).items
+    assert [event.by for event in audit if event.decision == "allow"] == ["ops"]
 
 
 async def test_a_verified_task_ends_in_a_report_or_a_typed_error(lab):

@@ -16,7 +16,8 @@ from langgraph.types import Command
 from steadycrew import compat
 from steadycrew.activities.calls.gates import is_governed
 from steadycrew.activities.calls.tool_call import make_tool_call
-from steadycrew.activities.calls.tool_request import Outcome, ToolRequest, outcome_of
+from steadycrew.activities.calls.tool_output import outcome_of
+from steadycrew.activities.calls.tool_request import Outcome, ToolRequest
 from steadycrew.activities.langgraph.interception.callers import Caller, CallingThread
 from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall, by_name
 from steadycrew.activities.langgraph.recording.exceptions import rebuilt, stored

@@ -1,0 +1,139 @@
+"""Reading whatever a tool returned as text and attachments.
+
+The text has a label in the place of each attachment. So whatever shows only text, such as an event, a summary
+or a model that takes no images, still says what there was.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from pydantic import BaseModel
+
+from steadycrew.activities.calls import tool_attachments as attachments
+from steadycrew.activities.calls.tool_request import Outcome
+from steadycrew.core.base import Json, as_text, jsonable
+
+# The methods by which an object gives its own file: FastMCP's helpers, and a picture's for a notebook.
+_EXPORTS = ("to_image_content", "to_audio_content", "to_resource_content", "_repr_png_")
+_TEXT_BLOCK_KEYS = {"type", "text", "id", "mime_type", "extras", "annotations", "cache_control", "_meta"}
+_MAY_HOLD_FILES = re.compile(r'base64|mimeType|mime_type|"[A-Za-z0-9+/_-]{200}')
+_DEEPEST = 100
+
+
+def outcome_of(name: str, output: Any) -> Outcome:
+    reader, is_message = _Reader(), isinstance(output, ToolMessage)
+    try:
+        text = reader.read(output.content, as_blocks=True) if is_message else reader.read(output)
+    except ValueError as error:
+        return Outcome(
+            f"{name} ran, but its result can't be passed on: {error}. It must return text, JSON, images or"
+            " files.",
+            is_error=True,
+        )
+    return Outcome(text, is_error=is_message and output.status == "error", attachments=reader.found)
+
+
+class _Label(str):
+    """Stands where a file was."""
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.found: list[Json] = []
+        self._labels = 0
+
+    def read(self, output: Any, *, as_blocks: bool = False) -> str:
+        """A list of content blocks becomes lines of text. Any other list is data, and becomes JSON."""
+        if isinstance(output, str):
+            return self._read_text(output)
+        parts = list(output) if isinstance(output, list | tuple) else [output]
+        values = [self._link(part) or self._without_files(part) for part in parts]
+        if not isinstance(output, list | tuple):
+            return as_text(jsonable(values[0]))
+        are_all_text = bool(values) and all(map(_is_text_block, values))
+        if as_blocks or are_all_text or any(isinstance(value, _Label) for value in values):
+            return "\n".join(self._line(value) for value in values)
+        return as_text(jsonable(values))
+
+    def _line(self, value: Any) -> str:
+        if _is_text_block(value):
+            return self._read_text(value["text"])
+        return as_text(jsonable(value))
+
+    def _read_text(self, text: str) -> str:
+        """Text stays as it is, unless it is a file, or is JSON with files in it."""
+        if attachment := attachments.from_text(text):
+            return str(jsonable(self._label(attachment)))
+        if text.startswith(("[", "{")) and _MAY_HOLD_FILES.search(text):
+            before = self._labels
+            with contextlib.suppress(ValueError, RecursionError):
+                read = self.read(json.loads(text))
+                if self._labels > before:
+                    return read
+        return str(jsonable(text))
+
+    def _link(self, part: Any) -> _Label | None:
+        """A block that only points to a file. With other fields, or deeper down, it is taken for data."""
+        if not isinstance(part, dict) or attachments.other_fields(part):
+            return None
+        attachment = attachments.from_block(part)
+        return self._label(attachment) if attachment else None
+
+    def _without_files(self, value: Any, depth: int = 0) -> Any:
+        """`value` with a label for each file in it."""
+        if depth > _DEEPEST:
+            raise ValueError(f"it is nested over {_DEEPEST} deep, or refers to itself")
+        if value is None or isinstance(value, int | float):
+            return value
+        if isinstance(value, str):
+            attachment = attachments.from_text(value)
+            return self._label(attachment) if attachment else value
+        if isinstance(value, bytes | bytearray):
+            attachment = attachments.from_bytes(bytes(value))
+            return self._label(attachment) if attachment else value
+        if isinstance(value, list | tuple):
+            return [self._without_files(item, depth + 1) for item in value]
+        if not isinstance(value, dict):
+            return self._without_files(_exported(value), depth + 1)
+        attachment = attachments.from_block(value)
+        if not attachment and attachments.is_garbled(value):
+            self._labels += 1
+            return _Label(f"[A block of type {value['type']} is left out: its data isn't valid base64.]")
+        if not (attachment and "base64" in attachment):
+            return {key: self._without_files(item, depth + 1) for key, item in value.items()}
+        label, others = self._label(attachment), attachments.other_fields(value)
+        return {"attachment": label, **self._without_files(others, depth + 1)} if others else label
+
+    def _label(self, attachment: Json) -> _Label:
+        self._labels += 1
+        if (text := attachments.text_in(attachment)) is not None:
+            return _Label(f"[{attachments.description(attachment)}]\n{text}")
+        if attachment not in self.found:
+            self.found.append(attachment)
+        return _Label(
+            f"[Attachment {self.found.index(attachment) + 1}: {attachments.description(attachment)}]"
+        )
+
+
+def _is_text_block(value: Any) -> bool:
+    if not (isinstance(value, dict) and value.get("type") in ("text", "input_text", "text-plain")):
+        return False
+    return isinstance(value.get("text"), str) and all(
+        key in _TEXT_BLOCK_KEYS or item is None for key, item in value.items()
+    )
+
+
+def _exported(value: Any) -> Any:
+    """An object as its own file, or else as plain data."""
+    export = next((name for name in _EXPORTS if hasattr(type(value), name)), None)
+    try:
+        return (export and getattr(value, export)()) or jsonable(value)
+    except ValueError:
+        if isinstance(value, BaseModel):  # Pydantic has no JSON for a field that holds a file's bytes.
+            return value.model_dump(by_alias=True)
+        raise

@@ -1,0 +1,247 @@
+"""Images and files in what an `llm` agent's tools return."""
+
+import base64
+import json
+
+import pytest
+from fastmcp.utilities.types import File, Image
+from langchain_core.messages import ToolMessage
+from langchain_core.messages.content import create_image_block
+from mcp.types import ImageContent
+from pydantic import BaseModel
+
+from steadycrew.activities.calls.tool_output import outcome_of
+from tests.support.desk import results
+from tests.support.docs import example
+from tests.support.provider import call, calls, say
+
+
+def encoded(data):
+    return base64.b64encode(data).decode()
+
+
+PNG_BYTES = b"\x89PNG\r\n\x1a\n" + bytes(range(256)) * 8
+PNG, PDF = encoded(PNG_BYTES), encoded(b"%PDF-1.7 an invoice")
+PNG_URL, PDF_URL = f"data:image/png;base64,{PNG}", f"data:application/pdf;base64,{PDF}"
+IMAGE = {"type": "image", "base64": PNG, "mime_type": "image/png"}
+DOCUMENT = {"type": "file", "base64": PDF, "mime_type": "application/pdf"}
+LABEL = "[Attachment 1: image/png, 2 kB]"
+
+
+class Picture:
+    def _repr_png_(self):
+        return PNG_BYTES
+
+
+class Page(BaseModel):
+    title: str
+    shot: bytes
+
+
+IMAGES = {
+    "standard": IMAGE,
+    "made by LangChain": create_image_block(base64=PNG, mime_type="image/png"),
+    "older standard": {"type": "image", "source_type": "base64", "data": PNG, "mime_type": "image/png"},
+    "OpenAI chat": {"type": "image_url", "image_url": {"url": PNG_URL}},
+    "OpenAI responses": {"type": "input_image", "image_url": PNG_URL},
+    "Anthropic": {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}},
+    "Gemini": {"type": "media", "data": PNG_BYTES, "mime_type": "image/png"},
+    "MCP": {"type": "image", "data": PNG, "mimeType": "image/png"},
+    "MCP's class": ImageContent(type="image", data=PNG, mime_type="image/png"),
+    "FastMCP's class": Image(data=PNG_BYTES),
+    "notebook picture": Picture(),
+    "bytes": PNG_BYTES,
+    "data URL": PNG_URL,
+    "data URL in a block": {"type": "image", "url": PNG_URL},
+    "bare base64": PNG,
+    "base64 in lines": base64.encodebytes(PNG_BYTES).decode(),
+    "base64 left as bytes": IMAGE | {"base64": PNG.encode()},
+    "no type": {"type": "image", "base64": PNG},
+    "wrong type": IMAGE | {"mime_type": "image/jpeg"},
+}
+
+
+@pytest.mark.parametrize("form", IMAGES)
+def test_an_image_in_any_form_is_one_attachment_with_a_label(form):
+    alone, listed = outcome_of("t", IMAGES[form]), outcome_of("t", ["Before", IMAGES[form], {"n": 1}])
+    assert (alone.text, alone.attachments) == (LABEL, [IMAGE])
+    assert (listed.text, listed.attachments) == (f'Before\n{LABEL}\n{{"n": 1}}', [IMAGE])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"type": "file", "file": {"filename": "a.pdf", "file_data": PDF_URL}},
+        {"type": "input_file", "filename": "a.pdf", "file_data": PDF_URL},
+        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": PDF}},
+        {"type": "resource", "resource": {"uri": "file:///a.pdf", "blob": PDF}},
+        File(data=b"%PDF-1.7 an invoice", format="pdf"),
+        b"%PDF-1.7 an invoice",
+    ],
+)
+def test_a_pdf_in_any_form_is_one_attachment(given):
+    outcome = outcome_of("t", given)
+    (attachment,) = outcome.attachments
+    assert attachment.items() >= DOCUMENT.items() and PDF not in outcome.text
+
+
+@pytest.mark.parametrize(
+    ("given", "text"),
+    [
+        ({"title": "Home", "shots": [PNG_BYTES]}, f'{{"title": "Home", "shots": ["{LABEL}"]}}'),
+        (Page(title="Home", shot=PNG_BYTES), f'{{"title": "Home", "shot": "{LABEL}"}}'),
+        (IMAGE | {"page": 3}, f'{{"attachment": "{LABEL}", "page": 3}}'),
+        (json.dumps([{"type": "text", "text": "Home"}, IMAGE]), f"Home\n{LABEL}"),
+        (ToolMessage([{"type": "text", "text": "Home"}, IMAGE], tool_call_id="1"), f"Home\n{LABEL}"),
+        ([IMAGE, PNG_URL], f"{LABEL}\n{LABEL}"),
+    ],
+    ids=range(6),
+)
+def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
+    outcome = outcome_of("t", given)
+    assert (outcome.text, outcome.attachments) == (text, [IMAGE])
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        ["a", "b"],
+        [],
+        [{"type": "file", "name": "a.txt", "url": "https://example.com/a.txt", "size": 3}],
+        [{"type": "image", "id": 7, "url": "https://example.com/a.png"}],
+        {"hits": [{"type": "image", "url": "https://example.com/a.png"}]},
+        [{"type": "text", "text": "Hi", "author": "ann"}],
+        [{"type": "document", "data": "memo"}, {"type": "image", "source": "camera"}, {"type": ["image"]}],
+        {"type": "image", "url": "file:///etc/a.png"},
+        {"key": encoded(b"\x01\x02" * 2000)},
+        f'<img src="{PNG_URL}">',
+        '{ "encoding":   "base64" }',
+    ],
+    ids=range(11),
+)
+def test_data_that_only_looks_like_a_file_stays_data(data):
+    outcome = outcome_of("t", data)
+    assert (outcome.text, outcome.attachments) == (data if isinstance(data, str) else json.dumps(data), [])
+
+
+def test_a_text_file_becomes_text_and_a_garbled_file_a_note():
+    table = {"type": "file", "filename": "a.csv", "base64": encoded("\ufeffcafé,2".encode())}
+    outcome = outcome_of("t", [table, IMAGE | {"base64": f"b'{PNG}'"}])
+    assert outcome.text.splitlines() == [
+        "[a.csv, text/csv, 10 bytes]",
+        "café,2",
+        "[A block of type image is left out: its data isn't valid base64.]",
+    ]
+    assert not outcome.attachments
+
+
+CAMERA = f"""
+from typing import Annotated
+from langchain_core.tools import InjectedToolCallId, tool
+
+PNG = {PNG_BYTES!r}
+
+def shot(words: int = 1, megabytes: int = 0):
+    return ["word " * words, PNG + bytes(megabytes * 2**20)]
+
+@tool(response_format="content_and_artifact")
+def chart():
+    "Draw."
+    return ["A chart", {IMAGE!r}], {{"rows": "for the program"}}
+
+@tool
+def scan(call_id: Annotated[str, InjectedToolCallId]):
+    "Scan."
+    return {IMAGE!r}
+"""
+CREW = "agents: {a: {tools: [tools:shot, tools:chart, tools:scan]}}\n"
+
+
+def images(request):
+    """The role of the message that each image is in."""
+    return [
+        message["role"]
+        for message in request.messages
+        if isinstance(message["content"], list)
+        for block in message["content"]
+        if block["type"] in ("image", "image_url")
+    ]
+
+
+async def test_images_reach_the_model_in_this_turn_and_the_next_and_only_labels_are_shown(lab, provider):
+    await lab.serve(CREW, {"tools.py": CAMERA})
+    provider.queue(calls(("shot", {}), ("chart", {}), ("scan", {})), say("Seen"), say("Still"))
+    turn = await lab.send(session_id="s")
+    result = await turn.result()
+    await lab.run(session_id="s")
+
+    for request in provider.requests[1:]:
+        assert results(request) == [f"word \n{LABEL}", f"A chart\n{LABEL}", LABEL]
+        assert images(request) == ["user"] * 3
+        assert json.dumps(request.body).count(PNG_URL) == 3 and "for the program" not in request.text
+    assert result.messages[3].content == [{"type": "text", "text": f"A chart\n{LABEL}"}, IMAGE]
+    events = await lab.events(turn, "tool_result")
+    assert sorted(event.text for event in events) == sorted(results(provider.requests[1]))
+    shown, history = (await lab.cli("show", turn.turn_id)).out, await lab.history_bytes(turn)
+    assert LABEL in shown and LABEL.encode() in history
+    assert PNG[:40] not in shown and PNG[:40].encode() not in history
+
+
+async def test_each_model_of_a_chain_of_fallbacks_gets_the_image_in_its_own_way(lab, provider, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    claude = f"{{name: 'anthropic:claude-haiku-4-5', base_url: '{provider.anthropic_url}'}}"
+    await lab.serve(
+        f"{CREW}model: {{name: 'openai:gpt-5-mini', fallbacks: [{claude}]}}", {"tools.py": CAMERA}
+    )
+    provider.queue(call("shot"), say("Seen"))
+    await lab.run()
+    assert images(provider.requests[1]) == ["tool"]
+
+
+STORE = """
+import json, pathlib
+
+class Store:
+    def save(self, commit):
+        pathlib.Path(__file__).with_name("saved.json").write_text(json.dumps(commit.messages[2].content))
+    def load(self, key): return []
+    def delete(self, key): pass
+    def save_user_slots(self, key, slots): pass
+    def load_user_slots(self, key): return []
+"""
+
+
+async def test_a_long_text_is_cut_beside_its_image_and_both_are_kept_whole(lab, provider):
+    await lab.serve(CREW + "session: {store: 'own:Store'}", {"tools.py": CAMERA, "own.py": STORE})
+    provider.queue(call("shot", words=10_000), say("Seen"))
+    result = await lab.run(session_id="s")
+    assert results(provider.requests[1])[0].endswith("characters shown]")
+    assert images(provider.requests[1]) == ["user"]
+    whole = [{"type": "text", "text": f"{'word ' * 10_000}\n{LABEL}"}, IMAGE]
+    assert (
+        result.messages[2].content == (await lab.client.session(lab.name, "s")).messages[2].content == whole
+    )
+    assert json.loads((lab.folder / "saved.json").read_text()) == whole
+
+
+async def test_an_image_too_large_for_temporal_arrives_and_one_over_the_limit_leaves_its_text(lab, provider):
+    await lab.serve(CREW, {"tools.py": CAMERA})
+    provider.queue(calls(("shot", {"megabytes": 5}), ("shot", {"megabytes": 13})), say("Seen"))
+    await lab.run()
+    assert images(provider.requests[1]) == ["user"]
+    assert "17 MB, over the limit of 16 MB.)\nword" in results(provider.requests[1])[1]
+
+
+@pytest.mark.parametrize("sees", [True, False])
+async def test_the_manuals_floor_plan(lab, provider, monkeypatch, sees):
+    monkeypatch.setenv("LOCAL_MODEL_URL", provider.url)
+    crew = example("tools.md", "crew")
+    crew = crew if sees else example("tools.md", "profile") + crew.partition("\n")[2]
+    lab.write(crew, {"floors.py": example("tools.md", "code")})
+    (lab.folder / "floor-1.png").write_bytes(PNG_BYTES)
+    await lab.serve(base_url=provider.url if sees else None)
+    provider.queue(call("floor_plan", floor=1), say("By the lift"))
+    await lab.run()
+    note = "" if sees else "\n[Attachment 1 is left out: this model can't take such a file.]"
+    assert results(provider.requests[1]) == [f"Floor 1, with north at the top.\n{LABEL}{note}"]
+    assert len(images(provider.requests[1])) == sees
