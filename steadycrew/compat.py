@@ -18,7 +18,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import RunnableConfig
-from langchain_core.tools import BaseTool, InjectedToolCallId
+from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import CheckpointMetadata
 from langgraph.runtime import Runtime
 from langgraph.store.base import BaseStore
@@ -106,6 +106,15 @@ def with_chat_completion_hooks(
     return Hooked
 
 
+def listed_profile(provider: str, model_name: str) -> dict[str, Any]:
+    """The `profile` that the provider's client would have for the model. Empty if its package lists none."""
+    package = provider_packages().get(provider, "langchain").partition(".")[0]
+    try:
+        return dict(_private(f"{package}.data._profiles", "_PROFILES").get(model_name, {}))
+    except ModuleNotFoundError:
+        return {}
+
+
 def infer_provider(model_name: str) -> str | None:
     provider: str | None = _private("langchain.chat_models.base", "_attempt_infer_model_provider")(model_name)
     return provider
@@ -164,13 +173,15 @@ def without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any
     return tool._filter_injected_args(arguments)
 
 
-def takes_call_id(tool: BaseTool) -> bool:
-    """Whether one of the tool's parameters is annotated with `InjectedToolCallId`."""
-    if not isinstance(tool.args_schema, type):
-        return False
-    annotations = _private("langchain_core.tools.base", "get_all_basemodel_annotations")(tool.args_schema)
+def injected_annotations(tool: BaseTool, body: Method) -> dict[str, Any]:
+    """The annotation of each injected parameter, from the tool's schema or from its function `body`."""
+    annotations = _private("langchain_core.tools.base", "_get_type_hints")(body, include_extras=True) or {}
+    if isinstance(tool.args_schema, type):
+        annotations |= _private("langchain_core.tools.base", "get_all_basemodel_annotations")(
+            tool.args_schema
+        )
     is_injected = _private("langchain_core.tools.base", "_is_injected_arg_type")
-    return any(is_injected(annotation, InjectedToolCallId) for annotation in annotations.values())
+    return {name: annotation for name, annotation in annotations.items() if is_injected(annotation)}
 
 
 def config_parameter(function: Method) -> str | None:
