@@ -17,6 +17,7 @@ COLUMNS = {
     "contact_records": "contact_id contact_date content follow_up_date follow_up_note created_at",
     "chat_messages": "contact_id sent_at direction content",
 }
+RECORD_DATES = ("contact_records.contact_date", "contact_records.follow_up_date")
 
 
 @contextmanager
@@ -49,6 +50,16 @@ def _missing(connection: sqlite3.Connection) -> list[str]:
         found = {row["name"].lower() for row in connection.execute(f"PRAGMA table_info({table})")}
         missing += [f"{table}.{name}" for name in names.split() if name not in found] if found else [table]
     return missing
+
+
+def unreadable_dates(connection: sqlite3.Connection, *columns: str) -> dict[str, list[str]]:
+    """The field of a task's data that lists which of `columns`, each table.name, have unreadable dates."""
+    found = []
+    for column in columns:
+        values = connection.execute(f"SELECT {column} FROM {column.partition('.')[0]}")
+        if any(one_line(value) and not written_day(value, UTC) for (value,) in values):
+            found.append(column)
+    return {"unreadable_dates_in": found} if found else {}
 
 
 def one_line(value: object) -> str:

@@ -38,5 +38,8 @@ def normalize(state: dict[str, Any]) -> str:
 
 
 def _with_notice(text: str, data: dict[str, Any]) -> str:
-    notice = say(data, _NOTICES["en"], _NOTICES["zh"])
-    return f"{notice}\n\n{text}\n" if data.get("sample") and notice not in text else f"{text}\n"
+    notices = [say(data, _NOTICES["en"], _NOTICES["zh"])] if data.get("sample") else []
+    if columns := ", ".join(f"`{column}`" for column in data.get("unreadable_dates_in", ())):
+        english = f"> Some dates in {columns} can't be read, and were left out. Write them as YYYY-MM-DD."
+        notices.append(say(data, english, f"> {columns} 中有些日期无法读取，已被略过。请写成 YYYY-MM-DD。"))
+    return "\n\n".join([*(notice for notice in notices if notice not in text), text]) + "\n"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from crm.database import open_crm
+from crm.database import RECORD_DATES, open_crm, unreadable_dates
 from crm.inputs import read_inputs
 from crm.report import document, normalize, say
 
@@ -22,7 +22,8 @@ def load_data(task_input: dict[str, Any]) -> dict[str, Any]:
     if not limit.isdecimal() or int(limit) < 1:
         raise UsageError(f"limit={limit} is not a number of contacts. Give a whole number from 1 up.")
     with open_crm(inputs) as connection:
-        return inputs.header() | find_candidates(connection, inputs, int(limit))
+        unread = unreadable_dates(connection, *RECORD_DATES, "chat_messages.sent_at")
+        return inputs.header() | unread | find_candidates(connection, inputs, int(limit))
 
 
 def render(state: dict[str, Any]) -> str:

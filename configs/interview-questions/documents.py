@@ -17,6 +17,8 @@ def read_document(path: Path) -> str:
         data = read_bytes(path, _MAX_BYTES, str(path))
         if data.startswith(b"PK\x03\x04"):
             raise UsageError(f"{path} is a Word file or another archive. Export it as PDF or plain text.")
+        if data.startswith(b"{\\rtf"):
+            raise UsageError(f"{path} is a rich text file. Export it as PDF or plain text.")
         is_pdf = data.startswith(b"%PDF-") or (path.suffix.lower() == ".pdf" and data)
         text = _pdf_text(data, path) if is_pdf else decode_text(data, str(path))
     except CrewError as error:

@@ -17,6 +17,6 @@ def shopping_list(state: OrchestratorState) -> str:
         if found := clashes(recipe, slots.get("allergies", [])):
             notes.append(f"Left out: {recipe}, which contains {' and '.join(found)}.")
         else:
-            needed.update({item: amount * people for item, amount in RECIPES[recipe]["for_one"].items()})
+            needed.update({item: amount * people for item, amount in RECIPES[recipe].for_one.items()})
     lines = [f"- {item}: {math.ceil(amount)}" for item, amount in sorted(needed.items())]
     return "\n".join([*lines, *notes]) or "No meal is planned yet."

@@ -29,7 +29,7 @@ def find_recipes(max_minutes: int = 60) -> str:
     found = [
         name
         for name, recipe in RECIPES.items()
-        if recipe["minutes"] <= max_minutes and not clashes(name, _allergies())
+        if recipe.minutes <= max_minutes and not clashes(name, _allergies())
     ]
     return ", ".join(found) or "none"
 

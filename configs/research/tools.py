@@ -5,26 +5,35 @@ import re
 from collections import Counter
 from pathlib import Path
 
+from steadycrew.core.text_files import read_text
+from steadycrew.core.words import words_of
+
 DOCUMENTS = Path(__file__).with_name("documents")
 HITS = 3
+MAX_BYTES = 10_000_000
+HEADING = re.compile(r"^#{1,6}\s.*", re.MULTILINE)
 COMMON = {"a", "about", "an", "and", "are", "do", "for", "how", "in", "is", "of", "on", "the", "to", "what"}
 
 
 def _terms(text: str) -> list[str]:
-    return [word.removesuffix("s") for word in re.findall(r"\w+", text.lower()) if word not in COMMON]
+    return [word.removesuffix("s") for word in words_of(text) if word not in COMMON]
+
+
+def _documents() -> dict[str, Path]:
+    """Every file in the folder and below it, by the name under which it is cited."""
+    named = {path.relative_to(DOCUMENTS).as_posix(): path for path in sorted(DOCUMENTS.rglob("*"))}
+    return {name: path for name, path in named.items() if path.is_file() and "/." not in f"/{name}"}
 
 
 def _passages() -> list[tuple[str, str, Counter[str]]]:
     """Each paragraph with its file, and its terms. Those of the file's title count for it too."""
     found = []
-    for path in sorted(DOCUMENTS.glob("*.md")):
-        paragraphs = [" ".join(part.split()) for part in path.read_text(encoding="utf-8").split("\n\n")]
-        title = paragraphs[0] if paragraphs[0].startswith("#") else ""
-        found += [
-            (path.name, text, Counter(_terms(f"{title} {text}")))
-            for text in paragraphs
-            if text and not text.startswith("#")
-        ]
+    for name, path in _documents().items():
+        # A file that isn't text raises an error with its name, so that it isn't missed in silence.
+        whole = read_text(path, MAX_BYTES).strip()
+        title = heading[0] if (heading := HEADING.match(whole)) else ""
+        paragraphs = [" ".join(part.split()) for part in re.split(r"\n\s*\n", HEADING.sub("", whole))]
+        found += [(name, text, Counter(_terms(f"{title} {text}"))) for text in paragraphs if text]
     return found
 
 
@@ -52,7 +61,7 @@ def compose_report(title: str, findings: str) -> str:
 
 def review_text(report: str) -> str:
     """Check that a report has findings, and that each names a document which exists."""
-    names = {path.name for path in DOCUMENTS.glob("*.md")}
+    names = _documents()
     points = [line.strip() for line in report.splitlines() if line.startswith("- ")]
     unsourced = [point for point in points if not any(point.endswith(f"[{name}]") for name in names)]
     if unsourced:

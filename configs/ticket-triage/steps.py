@@ -1,11 +1,11 @@
 """The steps that need no model. Counts come from here, so a model can't get them wrong."""
 
-import csv
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
+from tickets import read_csv
 
 from steadycrew import AgentResponse, OrchestratorState
 from steadycrew.errors import AgentError, UsageError
@@ -19,25 +19,24 @@ class Verdict(BaseModel):
     summary: str = Field(description="The problem, in one short sentence.")
 
 
-def read_tickets(state: OrchestratorState) -> list[dict[str, str]]:
+def read_tickets(state: OrchestratorState) -> AgentResponse:
     given = state["turn_input"] or {}
     # A mistyped key would otherwise give a report on the sample.
     if not isinstance(given, dict) or set(given) - {"file", "column"}:
         raise UsageError("This pipeline takes the inputs file and column, and no others.")
     path, column = Path(str(given.get("file", SAMPLE))).expanduser(), str(given.get("column", "text"))
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = list(csv.DictReader(file, restval=""))
-    except (OSError, UnicodeError, csv.Error) as error:
-        raise UsageError(f"{path} can't be read as a CSV file in UTF-8: {error}") from None
-    tickets = [
-        {"id": row.get("id") or f"row {number}", "text": row[column]}
-        for number, row in enumerate(rows, 1)
-        if row.get(column, "").strip()
-    ]
+    rows = read_csv(path, column)
+    tickets = [row for row in rows if row["text"]]
     if not tickets:
         raise UsageError(f'{path} has no text in a column "{column}". Name yours with --input column=NAME.')
-    return tickets
+    empty = {"empty_tickets": len(rows) - len(tickets)}
+    return AgentResponse(
+        "read",
+        f"{len(tickets)} tickets",
+        data=tickets,
+        slots_update=empty,
+        slots_tier={"empty_tickets": "turn"},
+    )
 
 
 def tally(state: OrchestratorState) -> dict[str, Any]:
@@ -51,6 +50,7 @@ def tally(state: OrchestratorState) -> dict[str, Any]:
         "urgent": [ticket for ticket in tickets if ticket["urgent"]],
         "tickets": tickets,
         "failed": failed,
+        "empty": state["context_slots"].get("empty_tickets", 0),
     }
 
 
@@ -63,4 +63,6 @@ def report(state: OrchestratorState) -> AgentResponse:
         parts += [f"## Urgent: {', '.join(ticket['id'] for ticket in data['urgent'])}", steps["escalate"]]
     if data["failed"]:
         parts += ["## Not classified", "\n".join(f"- {one['id']}: {one['type']}" for one in data["failed"])]
+    if data["empty"]:
+        parts.append(f"Tickets with no text, which were left out: {data['empty']}.")
     return AgentResponse("report", "\n\n".join(parts), data=data)

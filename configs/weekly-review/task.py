@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from crm.binding import Claims
-from crm.database import open_crm
+from crm.database import RECORD_DATES, open_crm, unreadable_dates
 from crm.inputs import read_inputs
 from crm.reading import Name, Reader, date_forms, figure, literal, person
 from crm.report import EMPTY, document, normalize, say, table
@@ -23,7 +23,7 @@ _DAY_COUNTS = ("days_since", "days_overdue", "due_in_days", "target_frequency_da
 def load_data(task_input: dict[str, Any]) -> dict[str, Any]:
     inputs = read_inputs(task_input)
     with open_crm(inputs) as connection:
-        return inputs.header() | review(connection, inputs)
+        return inputs.header() | unreadable_dates(connection, *RECORD_DATES) | review(connection, inputs)
 
 
 def verify_fn(state: dict[str, Any]) -> tuple[list[str], list[str]]:

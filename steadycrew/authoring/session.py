@@ -19,8 +19,8 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Memory, Message, Page
 from steadycrew.core.wire.stored import Owner, Summary
 from steadycrew.store import Store
-from steadycrew.store.session.memories import Memories
-from steadycrew.store.session.paging import check_limit, message_page, search_by_words
+from steadycrew.store.session.memories import Memories, matching_memories
+from steadycrew.store.session.paging import check_limit, message_page
 from steadycrew.store.session.sessions import SessionData
 
 # `update_memory` changes the first of these sets of fields, and ignores the second.
@@ -111,7 +111,7 @@ class SessionHandle:
         check_limit(limit)
         memories = await self.list_memories(all_sessions=all_sessions)
         if self._embeddings is None or not memories:
-            return search_by_words(memories, query)[:limit]
+            return (await asyncio.to_thread(matching_memories, memories, query))[:limit]
         wanted = await self._embeddings.aembed_query(query)
         vectors = await self._memories.vectors()
         # A memory that was stored before the embeddings were set up, or changed, gets its vector now.

@@ -33,7 +33,7 @@ from steadycrew.core.wire.data import (
     Turn,
 )
 from steadycrew.core.wire.stored import Owner
-from steadycrew.store.session.paging import search_by_words
+from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
 
 _DECISIONS = ("allow", "deny", "approve", "edit", "expire")
@@ -221,7 +221,7 @@ class Client:
         info = await self._connections.crew(crew)
         owner = Owner(crew=info.name, session_id="", user_id=caller.user_id, tenant_id=caller.tenant_id)
         memories = await self._connections.store.memories(owner).all()
-        return memories if query is None else search_by_words(memories, query)
+        return memories if query is None else matching_memories(memories, query)
 
     async def delete_session(
         self, crew: str, session_id: str, *, user_id: str | None = None, tenant_id: str | None = None

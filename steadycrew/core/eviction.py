@@ -56,7 +56,7 @@ def fit(
 
     Each tier's budget is met first, and then the budgets of the shared slots and of each agent's own.
     """
-    chosen = strategy or BUILT_IN.get(settings.eviction_strategy, BUILT_IN["lru"])
+    chosen = strategy or BUILT_IN.get(settings.eviction.use, BUILT_IN["lru"])
     kept = {slot.name: slot for slot in slots}
     for tier, next_tier in zip(TIERS, [*TIERS[1:], None], strict=True):
         budget = getattr(settings.tiered_slots, tier).max_tokens

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -15,7 +15,13 @@ from steadycrew.core.base import as_text
 from steadycrew.core.errors import CrewError
 from steadycrew.core.suggestions import nearest
 
-_PLACEHOLDER = re.compile(r"\{(\w+|slots\.[\w.-]+)\}")
+_PLACEHOLDER = re.compile(r"\{(\w+|slots\.[\w.-]+|steadycrew\.\w+)\}")
+# The placeholders that work in every kind of prompt. They have a prefix because prompts that were written
+# before them may well have "{date}" as text.
+TURN_PLACEHOLDERS = ("steadycrew.date", "steadycrew.weekday", "steadycrew.timezone", "steadycrew.tenant")
+# One of those in a Jinja template, unless it is already the inside of "{{...}}".
+_IN_TEMPLATE = re.compile(rf"(?<!\{{)\{{({'|'.join(map(re.escape, TURN_PLACEHOLDERS))})\}}")
+_ALMOST_PLACEHOLDER = re.compile(r"\{+ *(steadycrew\.\w+) *\}", re.IGNORECASE)
 
 
 class _Environment(ImmutableSandboxedEnvironment):
@@ -50,6 +56,16 @@ def render(source: str, **values: Any) -> str:
     return _template(source).render(**values)
 
 
+def render_prompt(source: str, turn: Mapping[str, str], **values: Any) -> str:
+    """Render a template that may also hold the placeholders whose values are in `turn`.
+
+    Each becomes a variable. Filled in beforehand, a tenant's id would be run as part of the template.
+    Filled in afterwards, they would also be looked for in the user's text.
+    """
+    facts = {name.removeprefix("steadycrew."): value for name, value in turn.items()}
+    return render(_IN_TEMPLATE.sub(r"{{ \1 }}", source), steadycrew=facts, **values)
+
+
 def variables(source: str) -> set[str]:
     return meta.find_undeclared_variables(_JINJA.parse(source))
 
@@ -73,6 +89,16 @@ def check_expression(source: str, known: set[str]) -> None:
 
 def placeholders(prompt: str) -> set[str]:
     return set(_PLACEHOLDER.findall(prompt))
+
+
+def placeholder_faults(prompt: str, *, is_template: bool = False) -> Iterator[str]:
+    """A warning for each thing in `prompt` that is meant as one of `TURN_PLACEHOLDERS`, and is not quite."""
+    for found in _ALMOST_PLACEHOLDER.finditer(prompt):
+        name = found[1]
+        if name not in TURN_PLACEHOLDERS:
+            yield f"there is no placeholder {{{name}}}." + nearest(name, TURN_PLACEHOLDERS)
+        elif found[0] != f"{{{name}}}" and not (is_template and found[0].startswith("{{")):
+            yield f"write {{{name}}} with one pair of braces and no spaces."
 
 
 def fill(prompt: str, values: Mapping[str, str]) -> str:

@@ -146,6 +146,16 @@ def test_an_empty_crm_and_awkward_names_and_notes_give_passing_reports(crm, task
     crm.load(task, language=language)
 
 
+@pytest.mark.parametrize("language", ["en", "zh"])
+@pytest.mark.parametrize("task", [REVIEW, DRAFT], ids=["review", "draft"])
+def test_a_report_says_that_it_left_out_dates_which_it_could_not_read(crm, task, language):
+    crm.contact(1, "Ann")
+    crm.record(1, "2026-03-01", "2026-03-02")
+    crm.record(1, "2026-03-02", "03/04/2026")
+    report = task.render({"task_data": crm.load(task, language=language)})
+    assert "`contact_records.follow_up_date`" in report.splitlines()[0]
+
+
 def test_the_limit_says_how_many_were_left_out():
     data = DRAFT.load_data({"limit": 2})
     assert (len(data["candidates"]), data["left_out"]) == (2, 3)

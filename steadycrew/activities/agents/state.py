@@ -6,14 +6,15 @@ from typing import Any, cast
 
 from steadycrew.activities.agents.history import read_history, size, window_of
 from steadycrew.activities.agents.input import AgentInput, content_of
+from steadycrew.activities.agents.placeholders import turn_placeholders
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.providers.messages import to_langchain
 from steadycrew.authoring.agents import OrchestratorState
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.wire.data import Message
-from steadycrew.core.wire.plan import Node
 from steadycrew.core.wire.step_ids import INPUT, StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.crew.templates import fill
 
 
 def _this_turn(context: StepContext[Step], agent_input: AgentInput) -> list[Message]:
@@ -63,7 +64,7 @@ async def state_and_history(
     messages = [*before, *history, *after] if override is None else override
     state = {
         **await read_steps(context),
-        "knowledge_context": _knowledge(context.node),
+        "knowledge_context": _knowledge(context),
         "summary": summary,
         "task": agent_input.source.text,
         "input": agent_input.source.value,
@@ -79,8 +80,11 @@ async def state_and_history(
     return cast(OrchestratorState, state), len(history)
 
 
-def _knowledge(node: Node) -> dict[str, str]:
-    prompt = {"react_core": node.prompt} if node.role == "custom" and node.prompt else {}
+def _knowledge(context: StepContext[Step]) -> dict[str, str]:
+    """A custom agent's own code fills in any other placeholders of its react_core.md."""
+    node = context.node
+    has_prompt = node.role == "custom" and node.prompt
+    prompt = {"react_core": fill(node.prompt, turn_placeholders(context))} if has_prompt else {}
     return prompt | {name: module.text for name, module in node.knowledge.items()}
 
 

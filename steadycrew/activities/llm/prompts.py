@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from steadycrew.activities.agents.placeholders import turn_placeholders
 from steadycrew.activities.context import StepContext
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text
@@ -150,6 +151,7 @@ async def system_prompt(
     template, pin = _template(context, node, reply_format), context.head.pin
     wanted = placeholders(template)
     values = {
+        **turn_placeholders(context),
         "agent_name": node.name,
         "request_id": context.ticket.turn_id,
         "session_id": context.ticket.session_id,

@@ -13,10 +13,7 @@ from typing import Any, NamedTuple
 from steadycrew.activities.middleware.sensitive import PII, SECRETS, Finder
 from steadycrew.core.errors import GuardrailError
 from steadycrew.core.settings.guardrail import Guardrail
-
-# A letter of a script that puts spaces between words. That leaves out Thai, kana and Han, in which a banned
-# word has to be matched wherever it occurs.
-_SPACED_LETTER = r"[^\W\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff]"
+from steadycrew.core.words import find_word
 
 
 class _Hit(NamedTuple):
@@ -75,7 +72,8 @@ def _run_built_in(rule: Guardrail, text: str) -> _Failure | None:
         case "secrets":
             hits = _find(SECRETS, text)
         case "banned_words":
-            hits = _matches(map(_whole_word, rule.words), text, "banned_word")
+            spans = (span for word in rule.words for span in find_word(word, text, joiners="_"))
+            hits = [_Hit(start, end, "banned_word") for start, end in spans]
         case _:
             hits = _matches(rule.patterns, text, "banned_pattern")
     if not hits:
@@ -110,14 +108,6 @@ def _run_users_check(
         raise broken("its result is no verdict. Return True or None to pass, and False or a reason to fail")
     # The user's reason may quote the text, so anything sensitive is taken out of it.
     return _Failure(_redact(result, _find({**PII, **SECRETS}, result)).rstrip("."))
-
-
-def _whole_word(word: str) -> str:
-    """A pattern for the word or phrase in any case, but not for a longer word that contains it."""
-    word = word.strip()
-    before = f"(?<!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, word[0]) else ""
-    after = f"(?!{_SPACED_LETTER})" if re.match(_SPACED_LETTER, word[-1]) else ""
-    return "(?i)" + before + r"\s+".join(map(re.escape, word.split())) + after
 
 
 def _find(finders: Mapping[str, Finder], text: str) -> list[_Hit]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +21,7 @@ from steadycrew.core.wire.records import Record, ValueRecord
 from steadycrew.core.wire.results import EdgeAction, Routed, RouteResult
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import EdgeStats, PipelineStep
+from steadycrew.core.words import find_word
 from steadycrew.crew.templates import render
 from steadycrew.store.turn.journal import Entry
 
@@ -139,8 +139,8 @@ class _Crossing:
             case kinds.Match():
                 return _same(_field(self.value, condition.field), condition.value)
             case kinds.WordMatch():
-                flags = 0 if condition.case_sensitive else re.IGNORECASE
-                found = (_word_pattern(word, flags).search(self.value.text) for word in condition.words)
+                text, exact = self.value.text, condition.case_sensitive
+                found = (any(find_word(word, text, case_sensitive=exact)) for word in condition.words)
                 return (all if condition.mode == "all" else any)(found)
             case kinds.MessageCount():
                 return self._stats.passed >= condition.max_messages
@@ -178,16 +178,6 @@ class _Crossing:
                 file.write(text.removesuffix("\n") + "\n")
 
         await asyncio.to_thread(append)
-
-
-def _word_pattern(word: str, flags: int) -> re.Pattern[str]:
-    """Whole words, so that "approved" isn't found in "disapproved".
-
-    Only Latin letters and digits count as part of a word, since Chinese and the like put no space between.
-    """
-    before = r"(?<![a-zA-Z0-9])" if re.match(r"[a-zA-Z0-9]", word) else ""
-    after = r"(?![a-zA-Z0-9])" if re.search(r"[a-zA-Z0-9]$", word) else ""
-    return re.compile(before + re.escape(word) + after, flags)
 
 
 def _field(record: Record, path: str) -> Any:

@@ -6,7 +6,16 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    Tag,
+    TypeAdapter,
+    ValidationError,
+)
 
 from steadycrew.core.base import Json
 from steadycrew.core.settings.guardrail import Guardrail
@@ -134,8 +143,18 @@ class SlotSettings(Setting):
     shared_slots: Budget = Budget()
     agent_slots: Budget = Budget()
     tiered_slots: TierBudgets = TierBudgets()
-    eviction_strategy: str = "lru"
+    # A plan holds only the name or the path, since a plug-in's arguments may be secrets.
+    eviction_strategy: Annotated[
+        Annotated[str, Tag("text")] | Annotated[PluginSettings, Tag("mapping")],
+        Discriminator(lambda value: "mapping" if isinstance(value, dict | PluginSettings) else "text"),
+    ] = "lru"
     token_counter: Plugin | None = None
+
+    @property
+    def eviction(self) -> PluginSettings:
+        """`eviction_strategy`, in whichever form it was written."""
+        written = self.eviction_strategy
+        return PluginSettings.model_validate({"use": written}) if isinstance(written, str) else written
 
 
 class SessionSettings(Setting):

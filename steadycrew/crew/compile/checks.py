@@ -68,7 +68,10 @@ def _check_pattern(pattern: str, agent: str, tools_of: dict[str, set[str]]) -> N
     if not any(fnmatchcase(name, pattern) for name in names):
         hint = nearest(pattern, names)
         if "Did you" not in hint:
-            hint += " If your own code calls it, list it under that agent's `tools`."
+            hint += (
+                " If your own code calls it, make it a LangChain tool, call it with invoke(), and list it"
+                " under that agent's `tools`. The policy can't stop a plain call of a function."
+            )
         raise CrewError(f'{whose} "{pattern}".{hint}')
 
 
@@ -78,7 +81,8 @@ def _check_timezone(zone: str, problems: Problems) -> None:
     except (ZoneInfoNotFoundError, ValueError, OSError):
         hint = nearest(zone, available_timezones())
         hint = hint if "Did you" in hint else " Use a name such as Europe/Paris."
-        problems.add(("policy", "budget", "timezone"), f'there is no time zone "{zone}".{hint}')
+        place = ("timezone",) if ("timezone",) in problems.lines else ("policy", "budget", "timezone")
+        problems.add(place, f'there is no time zone "{zone}".{hint}')
 
 
 def check_prices(plan: Plan, file: CrewFile, problems: Problems) -> None:

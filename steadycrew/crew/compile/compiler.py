@@ -13,6 +13,7 @@ from langgraph.pregel import Pregel
 
 from steadycrew.authoring.agents import AgentMiddleware
 from steadycrew.core.base import Json
+from steadycrew.core.settings.policy import BudgetSettings
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import Node, Pipeline, Plan
@@ -25,8 +26,9 @@ from steadycrew.crew.compile.nodes import NodeCompiler
 from steadycrew.crew.compile.pipelines import PipelineCompiler
 from steadycrew.crew.compile.plugins import PluginLoader, Plugins
 from steadycrew.crew.compile.topology import entry_of, supervisors_of, transfer_targets
+from steadycrew.crew.compile.unused_knowledge import UnusedKnowledge
 from steadycrew.crew.file.problems import Place, Problems
-from steadycrew.crew.file.schema import NAME, NAME_RULE
+from steadycrew.crew.file.schema import name_fault
 from steadycrew.crew.file.source import CrewSource
 
 
@@ -55,7 +57,8 @@ class Compiler:
         targets = transfer_targets(file, [*file.agents, *teams], self._problems)
 
         middleware = [*outer_middleware, *self._plugin_loader.middleware(file.middleware, ("middleware",))]
-        node_compiler = NodeCompiler(self._source, self._live, self._libraries(plugins), middleware)
+        libraries = self._libraries(plugins)
+        node_compiler = NodeCompiler(self._source, self._live, libraries, middleware)
         default_model = self._model(file.model, ("model",))
         agents: dict[str, Node] = {}
         for name, agent in file.agents.items():
@@ -63,6 +66,7 @@ class Compiler:
             agents[name], plugins.middleware[name] = node_compiler.compile(name, model, targets.get(name, []))
             self._check_servers(agent.mcp_servers, ("agents", name, "mcp_servers"))
         nodes = agents | teams | self._step_variants(agents)
+        UnusedKnowledge(self._source, libraries, nodes).warn()
 
         main_pipeline = main_name if main_name in teams else None
         plan = Plan(
@@ -77,8 +81,10 @@ class Compiler:
             timeout=file.timeout,
             # Plug-ins are left out of the plan. They are code, which no turn is pinned to, and their
             # arguments may hold secrets.
-            policy=file.policy.model_copy(update={"rate_limiter": None}),
-            slots=file.context.model_copy(update={"token_counter": None}),
+            policy=file.policy.model_copy(update={"rate_limiter": None, "budget": self._budget()}),
+            slots=file.context.model_copy(
+                update={"token_counter": None, "eviction_strategy": file.context.eviction.use}
+            ),
             session=file.session.model_copy(update={"embeddings": None, "store": None}),
             guardrails=file.guardrails,
             knowledge_tokens=file.knowledge.max_total_tokens,
@@ -93,8 +99,8 @@ class Compiler:
         file = self._file
         for section, names in (("agents", list(file.agents)), ("teams", list(file.teams))):
             for name in names:
-                if not NAME.fullmatch(name):
-                    self._problems.add((section, name), f"a name must {NAME_RULE}.")
+                if fault := name_fault(name):
+                    self._problems.add((section, name), fault)
         for name in set(file.agents) & set(file.teams):
             self._problems.add(("teams", name), "an agent has this name too. Rename one.")
         take_code = [name for name, agent in file.agents.items() if agent.type in ("custom", "graph")]
@@ -108,6 +114,16 @@ class Compiler:
             for key in ("data", "verify", "normalize", "render"):
                 self._plugin_loader.check_function(getattr(task, key), ("pse", key))
         self._plugin_loader.check_guardrails(self._file.guardrails, ())
+
+    def _budget(self) -> BudgetSettings:
+        """The plan keeps the crew's time zone in its budget, where a crew file may also give it."""
+        zone, budget = self._file.timezone, self._file.policy.budget
+        if zone is None:
+            return budget
+        if "timezone" in budget.model_fields_set and budget.timezone != zone:
+            message = f'a crew has one time zone, and its budget has "{budget.timezone}". Remove one.'
+            self._problems.add(("timezone",), message)
+        return budget.model_copy(update={"timezone": zone})
 
     def _main_pipeline_name(self) -> str:
         """The name of the pipeline that `graph` and `connections` make. No agent or team has it."""

@@ -25,9 +25,10 @@ from steadycrew.core.wire.plan import KnowledgeModule
 from steadycrew.crew.file.problems import Problems
 from steadycrew.crew.file.validation import validated
 from steadycrew.crew.file.yaml_data import parse_yaml
+from steadycrew.crew.templates import TURN_PLACEHOLDERS, placeholders
 
-_CONFIG_FILE = "react_config.yaml"
-_CORE_PROMPT_FILE = "react_core.md"
+CONFIG_FILE = "react_config.yaml"
+CORE_PROMPT_FILE = "react_core.md"
 
 # A key that is written with no value counts as an empty mapping.
 _OrEmpty = BeforeValidator(lambda value: value or {})
@@ -81,6 +82,7 @@ class Knowledge:
 class FolderLoader(KnowledgeLoader):
     def __init__(self, base: Path) -> None:
         self.base = base
+        self.files_read: set[Path] = set()
 
     def read(self, path: str) -> str:
         file = self.base / path
@@ -88,6 +90,7 @@ class FolderLoader(KnowledgeLoader):
             raise CrewError(f'"{path}" is a link that leads out of {self.base}. Move the file inside.')
         if not file.exists():
             raise FileNotFoundError(path)
+        self.files_read.add(file)
         return read_text(file, limits.PROMPT_BYTES)
 
 
@@ -95,28 +98,33 @@ class Library:
     """Reads agents' knowledge from one loader, with a time limit on each file."""
 
     def __init__(self, loader: KnowledgeLoader, seconds: float | None, counter: TokenCounter) -> None:
-        self._loader = loader
+        self.loader = loader
         self._seconds = seconds
         self._counter = counter
+        # The knowledge that it has found so far, by agent.
+        self.loaded: dict[str, Knowledge] = {}
 
-    def load(self, agent: str, found: list[str]) -> Knowledge | None:
-        """The agent's knowledge, or None if it has none. Its problems are added to `found`."""
-        config_text = self._read(f"{agent}/{_CONFIG_FILE}")
-        core_prompt = self._read(f"{agent}/{_CORE_PROMPT_FILE}")
+    def load(self, agent: str, crew_problems: Problems) -> Knowledge | None:
+        """The agent's knowledge, or None if it has none. Its problems are added to the crew's."""
+        config_text = self._read(f"{agent}/{CONFIG_FILE}")
+        core_prompt = self._read(f"{agent}/{CORE_PROMPT_FILE}")
         if config_text is None and core_prompt is None:
             return None
-        base = self._loader.base if isinstance(self._loader, FolderLoader) else Path()
-        problems = Problems(str(base / agent / _CONFIG_FILE), found=found)
+        base = self.loader.base if isinstance(self.loader, FolderLoader) else Path()
+        problems = Problems(
+            str(base / agent / CONFIG_FILE), found=crew_problems.found, warnings=crew_problems.warnings
+        )
         try:
             data = parse_yaml(config_text or "", problems)
         except CrewError:
-            data = None  # The fault is in `found` already, and the rest of the crew can still be checked.
+            data = None  # The fault is reported already, and the rest of the crew can still be checked.
         config = validated(ReactConfig, data or {}, problems) or ReactConfig()
         modules = {name: self._module(agent, name, config, problems) for name in config.slots}
         for name in modules:
             with problems.at("slots", name, "dependencies"):
                 load_order(modules, [name])  # Raises if the dependencies form a cycle.
-        return Knowledge(core_prompt or "", config, modules, problems)
+        self.loaded[agent] = Knowledge(core_prompt or "", config, modules, problems)
+        return self.loaded[agent]
 
     def _module(self, agent: str, name: str, config: ReactConfig, problems: Problems) -> KnowledgeModule:
         settings = config.slots[name]
@@ -124,11 +132,18 @@ class Library:
         for index, written_path in enumerate(settings.modules):
             with problems.at("slots", name, "modules", index):
                 texts.append(self._read_module_file(agent, written_path).strip())
+                if not texts[-1]:
+                    problems.warn(("slots", name, "modules", index), f"{written_path} is empty.")
         for index, needed in enumerate(settings.dependencies):
             if needed not in config.slots:
                 message = f'there is no slot "{needed}".' + nearest(needed, config.slots)
                 problems.add(("slots", name, "dependencies", index), message)
         text = "\n\n".join(texts)
+        if not settings.modules and not settings.dependencies:
+            problems.warn(("slots", name), "this module has no text. List its files in `modules`.")
+        if names := sorted(placeholders(text).intersection(TURN_PLACEHOLDERS)):
+            message = f"{{{names[0]}}} is not filled in a module. Move it to the agent's prompt."
+            problems.warn(("slots", name), message)
         limit = settings.max_tokens
         if limit and (size := self._counter.count(text)) > limit:
             message = f"its modules have {size:,} tokens. Shorten them, or raise this limit of {limit:,}."
@@ -156,7 +171,7 @@ class Library:
 
         def read() -> None:
             try:
-                text = self._loader.read(path)
+                text = self.loader.read(path)
                 outcome.set_result(asyncio.run(text) if inspect.iscoroutine(text) else text)
             except BaseException as error:
                 outcome.set_exception(error)

@@ -17,11 +17,13 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.text_files import read_text
 from steadycrew.core.wire.plan import BOUND, Node, ToolSpec
 from steadycrew.crew.code.live import LiveObjects
+from steadycrew.crew.code.named_tools import spec_of_entry
 from steadycrew.crew.compile.knowledge import Action, Knowledge, Library
 from steadycrew.crew.compile.plugins import PluginLoader
 from steadycrew.crew.file.problems import Place
-from steadycrew.crew.file.schema import AgentFile, PromptPart
+from steadycrew.crew.file.schema import AgentFile, PromptPart, ToolEntry
 from steadycrew.crew.file.source import CrewSource
+from steadycrew.crew.templates import placeholder_faults
 
 ReplyFormat = Literal["tools", "tags", "structured"]
 
@@ -77,6 +79,8 @@ class NodeCompiler:
         self._check_keys(name, agent)
         knowledge = self._knowledge(name, agent)
         prompt = self._prompt(name, agent, knowledge)
+        for message in placeholder_faults(prompt):
+            self._problems.warn(("agents", name), message)
         reply_format = agent.reply_format or _default_reply_format(agent, prompt, knowledge)
         output_schema, output_class = self._output_type(name, agent)
         assert agent.type != "native"  # The schema has turned this other name for "llm" into "llm".
@@ -134,7 +138,7 @@ class NodeCompiler:
             return None
         with self._problems.at("agents", name, "knowledge_enabled"):
             for library in self._libraries:
-                if knowledge := library.load(name, self._problems.found):
+                if knowledge := library.load(name, self._problems):
                     return knowledge
             if agent.knowledge_enabled:
                 raise CrewError(
@@ -153,6 +157,10 @@ class NodeCompiler:
         for place, part in parts.items():
             with self._problems.at("agents", name, *place):
                 texts.append(self._prompt_part(part).strip())
+                if part.type == "file" and not texts[-1]:
+                    self._problems.warn(
+                        ("agents", name, *place), f"{part.path} is empty. Write the prompt in it."
+                    )
         sections = ["\n\n".join(texts), knowledge.core_prompt if knowledge else ""]
         return "\n\n".join(section for section in sections if section)
 
@@ -169,13 +177,14 @@ class NodeCompiler:
         return library[part.reference].content
 
     def _tools(self, name: str, agent: AgentFile, knowledge: Knowledge | None) -> list[ToolSpec]:
-        sources = list(agent.tools)
+        entries = list(agent.tools)
         if agent.type == "session_manager":
-            sources += [tool for tool in SESSION_TOOLS if tool not in agent.tools]
+            listed = [entry.use for entry in entries]
+            entries += [ToolEntry(use=tool) for tool in SESSION_TOOLS if tool not in listed]
         specs: dict[str, ToolSpec] = {}
-        for index, source in enumerate(sources):
+        for index, entry in enumerate(entries):
             with self._problems.at("agents", name, "tools", index):
-                spec = self._live.spec_at(source)
+                spec = spec_of_entry(entry, self._live)
                 if spec.name in specs or is_reserved_tool_name(spec.name):
                     raise CrewError(f'the tool name "{spec.name}" is taken. Rename the tool.')
                 specs[spec.name] = spec

@@ -18,10 +18,10 @@ from steadycrew.crew.compile.draft import Draft, DraftEdge
 from steadycrew.crew.compile.maps import split_maps
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import Connection, CrewFile, EdgeFile, GraphFile, MemberSettings, TeamFile
-from steadycrew.crew.templates import check_template
+from steadycrew.crew.templates import check_template, placeholder_faults
 
 # What a step's `prompt_template` may refer to.
-PROMPT_VARIABLES = {"input", "prompt", "steps", "shared_prompt", "user_message", "turn_input"}
+PROMPT_VARIABLES = {"input", "prompt", "steps", "shared_prompt", "user_message", "turn_input", "steadycrew"}
 # What the template of a condition or of a file connection may refer to.
 MESSAGE_VARIABLES = {"message", "stats", "input", "steps"}
 # The fields of a written edge that go into the plan as they are.
@@ -212,6 +212,10 @@ class PipelineCompiler:
     ) -> Stage:
         with self._problems.at(*place):
             check_template(template or "", PROMPT_VARIABLES)
+        for message in placeholder_faults(template or "", is_template=True):
+            self._problems.warn(place, message)
+        for message in placeholder_faults(settings.shared_prompt or ""):
+            self._problems.warn(place, message)
         return Stage(
             id=stage_id,
             target=target,

@@ -45,7 +45,8 @@ class Plugins:
 
         The worker closes them in reverse order. The store comes first, so that it is closed last.
         """
-        every = [self.store, self.embeddings, self.limiter, self.counter, *chain(*self.middleware.values())]
+        own = [self.store, self.embeddings, self.limiter, self.counter, self.eviction]
+        every = [*own, *chain(*self.middleware.values())]
         by_identity = {id(one): one for one in every if hasattr(one, "close") or hasattr(one, "aclose")}
         return list(by_identity.values())
 
@@ -65,22 +66,31 @@ class PluginLoader:
             embeddings=self.plugin(file.session.embeddings, ("session", "embeddings"), "aembed_query"),
             store=self.plugin(file.session.store, ("session", "store"), "save", "load", "delete"),
             limiter=self.plugin(file.policy.rate_limiter, ("policy", "rate_limiter"), "acquire", "release"),
-            eviction=self._eviction(file.context.eviction_strategy),
+            eviction=self._eviction(file.context.eviction),
         )
 
     def plugin(self, settings: PluginSettings | None, place: Place, *methods: str) -> Any:
         """The plug-in's object, which must have `methods`. None if there is none, or it can't be made."""
         if settings:
             with self._problems.at(*place):
-                return self._importer.plugin(settings, *methods)
+                return self._make(settings, place, *methods)
         return None
 
-    def _eviction(self, strategy: str) -> Any:
-        place = ("context", "eviction_strategy")
-        if _is_import_path(strategy):
-            return self.plugin(PluginSettings.model_validate({"use": strategy}), place, "order")
-        if strategy not in BUILT_IN:
-            self._problems.add(place, f'there is no strategy "{strategy}".' + nearest(strategy, BUILT_IN))
+    def _make(self, settings: PluginSettings, place: Place, *methods: str) -> Any:
+        made = self._importer.plugin(settings, *methods)
+        if settings.arguments and made is self._importer.resolve(settings.use):
+            message = f'these are not used, since "{settings.use}" is an object already. Name its class.'
+            self._problems.warn((*place, "with"), message)
+        return made
+
+    def _eviction(self, strategy: PluginSettings) -> Any:
+        place, name = ("context", "eviction_strategy"), strategy.use
+        if _is_import_path(name):
+            return self.plugin(strategy, place, "order")
+        if name not in BUILT_IN:
+            self._problems.add(place, f'there is no strategy "{name}".' + nearest(name, BUILT_IN))
+        elif strategy.arguments:
+            self._problems.add((*place, "with"), f'the strategy "{name}" takes no arguments. Remove them.')
         return None
 
     def middleware(self, entries: Sequence[PluginSettings], place: Place) -> list[AgentMiddleware]:
@@ -92,7 +102,7 @@ class PluginLoader:
                 elif not _is_import_path(entry.use):
                     hint = nearest(entry.use, _BUILT_IN_MIDDLEWARE)
                     raise CrewError(f'there is no built-in middleware "{entry.use}".{hint}')
-                made.append(self._importer.plugin(entry, "before_invoke", "after_invoke", "on_error"))
+                made.append(self._make(entry, (*place, index), "before_invoke", "after_invoke", "on_error"))
         return made
 
     def check_function(self, path: str | None, place: Place) -> None:

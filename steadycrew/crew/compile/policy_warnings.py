@@ -40,6 +40,8 @@ def warn_about_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, to
     for entry in _entries(plan, uses, tools_known):
         for field, message in (*_unused_fields(entry), *_overruled_fields(entry, plan.policy)):
             problems.warn((*entry.place, field), message)
+        for message in _unseen_tools(entry):
+            problems.warn(entry.place, message)
         for message in _odd_names(entry.rule.approvers or []):
             problems.warn((*entry.place, "approvers"), message)
         if entry.rule.has_expression_gate:
@@ -100,6 +102,20 @@ def _unused_fields(entry: _Entry) -> Iterator[tuple[str, str]]:
             f'these approvers are never asked, since no call of "{entry.pattern}" needs approval. Add'
             " `approval: always`, or an expression.",
         )
+
+
+def _unseen_tools(entry: _Entry) -> Iterator[str]:
+    """Warn where a rule would hold back a tool that an agent's code only lists, and may never invoke."""
+    if not (entry.rule.has_gate or entry.rule.allow is False):
+        return
+    for use in entry.uses:
+        is_held_back = use.rule.has_gate or use.rule.allow is False
+        if is_held_back and use.is_only_listed:
+            yield (
+                f'this may never apply: agent "{use.agent}" lists {use.name}, but its code was not seen to'
+                " have a LangChain tool of that name. The policy holds for a tool that is called by invoke()"
+                " or a ToolNode, and not for a plain call of a function."
+            )
 
 
 def _overruled_fields(entry: _Entry, policy: Policy) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,8 @@ from langgraph.pregel import Pregel
 from steadycrew.core.settings.policy import ToolRule
 from steadycrew.core.wire.plan import Node, Plan
 from steadycrew.crew.code.graph_tools import tools_within
-from steadycrew.crew.code.live import LiveObjects
+from steadycrew.crew.code.live import MCP_PREFIX, LiveObjects
+from steadycrew.crew.code.named_tools import RENAMED
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class ToolUse:
     gated_by_default: bool
     # Whether the calls are made by the user's code, in a graph or a custom agent.
     called_by_code: bool
+    # Whether such code lists the tool, with no sign that it calls it in a way that the policy can see.
+    is_only_listed: bool
 
 
 def tool_uses(plan: Plan, live: LiveObjects, graph_of: Callable[[Node], Pregel[Any]]) -> list[ToolUse]:
@@ -51,7 +55,18 @@ def tool_uses(plan: Plan, live: LiveObjects, graph_of: Callable[[Node], Pregel[A
                 rule=plan.policy.rule(node.name, name),
                 gated_by_default=live.can_run_code(sources.get(name, "")),
                 called_by_code=node.kind == "graph",
+                is_only_listed=bool(node.first_nodes)
+                and (tool is None or _is_plain_function(node, name, live)),
             )
             for name, tool in tools.items()
         ]
     return uses
+
+
+def _is_plain_function(node: Node, name: str, live: LiveObjects) -> bool:
+    """Whether a custom agent lists a plain function. It isn't handed its tools, so it can only call that."""
+    if node.role != "custom" or not node.code:
+        return False
+    path = next(spec.source for spec in node.tools if spec.name == name).partition(RENAMED)[0]
+    is_imported = (":" in path or "." in path) and not path.startswith(MCP_PREFIX)
+    return is_imported and inspect.isroutine(live.importer.resolve(path))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
-from steadycrew.crew.file.schema import AgentFile, CrewFile, GraphFile, VerifiedTask
+from steadycrew.crew.file.schema import AgentFile, CrewFile, GraphFile, ToolEntry, VerifiedTask
 
 # The steps that are plain functions, and the module that has them. Stored plans hold these paths.
 _CODE_STEPS = ("load_data", "normalize", "verify", "deliver")
@@ -61,7 +61,8 @@ def expand(file: CrewFile, task: VerifiedTask, folder: Path) -> CrewFile:
     agents = {name: AgentFile(type="custom", handler=f"{_CODE_MODULE}:{name}") for name in _CODE_STEPS}
     agents["specialist"] = agents["fixer"] = AgentFile(prompt_file=prompts["specialist"])
     if has_planner:
-        agents["planner"] = AgentFile(prompt_file=prompts["planner"], tools=task.tools)
+        tools = [ToolEntry(use=tool) for tool in task.tools]
+        agents["planner"] = AgentFile(prompt_file=prompts["planner"], tools=tools)
     if has_evaluator:
         agents["evaluator"] = AgentFile(prompt_file=prompts["evaluator"])
 

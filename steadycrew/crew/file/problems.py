@@ -33,11 +33,14 @@ class Problems:
         if (warning := self._located(place, message)) not in self.warnings:
             self.warnings.append(warning)
 
-    def _located(self, place: Place, message: str, line: int | None = None) -> str:
-        # A place that isn't in the file, such as a missing key, gets the line of its nearest parent.
+    def line_of(self, place: Place) -> int:
+        """A place that isn't in the file, such as a missing key, gets the line of its nearest parent."""
         known = (self.lines[place[:size]] for size in range(len(place), 0, -1) if place[:size] in self.lines)
+        return next(known, 1)
+
+    def _located(self, place: Place, message: str, line: int | None = None) -> str:
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-        return f"{self.file}:{line or next(known, 1)}: {path + ': ' if path else ''}{message}"
+        return f"{self.file}:{line or self.line_of(place)}: {path + ': ' if path else ''}{message}"
 
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:

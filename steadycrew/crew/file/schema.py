@@ -6,6 +6,8 @@ These classes make the public JSON Schema, so their names must stay, and editors
 from __future__ import annotations
 
 import re
+import unicodedata
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -30,13 +32,28 @@ from steadycrew.core.settings.sections import (
     shorthand,
 )
 
-NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
-NAME_RULE = "start with a letter, and have at most 64 letters, digits, _ and -"
+_NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
+_TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
-def _name(value: str) -> str:
-    if not NAME.fullmatch(value):
-        raise ValueError(f'"{value:.80}" can\'t be a name: it must {NAME_RULE}')
+def name_fault(name: str, *, of_tool: bool = False) -> str | None:
+    """The rule that `name` breaks, or None. Providers have these rules, and names reach them in tools."""
+    if (_TOOL_NAME if of_tool else _NAME).fullmatch(name):
+        return None
+    if odd := re.search(r"[^a-zA-Z0-9_-]", unicodedata.normalize("NFC", name)):
+        plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", "_".join(name.split())))
+        hint = f'. Write "{plain}"' if _NAME.fullmatch(plain) else ""
+        rule = f"have only the letters a-z and A-Z, digits, _ and -, so not {odd[0]!r}{hint}"
+    elif len(name) > 64:
+        rule = f"have at most 64 characters, and it has {len(name)}"
+    else:
+        rule = "not be empty" if of_tool else "start with a letter"
+    return f'"{name:.80}" can\'t be used: a name must {rule}.'
+
+
+def _name(value: str, *, of_tool: bool = False) -> str:
+    if fault := name_fault(value, of_tool=of_tool):
+        raise ValueError(fault)
     return value
 
 
@@ -45,8 +62,6 @@ def _listed(value: Any) -> Any:
 
 
 def _agent_type(value: Any) -> Any:
-    if value in ("acp", "agui", "claude_code", "codex"):
-        raise ValueError(f"{value.upper()} agents are not offered. Use an llm, custom or graph agent")
     return "llm" if value == "native" else value
 
 
@@ -113,6 +128,14 @@ class Connection(Setting):
     wait_for_completion: bool = True
 
 
+class ToolEntry(Setting):
+    """A tool. `name` and `description` replace those that its function gives it."""
+
+    use: str
+    name: Annotated[str, AfterValidator(partial(_name, of_tool=True))] | None = None
+    description: str | None = None
+
+
 class AgentFile(Setting):
     name: str | None = None
     type: Annotated[
@@ -126,7 +149,7 @@ class AgentFile(Setting):
         BeforeValidator(_listed, json_schema_input_type=str | list[str | PromptPart]),
     ] = []
     prompt_file: str | None = None
-    tools: list[str] = []
+    tools: list[Annotated[ToolEntry, shorthand("use")]] = []
     mcp_servers: list[str] = []
     return_direct: bool = False
     output_type: Any = Field(None, description='A "module:Class" path to a Pydantic class, or a JSON Schema.')
@@ -257,6 +280,7 @@ class CrewFile(Setting):
     description: str = ""
     model: Model | None = None
     entry: str | None = None
+    timezone: str | None = None
     agents: dict[str, AgentFile] = {}
     topology: Topology = Topology()
     graph: GraphFile | None = None
@@ -285,7 +309,10 @@ def json_schema() -> Json:
     agent = {"$ref": "#/$defs/AgentFile"}
     listed = {"type": "array", "items": {"allOf": [agent], "required": ["name"]}}
     schema["properties"]["agents"] = {"anyOf": [schema["properties"]["agents"], listed]}
-    for name in ("ModelSettings", "PluginSettings", "LibraryPrompt", "Member"):
+    # Text fits both forms of this key, so it can't be asked to fit exactly one.
+    eviction = schema["$defs"]["SlotSettings"]["properties"]["eviction_strategy"]
+    eviction["anyOf"] = eviction.pop("oneOf")
+    for name in ("ModelSettings", "PluginSettings", "LibraryPrompt", "Member", "ToolEntry"):
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

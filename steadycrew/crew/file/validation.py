@@ -15,9 +15,6 @@ Model = TypeVar("Model", bound=BaseModel)
 EMPTY = "it is empty. Give it a value or remove it, and check the indentation of the lines below it."
 # Keys that people bring from other frameworks, and what to say in place of "unknown key".
 _NOT_OFFERED = {
-    "storage": "AgentPool's storage is not offered: sessions live in Redis. See session.store.",
-    "jobs": "AgentPool's jobs are not offered. Start turns from a Temporal schedule or the client.",
-    "acp_agents": "ACP agents are not offered. Use an llm, custom or graph agent.",
     "api_key": "a key doesn't belong in this file. Put it in the environment, and name it in api_key_env.",
 }
 # What each of Pydantic's type errors expected, in the terms of YAML.
@@ -32,8 +29,8 @@ _SHAPES = {
 }
 
 
-def validated(model: type[Model], data: Any, problems: Problems) -> Model | None:
-    """Check `data` against `model`, and add each fault to `problems`.
+def validated(model: type[Model], data: Any, problems: Problems, *, at: Place = ()) -> Model | None:
+    """Check `data`, which is `at` a place in its file, against `model`, and add each fault to `problems`.
 
     The faulty keys are then removed from `data`. If the rest is valid it is returned, so that later checks
     can still find their faults. Otherwise the result is None.
@@ -44,7 +41,7 @@ def validated(model: type[Model], data: Any, problems: Problems) -> Model | None
         errors = failure.errors()
     places = [_place(data, error) for error in errors]
     for error, place in zip(errors, places, strict=True):
-        problems.add(place, _wording(model, error))
+        problems.add((*at, *place), _wording(model, error))
     for place in places:
         _remove(data, place)
     try:

@@ -12,9 +12,11 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from steadycrew.core import limits
+from steadycrew.core.base import as_text
 from steadycrew.core.errors import LimitError
 from steadycrew.core.wire.data import Memory
 from steadycrew.core.wire.stored import Owner
+from steadycrew.core.words import search_by_words
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 
@@ -53,6 +55,13 @@ for i = 1, #ARGV, 2 do
   end
 end
 """
+
+
+def matching_memories(memories: Sequence[Memory], query: str) -> list[Memory]:
+    """Those whose key, value or categories have words of `query`, with the best first."""
+    return search_by_words(
+        memories, query, lambda memory: " ".join([memory.key, as_text(memory.value), *memory.categories])
+    )
 
 
 class Memories:

@@ -1,18 +1,14 @@
-"""Reading a session's messages a page at a time, and finding memories by their words."""
+"""Reading a session's messages a page at a time."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 
-from steadycrew.core.base import as_text
 from steadycrew.core.errors import UsageError
-from steadycrew.core.wire.data import Memory, Message, Page
+from steadycrew.core.wire.data import Message, Page
 from steadycrew.store.session.sessions import SessionData
 
 _EXCHANGES_PER_READ = 20
-# A query word this long also matches inside a longer word.
-_MIN_SUBSTRING_CHARS = 4
 
 # The position of an exchange in its session, and the index of a message in that exchange.
 _Place = tuple[int, int]
@@ -59,18 +55,3 @@ def _parse_cursor(cursor: str) -> _Place:
     if match is None:
         raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
     return int(match[1]), int(match[2])
-
-
-def search_by_words(memories: Sequence[Memory], query: str) -> list[Memory]:
-    """The memories that hold any word of `query`. Those with more come first, and ties keep their order."""
-    words = set(re.findall(r"\w+", query.casefold()))
-    # A short word would match inside too many others. But some scripts put no spaces between words, so a
-    # word that is not ASCII has to match inside others whatever its length.
-    substrings = {word for word in words if len(word) >= _MIN_SUBSTRING_CHARS or not word.isascii()}
-
-    def score(memory: Memory) -> int:
-        text = f"{memory.key} {as_text(memory.value)} {' '.join(memory.categories)}".casefold()
-        tokens = set(re.findall(r"[^\W_]+", text))
-        return sum(1 for word in words if word in tokens or (word in substrings and word in text))
-
-    return sorted((memory for memory in memories if score(memory)), key=score, reverse=True)

@@ -1,0 +1,105 @@
+"""Reading a CSV file of tickets whole. Where a row could mean two things, the file is refused at its line."""
+
+import csv
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from steadycrew.core.text_files import decode_text, read_bytes
+from steadycrew.errors import CrewError, UsageError
+
+_MAX_BYTES = 100_000_000
+_SEPARATORS = ",;\t|"
+# An export may begin with a title, or with Excel's "sep=;".
+_LINES_ABOVE_HEADER = 20
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    # The row as the file has it.
+    written: str
+
+
+def read_csv(path: Path, column: str) -> list[dict[str, str]]:
+    """The `id` and the `text` of each row that holds anything."""
+    lines, column = _lines(path), _plain(column)
+    start, separator = _find_header(path, lines, column)
+    header, *rows = _rows(path, lines, start, separator)
+    names = [_plain(cell) for cell in header.cells]
+    while not names[-1]:
+        names.pop()
+    if names.count(column) > 1:
+        raise UsageError(f'{path} has two columns "{column}". Rename one.')
+    position, tickets = names.index(column), []
+    # Files that were joined together have the header more than once.
+    for number, row in enumerate((row for row in rows if row.cells != header.cells), 1):
+        cells = dict(zip(names, row.cells, strict=False))
+        if column not in cells:
+            raise UsageError(
+                f'{path}: line {row.line} ends before the column "{column}". If it goes on from the line'
+                " above, put that whole text in double quotes. Otherwise complete the line, or remove it."
+            )
+        if any(row.cells[len(names) :]):
+            if names not in ([column], ["id", column]):
+                raise UsageError(
+                    f"{path}: line {row.line} has more cells than the header's {len(names)}. Put a text that"
+                    f" has {separator!r} in double quotes, or give the extra column a name."
+                )
+            # There is no other column that the rest of the line could belong to.
+            cells[column] = row.written.split(separator, position)[-1].strip()
+        tickets.append({"id": cells.get("id") or f"row {number}", "text": cells[column]})
+    return tickets
+
+
+def _lines(path: Path) -> list[str]:
+    try:
+        data = read_bytes(path, _MAX_BYTES, str(path))
+        if data.startswith(b"PK\x03\x04"):
+            raise UsageError(f'{path} is a workbook or another archive. Save it as "CSV UTF-8".')
+        text = decode_text(data, str(path))
+    except CrewError as error:
+        raise UsageError(error.message) from None
+    # A file that was copied from a chat may still have its code fence.
+    if text.startswith("```"):
+        text = text.rstrip().removesuffix("```")
+    return io.StringIO(text).readlines()
+
+
+def _plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _find_header(path: Path, lines: list[str], column: str) -> tuple[int, str]:
+    """The index of the first line that has `column` as a cell, and the separator with which it does."""
+    seen: list[list[str]] = []
+    for index, line in enumerate(lines[: _LINES_ABOVE_HEADER + 1]):
+        for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+            cells = next(
+                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+            )
+            if column in map(_plain, cells):
+                return index, separator
+            seen += [cells] if index == 0 else []
+    first = ", ".join(max(seen, key=len, default=[]))
+    raise UsageError(
+        f'{path} has no column "{column}". Its first line has: {first or "nothing":.200}. Name your column'
+        " with --input column=NAME, and separate columns with commas, semicolons, tabs or |."
+    )
+
+
+def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[Row]:
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True, strict=True)
+    begins = start
+    try:
+        for cells in reader:
+            ends = start + reader.line_num
+            if any(cell.strip() for cell in cells):
+                yield Row(begins + 1, [cell.strip() for cell in cells], "".join(lines[begins:ends]))
+            begins = ends
+    except csv.Error as error:
+        raise UsageError(
+            f"{path}: the row at line {begins + 1} can't be read ({error}). Look for a quote that isn't"
+            ' closed at the very end of its cell. A quote inside a quoted text is written twice, as "".'
+        ) from None

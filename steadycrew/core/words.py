@@ -1,0 +1,114 @@
+"""Matching words in any script, including those that put no spaces between words."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_HAN = "\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_HIRAGANA = "\u3041-\u309f"
+_KATAKANA = "\u30a1-\u30ff\uff66-\uff9f"
+# Korean has spaces, but it joins particles and endings to a word, so it is treated like the others here.
+_HANGUL = "\u1100-\u11ff\uac00-\ud7a3"
+# Thai, Lao, Tibetan, Burmese and Khmer.
+_SOUTHEAST_ASIAN = "\u0e00-\u109f\u1780-\u17ff"
+# Only a dictionary could tell where a word ends in these scripts, so their text is compared in overlapping
+# pieces, as search engines do. This is the length of a piece in each, which is about that of a short word.
+_PIECE_LENGTHS = {_HAN: 2, _HANGUL: 2, _HIRAGANA: 3, _KATAKANA: 3, _SOUTHEAST_ASIAN: 3}
+_UNSPACED = re.compile("|".join(f"([{script}]+)" for script in _PIECE_LENGTHS))
+# A lone character of these is a particle or an ending, which nearly every text has.
+_PARTICLE = re.compile(f"[{_HIRAGANA}]")
+
+# The marks that people leave out when they type: accents, and the vowel points of Hebrew and Arabic.
+_OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
+# Unicode doesn't take these letters for a plain one with an accent, but people who search do.
+_PLAIN_LETTERS = str.maketrans({"\u0131": "i", "ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe"})
+
+
+def search_by_words(items: Iterable[T], query: str, text_of: Callable[[T], str]) -> list[T]:
+    """The items whose text has any word of `query`. Those with more come first, and ties keep their order.
+
+    Case and accents make no difference.
+    """
+    wanted = set(words_of(query))
+    within_others = set(filter(_matches_within_words, wanted))
+
+    def score(item: T) -> int:
+        text = _folded(text_of(item))
+        whole = {part for word in _runs(_UNSPACED.sub(" ", text)) for part in (word, *word.split("_"))}
+        return sum(word in whole or (word in within_others and word in text) for word in wanted)
+
+    scored = [(score(item), item) for item in items]
+    return [item for points, item in sorted(scored, key=lambda pair: -pair[0]) if points]
+
+
+def words_of(text: str) -> list[str]:
+    """The words of `text` without case or accents. Where a script has no spaces, they are pieces of it."""
+    runs = _runs(_folded(text))
+    words = [word for run in runs for word in _UNSPACED.sub(" ", run).split()]
+    for found in _UNSPACED.finditer(" ".join(runs)):
+        length = next(size for size, run in zip(_PIECE_LENGTHS.values(), found.groups(), strict=True) if run)
+        words += [found[0][start : start + length] for start in range(max(1, len(found[0]) - length + 1))]
+    return [word for word in words if not _PARTICLE.fullmatch(word)] or words
+
+
+def find_word(
+    word: str, text: str, *, case_sensitive: bool = False, joiners: str = ""
+) -> Iterator[tuple[int, int]]:
+    """Where `text` has the word or phrase, other than as part of a longer word. Accents must be the same.
+
+    `joiners` are characters that count as part of a word, besides letters and digits.
+    """
+
+    def is_in_word(character: str) -> bool:
+        return bool(character) and (
+            character in joiners or (_is_letter(character) and not _UNSPACED.match(character))
+        )
+
+    word = unicodedata.normalize("NFC", word.strip() or word)
+    parts = ("".join(_spellings(letter, case_sensitive) for letter in part) for part in word.split())
+    pattern = re.compile(r"\s+".join(parts) or re.escape(word), 0 if case_sensitive else re.IGNORECASE)
+    position = 0
+    while position <= len(text) and (found := pattern.search(text, position)):
+        start, end = found.span()
+        starts_inside = is_in_word(word[:1]) and is_in_word(text[start - 1 : start])
+        ends_inside = is_in_word(word[-1:]) and is_in_word(text[end : end + 1])
+        if not starts_inside and not ends_inside:
+            yield start, end
+        position = start + 1
+
+
+def _spellings(letter: str, case_sensitive: bool) -> str:
+    """A pattern for the letter: é may be stored as one character or as two, and the capital of ß is SS."""
+    forms = {letter, unicodedata.normalize("NFD", letter)}
+    if not case_sensitive and len(letter.upper()) > 1:
+        forms.add(letter.upper())
+    return f"(?:{'|'.join(map(re.escape, sorted(forms)))})"
+
+
+def _matches_within_words(word: str) -> bool:
+    """A word also matches inside a longer one, unless it is so short that it would be in too many."""
+    return bool(_UNSPACED.match(word)) or len(word) >= (4 if word.isascii() else 3)
+
+
+def _folded(text: str) -> str:
+    decomposed = unicodedata.normalize("NFKD", text).casefold()
+    return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", decomposed)).translate(_PLAIN_LETTERS)
+
+
+def _runs(text: str) -> list[str]:
+    """What lies between the spaces and the punctuation."""
+    if text.isascii():
+        return re.findall(r"\w+", text)
+    runs = groupby(text, key=lambda character: character == "_" or _is_letter(character))
+    return ["".join(run) for is_word, run in runs if is_word]
+
+
+def _is_letter(character: str) -> bool:
+    """Python's own test leaves out marks, and so would split a Hindi or Thai word at most of its vowels."""
+    return character.isalnum() or unicodedata.category(character) in ("Mn", "Mc")
