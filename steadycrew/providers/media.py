@@ -12,7 +12,7 @@ from steadycrew.core.base import Json, attachments_of, with_attachments
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.plan import BOUND
-from steadycrew.crew.code.models import split_name
+from steadycrew.providers.catalog import split_name
 
 # Providers limit how many attachments a request has, and its size. Only the newest are sent.
 _MOST_ATTACHMENTS = 20
