@@ -18,7 +18,7 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.text_files import read_text
 from steadycrew.crew.file.environment import read_env_file
 from steadycrew.crew.file.problems import Place, Problems
-from steadycrew.crew.file.schema import NAME
+from steadycrew.crew.file.schema import name_fault
 from steadycrew.crew.file.validation import validated
 
 PROJECT_FILE = "langgraph.json"
@@ -201,11 +201,11 @@ def _variables(env: str | dict[str, str] | None, folder: Path, problems: Problem
 
 def _agent_names(graph_names: list[str]) -> dict[str, str]:
     """A graph's own name where an agent may have it, and otherwise one that is made from it."""
-    names = {name: name for name in graph_names if NAME.fullmatch(name)}
+    names = {name: name for name in graph_names if not name_fault(name)}
     for name in graph_names:
         if name not in names:
             unaccented = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
             made = re.sub(r"[^\w-]+", "_", unaccented).strip("_")[:_AGENT_NAME_CHARS]
-            is_usable = NAME.fullmatch(made) and made not in names.values()
+            is_usable = not name_fault(made) and made not in names.values()
             names[name] = made if is_usable else f"graph_{digest(name, length=6)}"
     return {name: names[name] for name in graph_names}
