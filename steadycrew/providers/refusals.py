@@ -10,6 +10,8 @@ from langchain_core.messages import AIMessage
 from steadycrew.core.base import cut, valid_text
 from steadycrew.core.errors import ModelOutputError, SteadycrewError
 from steadycrew.providers.errors import Failure
+from steadycrew.providers.finish_reasons import refusal_reason
+from steadycrew.providers.think_tags import without_thinking
 
 # A provider's package that refuses to send a request at all gives no status.
 _BAD_REQUEST = (None, 400, 413, 422, 451)
@@ -35,19 +37,20 @@ def refusal_in(failure: Failure) -> Refusal | None:
     return Refusal(failure.model, failure.cause, "unexplained")
 
 
-def _words(reply: AIMessage) -> str:
-    return cut(valid_text(str(reply.text or reply.additional_kwargs.get("refusal") or "")), 500)
+def _explanation(reply: AIMessage) -> str:
+    """What the model wrote, if anything, and the provider's reason."""
+    said, reason = without_thinking(str(reply.text)).strip(), refusal_reason(reply)
+    return valid_text(f"{cut(said, 500)} ({cut(reason, 500)})" if said else cut(reason, 500))
 
 
 def refusal_in_reply(model: str, reply: AIMessage) -> Refusal:
     """For a reply that is marked as refused. If the model wrote nothing, a filter stopped the request."""
-    said = _words(reply)
-    # A stream loses the words of OpenAI's refusals, but they are counted.
-    if said or (reply.usage_metadata and reply.usage_metadata["output_tokens"] > 1):
-        return Refusal(model, said or "it declined to answer", "declined")
-    return Refusal(model, "its filter blocked it", "unexplained")
+    has_words = reply.text or reply.additional_kwargs.get("refusal")
+    # A stream may lose the words of a refusal, but they are counted.
+    if has_words or (reply.usage_metadata and reply.usage_metadata["output_tokens"] > 1):
+        return Refusal(model, _explanation(reply), "declined")
+    return Refusal(model, f"its filter blocked it ({_explanation(reply)})", "unexplained")
 
 
 def refused_to_answer(model: str, reply: AIMessage) -> ModelOutputError:
-    ending = f": {said}" if (said := _words(reply)) else "."
-    return ModelOutputError(f"{model} refused to answer{ending} Rephrase the request.")
+    return ModelOutputError(f"{model} refused to answer: {_explanation(reply)}. Rephrase the request.")

@@ -1,5 +1,7 @@
 """Record Temporal and Redis with turns that wait: python -m tests.compatibility.record_waiting NAME
 
+After NAME, list the cases to record, or none for all of them.
+
 To record an earlier release, unpack it, install it in a virtual environment of its own, copy this folder over
 its tests/compatibility, and run the command there. Then copy the new folder back.
 
@@ -69,13 +71,14 @@ def save(file, value):
     file.write_text(text + "\n")
 
 
-async def end_turns(folder, home):
+async def end_turns(folder, home, cases):
     """Temporal deletes an ended workflow after 30 days. So these get a Temporal that is thrown away."""
-    failing = {name: case for name, case in CASES.items() if case.fails}
-    failing["ended-task-unverified"] = replace(CASES["task-failed"], before=[*WRONG_DRAFT, "4 APPLES"])
+    failing = {name: case for name, case in cases.items() if case.fails}
+    if "task-failed" in cases:
+        failing["ended-task-unverified"] = replace(cases["task-failed"], before=[*WRONG_DRAFT, "4 APPLES"])
     async with crews_lab(home) as lab:
         async with worker(lab):
-            for name in ("local-steps", "task-verifying"):
+            for name in sorted({"local-steps", "task-verifying"} & cases.keys()):
                 await begin(lab, f"ended-{name}", CASES[name])
                 await finish(lab, f"ended-{name}", CASES[name])
             for name, case in failing.items():
@@ -84,11 +87,11 @@ async def end_turns(folder, home):
         return await dump.dump(lab.redis)
 
 
-async def leave_turns_waiting(folder, home, ended):
+async def leave_turns_waiting(folder, home, cases, ended):
     async with crews_lab(home) as lab:
         await dump.restore(lab.redis, ended)
         async with worker(lab):
-            for name, case in CASES.items():
+            for name, case in cases.items():
                 if not case.fails:
                     await begin(lab, name, case)
                     await eventually(lambda name=name: is_at_rest(lab, name))
@@ -105,25 +108,26 @@ async def is_at_rest(lab, name):
     return last.HasField("timer_started_event_attributes")
 
 
-async def finish_turns(folder, home):
+async def finish_turns(folder, home, cases):
     finished = {}
     async with restored(folder, home) as lab:
         await serve(lab)
-        for name, case in CASES.items():
+        for name, case in cases.items():
             finished[name] = await finish(lab, name, case)
             await lab.temporal.get_workflow_handle(name).result()
             await save_histories(lab, name, folder)
     save(folder / FINISHED, finished)
 
 
-async def main(folder):
+async def main(folder, names):
+    cases = {name: CASES[name] for name in names or CASES}
     folder.mkdir()
     # Workers and clients tell Temporal their machine's name.
     with tempfile.TemporaryDirectory() as homes, mock.patch("socket.gethostname", lambda: "recorder"):
-        ended = await end_turns(folder, Path(homes, "ended"))
-        await leave_turns_waiting(folder, Path(homes, "waiting"), ended)
-        await finish_turns(folder, Path(homes, "finished"))
+        ended = await end_turns(folder, Path(homes, "ended"), cases)
+        await leave_turns_waiting(folder, Path(homes, "waiting"), cases, ended)
+        await finish_turns(folder, Path(homes, "finished"), cases)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(HERE / sys.argv[1]))
+    asyncio.run(main(HERE / sys.argv[1], sys.argv[2:]))

@@ -31,38 +31,29 @@ RECORDINGS = sorted(file.parent for file in HERE.glob(f"*/{REDIS}"))
 # its checkpoints, name classes by them.
 STORED_PATHS = (HERE / "stored-paths.txt").read_text().split()
 
-pytestmark = pytest.mark.parametrize("recording", RECORDINGS, ids=lambda folder: folder.name, scope="module")
+EACH = pytest.mark.parametrize("recording", RECORDINGS, ids=lambda folder: folder.name)
 
 
 def recorded(recording, file):
     return json.loads((recording / file).read_text())
 
 
-@pytest.fixture(scope="module")
-async def upgraded(recording, tmp_path_factory):
-    """A lab with the recording's data and today's worker, and what the client read before that started."""
-    async with restored(recording, tmp_path_factory.mktemp("upgraded")) as lab:
+@EACH
+async def test_the_stored_data_opens_whole_and_turns_end_as_their_release_would_end_them(recording, tmp_path):
+    async with restored(recording, tmp_path) as lab:
         read = await as_read(lab, recorded(recording, AS_READ)["turns"])
+        for kind, expected in recorded(recording, AS_READ).items():
+            for name, one in expected.items():
+                assert holds(read[kind][name], one), (kind, name)
+
         await serve(lab)
-        yield lab, read
+        for name, expected in recorded(recording, FINISHED).items():
+            finished = await finish(lab, name, CASES[name])
+            for part, value in expected.items():
+                assert holds(finished[part], value), (name, part, finished[part], value)
 
 
-async def test_the_stored_data_opens_whole(recording, upgraded):
-    _, read = upgraded
-    for kind, expected in recorded(recording, AS_READ).items():
-        for name, one in expected.items():
-            assert holds(read[kind][name], one), (kind, name)
-
-
-@pytest.mark.parametrize("name", CASES)
-async def test_a_waiting_turn_ends_as_its_release_would_end_it(recording, upgraded, name):
-    lab, _ = upgraded
-    expected = recorded(recording, FINISHED).get(name) or pytest.skip("the case is newer than the recording")
-    finished = await finish(lab, name, CASES[name])
-    for part, value in expected.items():
-        assert holds(finished[part], value), (part, finished[part], value)
-
-
+@EACH
 def test_the_crews_keep_their_versions(recording, tmp_path, monkeypatch):
     """Or else an upgrade alone would make a new version of a crew that nobody has changed."""
     monkeypatch.setenv("MOCK_PROVIDER_URL", "http://127.0.0.1:1/v1")
@@ -72,8 +63,8 @@ def test_the_crews_keep_their_versions(recording, tmp_path, monkeypatch):
     assert {crew: load_crew(folder / CREW_FILES[crew]).version for crew in versions} == versions
 
 
-def test_each_stored_path_leads_to_its_class_or_function(recording):
-    assert paths_in(recording) <= set(STORED_PATHS), "These are stored too. Add them to stored-paths.txt."
+def test_each_stored_path_leads_to_its_class_or_function():
+    assert stored_paths() <= set(STORED_PATHS), "These are stored too. Add them to stored-paths.txt."
     for path in STORED_PATHS:
         module, name = path.split(":")
         found = getattr(importlib.import_module(module), name)
@@ -81,9 +72,9 @@ def test_each_stored_path_leads_to_its_class_or_function(recording):
         assert found.__module__ == module, f"A worker of that release couldn't read what is stored of {path}."
 
 
-def paths_in(recording):
-    """The paths into steadycrew that the recording's Redis holds."""
-    text = (recording / REDIS).read_text().replace("\\", "")
+def stored_paths():
+    """The paths into steadycrew that the recordings' Redis holds."""
+    text = "".join((recording / REDIS).read_text() for recording in RECORDINGS).replace("\\", "")
     packed = b"".join(map(base64.b64decode, re.findall(r"msgpack:([\w+/=]+)", text))).decode("latin-1")
     of_functions = re.findall(r'"(steadycrew\.[\w.]+):(\w+)"', text)
     of_exceptions = re.findall(r'"module": ?"(steadycrew\.[\w.]+)", ?"name": ?"(\w+)"', text)

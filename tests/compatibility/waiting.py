@@ -13,7 +13,13 @@ from tests.support.lab import LEDGER, Lab
 from tests.support.provider import Provider, call, fail
 
 CREWS = Path(__file__).with_name("waiting-crews")
-CREW_FILES = {"office": "crew.yaml", "local": "local.yaml", "report": "report.yaml"}
+CREW_FILES = {
+    "office": "crew.yaml",
+    "local": "local.yaml",
+    "report": "report.yaml",
+    "studio": "studio.yaml",
+    "project": "project",
+}
 REDIS, TEMPORAL = "waiting.redis.json", "waiting.temporal.json.gz"
 AS_READ, FINISHED = "waiting.as-read.json", "finished.json"
 
@@ -71,6 +77,14 @@ CASES = {
     "task-failed": Case(
         "report", [*WRONG_DRAFT, fail(400)], ["13 APPLES"], ["tidy"], "13 apples", fails=True
     ),
+    "tool-media": Case("studio", [to("viewer"), call("photo"), REFUNDING[1]], ["Done"], ["refund 7"], "Done"),
+    "left-out": Case(
+        "studio", [to("viewer"), call("photo"), fail(400), REFUNDING[1]], ["Done"], ["refund 7"], "Done"
+    ),
+    "graph-inbox": Case(
+        "studio", [to("archivist")], [], ["embed cats"], "edit 8, a cat", answer={"args": {"order": 8}}
+    ),
+    "project": Case("project", [], [], [], "Sent"),
 }
 
 
@@ -137,6 +151,7 @@ async def finish(lab, name, case):
         **turn.model_dump(mode="json", include={"crew_version", "output", "data", "usage", "slots"}),
         "steps": [[step.kind, step.agent, step.node] for step in turn.steps],
         "messages": [[message.role, message.agent, message.content] for message in turn.messages],
+        "custom_events": [event.data for event in await lab.events(handle, "custom")],
         "requests": [request.messages for request in lab.provider.requests],
         # The call that waited keeps its idempotency key. Those of later calls may be random.
         "first_noted": noted[:1],

@@ -50,6 +50,7 @@ from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.providers.messages import to_langchain
+from steadycrew.providers.think_tags import without_thinking
 
 log = structlog.get_logger("steadycrew")
 
@@ -59,10 +60,14 @@ RUN = "steadycrew_run"
 POSITION = "steadycrew_position"
 
 
+def _text_of(message: BaseMessage) -> str:
+    return without_thinking(str(message.text)) if isinstance(message, AIMessage) else str(message.text)
+
+
 def as_response(agent: str, value: Any) -> AgentResponse:
     """Text is a reply, and any other value is data."""
     if isinstance(value, BaseMessage):
-        value = str(value.text)
+        value = _text_of(value)
     if not isinstance(value, AgentResponse):
         value = (
             AgentResponse(agent, value) if isinstance(value, str) else AgentResponse(agent, "", data=value)
@@ -201,7 +206,7 @@ class GraphAgent:
         text = (
             ""
             if isinstance(last, HumanMessage) or (data is not None and isinstance(last, ToolMessage))
-            else str(last.text)
+            else _text_of(last)
         )
         if not text.strip() and data is None and not rest:
             raise AgentError(

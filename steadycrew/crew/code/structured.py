@@ -18,6 +18,7 @@ from langchain_core.utils.json import parse_json_markdown
 
 from steadycrew import compat
 from steadycrew.core.base import Json, cut, strict_json
+from steadycrew.providers.think_tags import without_thinking
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,7 @@ class StructuredOutput:
 
     def parse(self, reply: AIMessage) -> Any:
         """None if the model answered in words, as LangChain gives for a tool that wasn't called."""
-        text = (
-            reply.text.partition("</think>")[2] if reply.text.lstrip().startswith("<think>") else reply.text
-        )
+        text = without_thinking(reply.text)
         try:
             value = (
                 reply.tool_calls[0]["args"]

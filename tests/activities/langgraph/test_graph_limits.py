@@ -115,8 +115,12 @@ async def test_the_call_at_which_a_reply_was_cut_off_never_runs(lab, provider, a
 @pytest.mark.parametrize(
     ("reply", "error"),
     [
-        (say("The dose is 1", finish="content_filter"), "refused to answer"),
+        (
+            say("The dose is 1", finish="content_filter"),
+            "refused.*is 1 .content_filter",
+        ),
         (say("", finish="length"), "cut off"),
+        (say("<think>The dose is", finish="length"), "cut off"),
     ],
 )
 async def test_a_graph_that_ends_on_a_filtered_or_empty_reply_fails_its_turn(lab, provider, reply, error):
@@ -124,6 +128,16 @@ async def test_a_graph_that_ends_on_a_filtered_or_empty_reply_fails_its_turn(lab
     provider.queue(reply)
     with pytest.raises(ModelOutputError, match=error):
         await lab.run()
+
+
+async def test_reasoning_in_think_tags_stays_in_the_state_and_out_of_the_reply(lab, provider):
+    await lab.serve(*crew(STOCK_AGENT))
+    provider.queue(say("<think>Is it paid?</think>\nIt is paid"), say("Yes"))
+    turn = await lab.send(session_id="s")
+    assert (await turn.result()).output == "It is paid"
+    assert "".join(event.text for event in await lab.events(turn, "text")) == "It is paid"
+    await lab.run("Sure?", session_id="s")
+    assert "<think>Is it paid?</think>" in provider.requests[-1].text
 
 
 async def test_a_graph_can_deal_with_a_filtered_reply(lab, provider):

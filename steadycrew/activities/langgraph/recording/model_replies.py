@@ -15,6 +15,7 @@ from steadycrew.core.wire.data import ToolCall
 from steadycrew.providers.finish_reasons import was_refused, was_truncated
 from steadycrew.providers.messages import model_key
 from steadycrew.providers.refusals import refused_to_answer
+from steadycrew.providers.think_tags import without_thinking
 
 
 class TooLongError(ModelError, ContextOverflowError):
@@ -59,5 +60,5 @@ def check_is_an_answer(message: AIMessage) -> None:
     model = str(message.response_metadata.get("model_name") or "The graph's model")
     if was_refused(message):
         raise refused_to_answer(model, message)
-    if was_truncated(message) and not message.text.strip():
+    if was_truncated(message) and not without_thinking(message.text).strip():
         raise ModelOutputError(f"{model} was cut off by its token limit. Allow it more tokens.")

@@ -1,0 +1,1 @@
+policy: {approval_timeout_seconds: 315360000}
