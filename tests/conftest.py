@@ -1,4 +1,5 @@
 import os
+import socket
 
 import pytest
 
@@ -8,6 +9,8 @@ from tests.support.provider import Provider
 
 # The tests start many Python processes, and each would compile LangChain anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# Google's client then asks no metadata service for credentials. It reads this when it is imported.
+os.environ["NO_GCE_CHECK"] = "true"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -34,7 +37,7 @@ def provider():
 
 @pytest.fixture
 def no_cloud_credentials(monkeypatch):
-    """Providers' clients find none of this machine's settings, and boto asks no metadata service for any."""
+    """Providers' clients find none of this machine's settings, and can look up no host but loopback."""
     prefixes = ("AWS_", "AZURE_", "GOOGLE_", "GEMINI_", "OLLAMA_", "OPENAI_", "OPENROUTER_", "ANTHROPIC_")
     for name in [name for name in os.environ if name.startswith((*prefixes, "DEEPSEEK_", "LANGSMITH_"))]:
         monkeypatch.delenv(name)
@@ -43,6 +46,13 @@ def no_cloud_credentials(monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "ambient-aws-secret")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, os.devnull)
+    look_up = socket.getaddrinfo
+
+    def only_loopback(host, *args, **options):
+        assert host in ("127.0.0.1", b"127.0.0.1", "localhost"), f"a client tried to reach {host}"
+        return look_up(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
 
 
 @pytest.fixture

@@ -62,7 +62,7 @@ async def test_the_library_crew(lab, provider):
 async def test_the_model_with_a_fallback(lab, provider, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
     monkeypatch.setenv("LOCAL_MODEL_URL", provider.url)
-    await lab.serve(example("agents.md", "model"))
+    await lab.serve(example("providers.md", "model"))
     provider.queue(say("Hi"))
     assert (await lab.run()).output == "Hi" and provider.requests[0].model == "my-local-model"
 

@@ -13,5 +13,6 @@ finish_reasons   how a reply says that it is complete, truncated or refused
 usage            a reply's token counts, and whether they show that the prompt was cut
 prices           what those tokens cost
 errors           which failures are worth another try
+refusals         which of the others the request's content may have caused
 error_details    where each SDK's exception keeps the status, the reason and the time to wait
 """

@@ -14,6 +14,8 @@ from collections.abc import Iterator, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from langchain_core.messages import AIMessage, UsageMetadata
+
 # An error inside a stream comes after a 200, and has only a name. These are the statuses that they stand for.
 _STATUS_OF_NAME = {
     "invalid_api_key": 401,
@@ -44,6 +46,7 @@ _TRUER_STATUS_OF_NAME = {
 _STATUS_IN_TEXT = re.compile(r"\(code: (\d{3})\)$")
 # OpenRouter's own message is "Provider returned error". The reason is in `raw`, or for a filter in `reasons`.
 _REASON_KEYS = ("message", "detail", "raw", "reasons")
+_ERRORS_FOR_ENDINGS = ("LengthFinishReasonError", "ContentFilterFinishReasonError")
 
 
 def causes(error: BaseException) -> list[BaseException]:
@@ -54,9 +57,23 @@ def causes(error: BaseException) -> list[BaseException]:
     return chain
 
 
-def is_about_the_ending(error: BaseException) -> bool:
-    """With a `response_format`, OpenAI's SDK raises for a reply that was truncated or filtered."""
-    return type(error).__name__ in ("LengthFinishReasonError", "ContentFilterFinishReasonError")
+def stopped_reply(error: BaseException) -> AIMessage | None:
+    """With a `response_format`, OpenAI's SDK raises for a truncated or filtered reply, which it attaches."""
+    completion: Any = getattr(error, "completion", None)
+    if completion is None or type(error).__name__ not in _ERRORS_FOR_ENDINGS:
+        return None
+    choice, usage = completion.choices[0], completion.usage
+    return AIMessage(
+        choice.message.content or "",
+        response_metadata={"finish_reason": choice.finish_reason},
+        usage_metadata=usage
+        and UsageMetadata(
+            input_tokens=usage.prompt_tokens,
+            output_tokens=usage.completion_tokens,
+            total_tokens=usage.total_tokens,
+            input_token_details={"cache_read": getattr(usage.prompt_tokens_details, "cached_tokens", 0) or 0},
+        ),
+    )
 
 
 def _attributes(error: BaseException, *names: str) -> Iterator[Any]:

@@ -88,7 +88,7 @@ def _is_transient(error: Exception, status: int | None) -> bool:
         return status in (408, 409, 425, 429) or status >= 500
     if isinstance(error, langchain.ModelError):
         return error.is_retryable
-    if error_details.is_about_the_ending(error):
+    if error_details.stopped_reply(error):
         return False
     return "No generation" in str(error) or any(map(_broke_in_transit, error_details.causes(error)))
 

@@ -12,7 +12,8 @@ from steadycrew.core.errors import ModelOutputError, SteadycrewError
 from steadycrew.providers.errors import Failure
 
 # A provider's package that refuses to send a request at all gives no status.
-_BAD_REQUEST = (None, 400, 413, 422, 451)
+# OpenRouter's filters answer with 403.
+_BAD_REQUEST = (None, 400, 403, 413, 422, 451)
 
 
 @dataclass(frozen=True)

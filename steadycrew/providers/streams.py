@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import cast
 
@@ -19,7 +19,7 @@ from langchain_core.messages.tool import tool_call_chunk
 
 from steadycrew.core.base import Json, as_text, jsonable, strict_json
 from steadycrew.core.wire.data import ToolCall
-from steadycrew.providers.error_details import is_about_the_ending
+from steadycrew.providers.error_details import stopped_reply
 from steadycrew.providers.think_tags import ThinkFilter
 from steadycrew.providers.usage import TokenCounts, reported_counts
 
@@ -27,6 +27,10 @@ from steadycrew.providers.usage import TokenCounts, reported_counts
 def can_stream(model: BaseChatModel) -> bool:
     """LangChain's fake models lose their tool calls when they stream."""
     return not any("fake" in kind.__module__ for kind in type(model).__mro__)
+
+
+async def in_one_piece(reply: Awaitable[AIMessage]) -> AsyncIterator[AIMessage]:
+    yield await reply
 
 
 @dataclass
@@ -77,9 +81,13 @@ class ChunkReader:
                 if isinstance(message, AIMessageChunk):
                     self.add(message)
         except Exception as error:
-            has_ended = any(one.response_metadata.get("finish_reason") for one in received)
-            if not (has_ended and is_about_the_ending(error)):
+            if not (stopped := stopped_reply(error)):
                 raise
+            if not received:
+                return stopped
+            # The SDK may have raised in place of the chunk that has the ending.
+            if not any(one.response_metadata.get("finish_reason") for one in received):
+                received.append(AIMessageChunk("", response_metadata=stopped.response_metadata))
         chunks = [one for one in received if isinstance(one, AIMessageChunk)]
         if not chunks:  # The model doesn't stream.
             return received[-1]

@@ -4,6 +4,7 @@ import pytest
 
 from steadycrew.providers.errors import classify
 from steadycrew.providers.finish_reasons import refusal_reason, was_refused, was_truncated
+from steadycrew.providers.refusals import refusal_in
 from tests.support.provider import WIRES, Provider, fail, say
 
 
@@ -39,10 +40,22 @@ async def test_a_rate_limit_says_how_long_to_wait(failure_of, wire):
     assert (await failure_of(wire, fail(429))).retry_after is None
 
 
-@pytest.mark.parametrize("wire", [one for one in WIRES if one != "ollama"])
-async def test_a_prompt_that_is_too_long_is_an_overflow(failure_of, wire):
-    failure = await failure_of(wire, WIRES[wire].overflow(9000, 8000))
-    assert (failure.overflow, failure.transient, failure.status) == (True, False, 400)
+async def test_openrouter_may_say_it_in_a_header(failure_of):
+    assert (await failure_of("openrouter", fail(503, retry_after=30))).retry_after == 30
+
+
+@pytest.mark.parametrize("wire", WIRES)
+async def test_a_prompt_that_is_too_long_is_a_refusal_in_any_words(failure_of, wire):
+    # Ollama cuts the prompt for most models, and refuses it for some.
+    ollamas = fail(400, message="the input length exceeds the context length")
+    failure = await failure_of(wire, ollamas if wire == "ollama" else WIRES[wire].overflow(9000, 8000))
+    assert (refusal_in(failure).kind, failure.transient, failure.status) == ("too_long", False, 400)
+    assert refusal_in(await failure_of(wire, fail(413, message="Zu lang"))).kind == "unexplained"
+
+
+async def test_a_prompt_that_openrouter_flags_is_a_refusal(failure_of):
+    refusal = refusal_in(await failure_of("openrouter", fail(403, message="Flagged for violence")))
+    assert refusal.kind == "unexplained" and "Flagged for violence" in refusal.cause
 
 
 @pytest.mark.parametrize(
@@ -60,6 +73,8 @@ async def test_a_prompt_that_is_too_long_is_an_overflow(failure_of, wire):
         ("bedrock", fail(429), 429, True),
         ("bedrock", fail(424, "ModelStreamErrorException"), 502, True),
         ("ollama", fail(500), None, True),
+        ("openrouter", fail(400), 400, False),
+        ("openrouter", fail(502), 502, True),
     ],
 )
 async def test_an_error_inside_a_stream_is_told_by_its_name(failure_of, wire, error, status, transient):
@@ -99,10 +114,13 @@ async def test_a_server_that_is_down_is_worth_another_try(ask, wire):
         ("openai", say("", finish="content_filter"), "content_filter"),
         ("responses", say("Not that", refusal=True), "Not that"),
         ("responses", say("", finish="content_filter"), "content_filter"),
+        ("azure", say("", finish="content_filter"), "content_filter"),
         ("anthropic", say("", refusal=True), "refusal"),
         ("gemini", say(blocked=True), "PROHIBITED_CONTENT"),
         ("gemini", say("To be or", finish="RECITATION"), "RECITATION"),
         ("bedrock", say("That is blocked", blocked=True), "guardrail_intervened"),
+        ("gemini-as-openai", say("", finish="content_filter"), "content_filter"),
+        ("deepseek", say("", finish="content_filter"), "content_filter"),
         ("openrouter", say("", finish="content_filter"), "content_filter"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from steadycrew.errors import ModelOutputError, ModelUnavailableError
+from steadycrew.errors import ModelUnavailableError
 from steadycrew.providers.think_tags import ThinkFilter, without_thinking
 from tests.support.desk import TOOLS, results
 from tests.support.provider import call, calls, say
@@ -70,16 +70,6 @@ async def test_a_graphs_own_model_fails_only_when_its_reply_does(lab, provider):
     provider.respond = lambda request: ended("error")
     with pytest.raises(ModelUnavailableError, match='ended with "error"'):
         await lab.run()
-
-
-async def test_a_structured_reply_has_the_same_endings(lab, provider):
-    await lab.serve("agents: {a: {reply_format: structured}}")
-    done = json.dumps({"thought": "Easy", "action": "complete", "params": {"content": "Whole"}})
-    provider.queue(say(done[:20], finish="length"), say(done), say("", finish="content_filter"))
-    assert (await lab.run()).output == "Whole" and "token limit" in provider.requests[-1].last
-    with pytest.raises(ModelOutputError, match="refused to answer"):
-        await lab.run()
-    assert all("response_format" in request.body for request in provider.requests)
 
 
 async def test_each_streamed_call_runs_once_however_its_pieces_are_marked(lab, provider):

@@ -50,6 +50,15 @@ async def test_a_reply_costs_what_the_price_list_gives(
     assert not tier or listed != calc_price(usage, model, provider_id=price_list).total_price
 
 
+@pytest.mark.parametrize("stream", [True, False])
+async def test_ollamas_counts_cost_what_the_crew_file_says(ask, provider, stream):
+    provider.queue(say("one two three four", input_tokens=10_000, output_tokens=400))
+    price = {"input_per_million_usd": 1, "output_per_million_usd": 5}
+    answer = await ask(provider.model("ollama", price=price), stream=stream)
+    assert answer.counts == TokenCounts(10_000, 400)
+    assert cost_of_counts(answer.settings, answer.counts) == 10_000_000 + 2_000_000
+
+
 def test_a_cache_that_is_kept_for_an_hour_costs_more():
     details = {"cache_creation": 0, "ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}
     usage = {"input_tokens": 3000, "output_tokens": 0, "total_tokens": 3000, "input_token_details": details}

@@ -20,7 +20,7 @@ The options are the fields of `Reply`, and what a test can read is in `Request`.
 Like a strict provider, it answers a malformed conversation with a 400, uses up no reply, and adds a line
 to `violations` (see `_faults`). So does a request for which there is no reply, or for which `respond`
 raises, and on most wires one that lacks a call's reasoning or has another model's. A test that uses Bedrock
-needs the fixture `no_cloud_credentials`.
+needs the fixture `no_cloud_credentials`. A message may have a `name` only if `takes_names` is set.
 
 With `context_limit` set, a request of more tokens than that gets the provider's own overflow error, which
 is no violation. A token is four characters.
@@ -60,6 +60,7 @@ class Provider:
         self.violations: list[str] = []
         self.respond: Callable[[Request], Reply | str] | None = None
         self.context_limit = self._first_limit
+        self.takes_names = False
         self._queue: deque[Reply | str] = deque()
         # By model, and then by a reply's first call, what must come back with that call.
         self._proofs: dict[tuple[str, str], dict[str, Any]] = defaultdict(dict)
@@ -138,7 +139,8 @@ class Provider:
                 yield f"{message['proof']!r} is not this model's reasoning"
 
     async def _choose(self, request: Request, wire: type[Wire]) -> Reply:
-        if faults := [*_faults(request), *wire.faults(request), *self._reasoning_faults(request)]:
+        general = _faults(request, takes_names=self.takes_names)
+        if faults := [*general, *wire.faults(request), *self._reasoning_faults(request)]:
             return self._refuse(*faults)
         if self.context_limit is not None and request.tokens > self.context_limit:
             return wire.overflow(request.tokens, self.context_limit)
@@ -170,7 +172,7 @@ def _call_key(name: str, arguments: str) -> str:
     return name + "".join(arguments.split())
 
 
-def _faults(request: Request) -> Iterator[str]:
+def _faults(request: Request, *, takes_names: bool) -> Iterator[str]:
     turns = list(itertools.dropwhile(lambda message: message["role"] == "system", request.messages))
     if not turns or turns[0]["role"] != "user":
         yield "the conversation does not start with a user turn"
@@ -181,7 +183,7 @@ def _faults(request: Request) -> Iterator[str]:
 
     unanswered: list[str] = []
     for message in [*request.messages, {"role": "end", "content": "end"}]:
-        if "name" in message:
+        if "name" in message and not takes_names:
             yield f"a {message['role']} message has a name field"
         if message["role"] != "tool":
             yield from (f"tool call {call_id} has no result" for call_id in unanswered)

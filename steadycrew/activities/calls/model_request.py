@@ -27,7 +27,7 @@ from steadycrew.core.wire.steps import GraphStep, Step
 from steadycrew.crew.code.crew_model import in_request, with_options
 from steadycrew.providers import finish_reasons
 from steadycrew.providers.prices import cost_of_counts
-from steadycrew.providers.streams import ChunkReader, can_stream
+from steadycrew.providers.streams import ChunkReader, can_stream, in_one_piece
 from steadycrew.providers.think_tags import without_thinking
 from steadycrew.providers.usage import prompt_was_cut
 
@@ -71,12 +71,6 @@ class Reply:
     @property
     def was_refused(self) -> bool:
         return finish_reasons.was_refused(self.message)
-
-    @property
-    def refusal_reason(self) -> str:
-        """The provider's reason for a refusal, with any text that came along."""
-        reason = finish_reasons.refusal_reason(self.message)
-        return f"{self.text} ({reason})" if self.text else reason
 
 
 async def request_within_limits(
@@ -156,11 +150,12 @@ async def send_to_crew_model(
     callbacks = [] if isinstance(context.step, GraphStep) else context.runtime.callbacks
     config = RunnableConfig(callbacks=callbacks, metadata=context.correlation(), run_name=context.agent)
     if context.runtime.loops.on_side_loop:  # The provider's async client belongs to the worker's own loop.
-        message = await asyncio.to_thread(runnable.invoke, prompt.messages, config)
+        stream = in_one_piece(asyncio.to_thread(runnable.invoke, prompt.messages, config))
     elif not can_stream(model):
-        message = await runnable.ainvoke(prompt.messages, config)
+        stream = in_one_piece(runnable.ainvoke(prompt.messages, config))
     else:
-        message = await reader.read(runnable.astream(prompt.messages, config))
+        stream = runnable.astream(prompt.messages, config)
+    message = await reader.read(stream)
     finish_reasons.check_finished(model, message)
     finish_reasons.check_ending_is_known(model, message)
     return message

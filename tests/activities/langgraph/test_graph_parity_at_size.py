@@ -175,9 +175,8 @@ async def compare(lab, provider, source, respond, messages, *, wire="openai", ow
 
 
 @pytest.mark.parametrize("kind", KINDS)
-async def test_with_the_crews_model(lab, provider, monkeypatch, kind):
-    # deepagents puts names on its messages, which OpenAI takes and the mock doesn't.
-    monkeypatch.setattr("tests.support.provider._faults", lambda request: ())
+async def test_with_the_crews_model(lab, provider, kind):
+    provider.takes_names = True  # deepagents puts them on its messages.
     await compare(lab, provider, *KINDS[kind])
 
 

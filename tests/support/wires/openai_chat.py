@@ -209,15 +209,15 @@ class OpenRouter(OpenAI):
 
     @staticmethod
     def error(failure: Failure) -> Json:
-        """The reason and the time to wait are both in the metadata."""
+        """The reason is in the metadata, and so is the end of a rate limit."""
         metadata = {"raw": failure.message, "provider_name": "Anthropic"}
-        if failure.retry_after is not None:
+        if failure.retry_after is not None and failure.status == 429:
             metadata["headers"] = {"X-RateLimit-Reset": f"{(time.time() + failure.retry_after) * 1000:.0f}"}
         return {"error": {"code": failure.status, "message": "Provider returned error", "metadata": metadata}}
 
     @staticmethod
     def error_headers(failure: Failure) -> dict[str, str]:
-        return {}
+        return {} if failure.status == 429 else Wire.error_headers(failure)
 
     def error_in_stream(self, failure: Failure) -> bytes:
         error = {"code": failure.status, "message": failure.message}
