@@ -14,7 +14,8 @@ from steadycrew.providers.finish_reasons import refusal_reason
 from steadycrew.providers.think_tags import without_thinking
 
 # A provider's package that refuses to send a request at all gives no status.
-_BAD_REQUEST = (None, 400, 413, 422, 451)
+# OpenRouter's filters answer with 403.
+_BAD_REQUEST = (None, 400, 403, 413, 422, 451)
 
 
 @dataclass(frozen=True)
