@@ -13,6 +13,7 @@ from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.text_files import read_text
+from steadycrew.crew.file.agentpool import translate_agentpool
 from steadycrew.crew.file.environment import Environment
 from steadycrew.crew.file.langgraph_json import PROJECT_FILE, Project, read_project
 from steadycrew.crew.file.problems import Place, Problems
@@ -121,6 +122,7 @@ def _read_data(path: Path, problems: Problems) -> Json:
         problems.raise_any()
     # Keys that start with x- are a place for YAML anchors.
     data = {key: value for key, value in data.items() if not key.startswith("x-")}
+    translate_agentpool(data, problems)
     data["agents"] = _agents_by_name(data.get("agents") or {}, problems)
     _refuse_blanks(data.get("policy", {}), ("policy",), problems)
     return dict(data)

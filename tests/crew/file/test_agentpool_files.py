@@ -76,7 +76,7 @@ async def test_a_listed_mcp_server_is_every_agents_and_library_functions_are_too
           - {{command: '{sys.executable}', args: [server.py], disabled_tools: [wipe]}}
         agents:
           finder:
-            toolsets:
+            tools:
               - {{type: import_tools, tools: [{{import_path: os.listdir, name: list_shelf}}]}}
             connections: [{{type: node, name: checker}}]
           checker:
@@ -121,6 +121,8 @@ async def test_a_models_settings_reach_its_provider(lab, provider):
     [
         ("{type: string, identifier: 'openai:gpt-5'}", ["openai:gpt-5"]),
         ("{provider: openai, model: gpt-5}", ["openai:gpt-5"]),
+        ("{provider: in-house, identifier: 'openai:gpt-5'}", ["openai:gpt-5"]),
+        ("{provider: ollama, model: 'qwen3:8b'}", ["ollama:qwen3:8b"]),
         ("{identifier: gpt-5}", ["gpt-5"]),
         ("{type: gemini, identifier: gemini-2.5-pro}", ["google_genai:gemini-2.5-pro"]),
         ("google-gla:gemini-2.5-pro", ["google_genai:gemini-2.5-pro"]),
@@ -181,17 +183,38 @@ def test_a_pool_that_names_no_start_uses_its_first_agent_and_says_so(load):
         agents:
           first:
             name: The First
-            system_prompt: Count.
-            toolsets: [{type: file_access}]
+            tools: [{type: file_access}]
             session: {max_messages: 8}
-          second: {inherits: first, display_name: The Second}
+          second: {display_name: The Second, session: {max_messages: 8}}
     """)
     first, second = crew.plan.nodes.values()
     assert (crew.plan.entry, first.description, second.description) == ("first", "The First", "The Second")
-    assert (second.prompt, [tool.name for tool in second.tools]) == ("Count.", ["read_file", "write_file"])
+    assert [tool.name for tool in first.tools] == ["read_file", "write_file"]
     assert crew.plan.session.max_turns == 4
     assert "no tool to list, search, delete or download files" in crew.warnings[0]
     assert 'every turn goes to the first, "first"' in crew.warnings[-1]
+
+
+def test_the_default_agent_starts_with_its_named_model_and_built_in_tools(load):
+    plan = load("""
+        default_agent: b
+        model_variants: {quick: {type: openai, identifier: gpt-5, api_type: responses, max_tokens: 9}}
+        agents:
+          a: {}
+          b: {model: quick, tools: [{type: bash}, {type: read, requires_confirmation: true}]}
+    """).plan
+    node = plan.nodes[plan.entry]
+    assert (node.model.name, node.model.params) == (
+        "openai:gpt-5",
+        {"max_tokens": 9, "use_responses_api": True},
+    )
+    assert [tool.name for tool in node.tools] == ["run_bash", "read_file"]
+    assert plan.policy.rule("b", "read_file").approval == "always"
+
+
+def test_a_default_agent_with_connections_still_has_them_followed(load):
+    crew = load("default_agent: a\nagents: {a: {connections: [{type: node, name: b}]}, b: {}}")
+    assert crew.plan.entry == "pipeline" and "default_agent: this is not used" in crew.warnings[0]
 
 
 def test_delegation_adds_to_a_supervisors_routes(load):
@@ -205,9 +228,10 @@ def test_delegation_adds_to_a_supervisors_routes(load):
         ("type: agui\nendpoint: http://localhost:1\ntimeout: 5", 3, "not offered: AG-UI agents"),
         ("model:\n  type: input", 4, "not offered: a person in place of a model"),
         ("model:\n  identifier: gpt-5\n  temprature: 1", 5, 'Did you mean "temperature"'),
-        ("toolsets:\n- type: execution\n- type: search", 5, 'not offered: the toolset "search"'),
-        ("toolsets:\n- type: file_access\n  fs: s3://bucket", 5, 'the setting "fs" of the toolset'),
-        ("toolsets:\n- type: agent_management", 4, "not offered: making agents during a turn"),
+        ("tools:\n- type: bash\n- type: skills", 5, "not offered: skills"),
+        ("tools:\n- type: file_access\n  fs: s3://bucket", 5, 'the setting "fs" of the toolset'),
+        ("tools:\n- type: agent_cli", 4, "makes and manages others during a turn"),
+        ("tools:\n- type: import", 4, 'the key "import_path" is missing'),
         ("tools:\n- type: web_search", 4, 'not offered: tools of type "web_search"'),
         ("tools:\n- import_path: __main__.count", 4, "in place of __main__"),
         (
@@ -223,7 +247,7 @@ def test_delegation_adds_to_a_supervisors_routes(load):
         ("mcp_servers:\n- uvx 'depot", 4, "a quote that isn't closed"),
         ("mcp_servers:\n- depot", 4, 'there is no MCP server "depot"'),
         ("requires_tool_confirmation: ALWAYS", 3, 'Did you mean "always"'),
-        ("inherits: a", 3, "inherit from each other"),
+        ("capabilities: [{type: loop_detection}]", 3, "not offered: AgentPool's capabilities"),
         ("workers:\n- nobody", 4, 'there is no agent "nobody"'),
         ("output_type:\n  response_schema:\n    fields:\n      n: {type: 'exit()'}", 6, "is no type"),
     ],
@@ -246,7 +270,8 @@ def places(value, place=()):
 def test_a_value_of_the_wrong_shape_anywhere_never_crashes_the_loader(load, wrong):
     pool = YAML(typ="safe").load(example("moving/agentpool.md", "pool"))
     pool["mcp_servers"] = [{"command": "depot", "disabled_tools": ["wipe"]}]
-    pool["agents"]["heir"] = {"inherits": "clerk", "toolsets": [{"type": "subagent"}], "retries": 2}
+    pool["agents"]["third"] = {"model": "quick", "toolsets": [{"type": "subagent"}], "retries": 2}
+    pool |= {"default_agent": "manager", "model_variants": {"quick": {"identifier": "openai:gpt-5"}}}
     refused = 0
     for *parents, key in places(pool):
         changed = holder = copy.deepcopy(pool)

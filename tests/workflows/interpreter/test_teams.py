@@ -118,7 +118,7 @@ async def test_retry_repeats_no_delivery(lab):
         ("{connections: [{type: file, path: f, encoding: utf-9}]}", 'no encoding "utf-9"'),
         ("{connections: [{type: file, path: f, delay: 5}]}", 'a file connection has no use for "delay"'),
         ("{connections: [{name: a, path: f}]}", 'a node connection has no use for "path"'),
-        ("{type: acp}", "ACP agents are not offered"),
+        ("{type: acp}", "not offered: ACP agents"),
     ],
 )
 def test_what_cannot_be_done_is_refused_by_name(tmp_path, agent, complaint):

@@ -15,7 +15,6 @@ from steadycrew.crew.file.problems import Problems
 def translate_agentpool(data: Json, problems: Problems) -> None:
     """Change `data` in place. Each feature that we lack is an error in `problems`, and is taken out."""
     file = Translation(data, problems)
-    agents.inherit(file)
     missing.refuse(file)
     responses.translate(file)
     mcp_servers.translate(file)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import Count, Setting
-from steadycrew.core.suggestions import nearest
 from steadycrew.crew.file.agentpool.translation import Member, Translation, items
 
 # AgentPool's `end_strategy` is about a tool that gives the final result, which our agents don't have.
-_WITHOUT_EFFECT = ("avatar", "config_file_path", "end_strategy")
+_WITHOUT_EFFECT = ("avatar", "config_file_path", "end_strategy", "metadata")
 _STARTING_KEYS = ("entry", "graph", "teams", "topology", "pse")
 
 
@@ -28,32 +26,11 @@ class _Memory(Setting):
     max_messages: Count | None = None
 
 
-def inherit(file: Translation) -> None:
-    """Give each agent that `inherits` from another those of the other's keys that it lacks."""
-    by_name = {agent.name: agent for agent in file.agents}
-
-    def resolve(agent: Member, heirs: list[str]) -> None:
-        name, place = file.take(agent.data, "inherits"), (*agent.place, "inherits")
-        if name is None:
-            return
-        if (parent := by_name.get(str(name))) is None:
-            file.problems.add(place, f'there is no agent "{name}".' + nearest(str(name), by_name))
-        elif parent.name in heirs:
-            file.problems.add(place, f"these inherit from each other: {', '.join(heirs)}. Break the cycle.")
-        else:
-            resolve(parent, [*heirs, parent.name])
-            for key in [key for key in parent.data if key not in (*agent.data, "name")]:
-                agent.data[key] = copy.deepcopy(parent.data[key])
-                file.copy_lines((*parent.place, key), (*agent.place, key))
-
-    for agent in by_name.values():
-        resolve(agent, [agent.name])
-
-
 def translate(file: Translation) -> None:
     """This comes last, since some of it depends on whether anything has shown the file to be AgentPool's."""
     _prompts(file)
     _memory(file)
+    default_agent = file.take(file.data, "default_agent")
     for agent in file.agents:
         file.is_agentpool |= agent.data.get("type") == "native"
         _retries(file, agent)
@@ -66,7 +43,7 @@ def translate(file: Translation) -> None:
         for member in (*file.agents, *file.teams):
             if member.place[-1] == member.name and (name := member.data.pop("name", None)) != member.name:
                 _describe(member, name)
-        _choose_entry(file)
+        _choose_entry(file, default_agent)
 
 
 def _describe(member: Member, title: Any) -> None:
@@ -121,13 +98,20 @@ def _memory(file: Translation) -> None:
             file.lacks((*agent.place, "session"), "memory settings that differ between agents", remedy)
 
 
-def _choose_entry(file: Translation) -> None:
-    """AgentPool is told on each run which agent to start, so its files needn't say."""
+def _choose_entry(file: Translation, default_agent: Any) -> None:
+    """AgentPool can be told on each run which agent to start, so its files needn't say."""
     agents = file.agents
-    has_start = any(file.data.get(key) for key in _STARTING_KEYS) or any(
-        agent.data.get("connections") or agent.data.get("type") == "supervisor" for agent in agents
-    )
-    if len(agents) > 1 and not has_start:
+    connected = [agent.name for agent in agents if agent.data.get("connections")]
+    has_supervisor = any(agent.data.get("type") == "supervisor" for agent in agents)
+    has_start = connected or has_supervisor or any(file.data.get(key) for key in _STARTING_KEYS)
+    if default_agent in connected:
+        # As the `entry` it would run alone, and its connections would not be followed.
+        message = "this is not used. A turn starts at the connected agents that no connection leads to."
+        file.problems.warn(("default_agent",), message)
+    elif default_agent:
+        file.data.setdefault("entry", default_agent)
+        file.copy_lines(("default_agent",), ("entry",))
+    elif len(agents) > 1 and not has_start:
         file.data["entry"] = agents[0].name
         file.problems.warn(
             ("agents",),

@@ -20,6 +20,8 @@ class _Server(Setting):
     type: Literal["stdio", "streamable-http", "sse"] | None = None
     name: str | None = None
     enabled: bool = True
+    # It only says when AgentPool connects.
+    lazy: bool = False
     command: str | None = None
     args: list[str] | None = None
     env: dict[str, str] | None = None

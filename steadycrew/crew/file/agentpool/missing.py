@@ -12,6 +12,12 @@ _Features = dict[str, tuple[str, str]]
 
 _OF_THE_FILE: _Features = {
     "INHERIT": ("inheriting from another file", "Copy what you need into this one."),
+    "include_packages": ("including a package's file", "Copy what you need into this one."),
+    "skills": ("skills", "Put their text in knowledge/<agent>/, which the agent loads on request."),
+    "team_mode": ("teams that agents form during a turn", "Define them under `teams`."),
+    "session_pool": ("AgentPool's session pool", "Remove it, and see `session`."),
+    "acp": ("serving a crew over ACP", "Remove it, and send turns with the client."),
+    "opencode": ("serving a crew to OpenCode", "Remove it, and send turns with the client."),
     "storage": ("AgentPool's storage", "Sessions live in Redis. For a copy of your own, see session.store."),
     "jobs": ("AgentPool's jobs", "Start turns from a Temporal schedule or the client."),
     "acp_agents": ("ACP agents", "Use an llm, custom or graph agent."),
@@ -29,6 +35,12 @@ _OF_AGENTS_AND_TEAMS: _Features = {
     "input_provider": ("input providers", "People answer through approvals."),
 }
 _OF_AGENTS: _Features = {
+    "inherits": ("inheriting from another agent", "Share keys with a YAML anchor and <<."),
+    "capabilities": ("AgentPool's capabilities", "Use `middleware`, `policy` or `guardrails`."),
+    "lifecycle": ("AgentPool's lifecycle settings", "Remove them. Every turn is durable."),
+    "team_mode": _OF_THE_FILE["team_mode"],
+    "resources": _OF_THE_FILE["resources"],
+    "elicitation_timeout": ("a time limit on one agent's questions", "Set policy.approval_timeout_seconds."),
     "hooks": ("AgentPool's hooks", "Use `middleware`, or `policy.tools`."),
     "environment": ("execution environments", "Tools run on the worker, in `builtin_tools.root`."),
     "usage_limits": ("usage limits on one agent", "Use `limits.max_steps`, or `policy.budget`."),
@@ -47,6 +59,7 @@ _OF_THE_PROMPT_LIBRARY: _Features = {
 }
 _OF_PROMPTS: _Features = {
     "function": ("prompts that a function makes", "Use a placeholder such as {slots.KEY}, or middleware."),
+    "package": ("prompts in a package", "Use `type: file`."),
     "variables": ("variables in a prompt's file", "Write the values into the file."),
 }
 _EXTERNAL_AGENTS = {"acp": "ACP", "agui": "AG-UI", "claude_code": "Claude Code", "codex": "Codex"}

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import copy
+from typing import Any, Literal
 
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import Period, Setting, Timeouts
@@ -57,6 +58,7 @@ class _Model(_Parameters):
     identifier: str | None = None
     provider: str | None = None
     model: str | None = None
+    api_type: Literal["responses", "chat"] | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     price: Any = None
@@ -67,11 +69,17 @@ class _Model(_Parameters):
 
 
 def translate(file: Translation) -> None:
-    owners = [(file.data, ()), *((agent.data, agent.place) for agent in file.agents)]
-    for owner, place in owners:
-        if owner.get("model") is not None:
+    variants = file.take(file.data, "model_variants") or {}
+    if not isinstance(variants, dict):
+        file.problems.add(("model_variants",), "this must be a mapping of models by name.")
+        variants = {}
+    for owner, owners_place in [(file.data, ()), *((agent.data, agent.place) for agent in file.agents)]:
+        written, place = owner.get("model"), (*owners_place, "model")
+        if isinstance(written, str) and written in variants:
+            written, place = copy.deepcopy(variants[written]), ("model_variants", written)
+        if written is not None:
             has_tools = bool(owner.get("tools") or owner.get("mcp_servers"))
-            owner["model"] = _translated(file, owner["model"], (*place, "model"), has_tools)
+            owner["model"] = _translated(file, written, place, has_tools)
 
 
 def _translated(file: Translation, written: Any, place: Place, has_tools: bool) -> Any:
@@ -112,12 +120,13 @@ def _settings(file: Translation, model: _Model, place: Place, has_tools: bool) -
     if not (name := model.identifier or model.model):
         file.problems.add(place, 'the key "identifier" is missing.')
         return None
-    prefix = model.provider or (model.type if model.type in _PROVIDER_TYPES else None)
-    if prefix is None and ":" in name:
+    prefix = model.type if model.type in _PROVIDER_TYPES else model.provider
+    # Beside an identifier that names its provider, `provider` is only a label.
+    if ":" in name and model.type not in _PROVIDER_TYPES and (model.identifier or not prefix):
         prefix, _, name = name.partition(":")
     provider = _PROVIDERS.get(prefix or "", prefix)
     params = _parameters(file, model, provider, place, has_tools)
-    if prefix == "openai-responses":
+    if prefix == "openai-responses" or model.api_type == "responses":
         params["use_responses_api"] = True
     return {
         "name": f"{provider}:{name.removeprefix(f'{prefix}:')}" if provider else name,

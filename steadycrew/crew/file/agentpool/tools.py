@@ -1,4 +1,4 @@
-"""AgentPool's imported tools, toolsets and workers."""
+"""AgentPool's tools, toolsets and workers."""
 
 from __future__ import annotations
 
@@ -10,18 +10,24 @@ from steadycrew.core.settings.sections import Setting, shorthand
 from steadycrew.crew.file.agentpool.translation import Member, Translation, items
 from steadycrew.crew.file.problems import Place
 
-# The toolsets that we have in part: our tools for each, and what AgentPool's can do besides.
-_BUILT_IN = {
-    "file_access": (["read_file", "write_file"], "list, search, delete or download files"),
-    "execution": (["run_bash"], "manage background processes"),
-}
-_DELEGATING = ("subagent", "agent_management")
+# The single tools that are one of our built-in tools.
+_BUILT_IN = {"bash": "run_bash", "read": "read_file"}
+_FILE_TOOLS = ("read_file", "write_file")
 _OWN_TOOL = "Write a tool of your own, or use an MCP server."
+# The kinds that we lack and can say more of than their name: what each is for, and what to do instead.
+_LACKING = {
+    "agent_cli": (
+        "agent_cli, with which an agent makes and manages others during a turn",
+        "To hand work to the agents in this file, write `type: subagent`.",
+    ),
+    "skills": ("skills", "Put their text in knowledge/<agent>/, which the agent loads on request."),
+    "process_management": ("background processes", "To run one command at a time, write `type: bash`."),
+    "question": ("a tool that asks the user", "Use a custom agent that calls interrupt()."),
+}
 
 
 class _Tool(Setting):
-    type: Literal["import"] = "import"
-    import_path: str
+    import_path: str | None = None
     name: str | None = None
     description: str | None = None
     enabled: bool = True
@@ -85,11 +91,12 @@ class _Tools:
         written = agent.data.get("tools", [])
         for place, tool in items(written, (*agent.place, "tools")):
             if isinstance(tool, dict) and tool.keys() & {"import_path", "type"}:
-                self._add_tool(tool, place)
+                self._add(tool, place)
             else:
                 self._tools.append((place, tool))
+        # Earlier versions of AgentPool keep toolsets in a list of their own.
         for place, toolset in file.take_list(agent, "toolsets"):
-            self._add_toolset(toolset, place)
+            self._add(toolset, place)
         if workers := file.take(agent.data, "workers"):
             self._add_workers({"workers": workers}, agent.place)
         if isinstance(written, list) and (written or self._tools):
@@ -103,64 +110,65 @@ class _Tools:
         if self._confirms == "always":
             file.add_rule(agent.name, "*", {"approval": "always"}, (*agent.place, key))
 
-    def _add_tool(self, written: Any, place: Place) -> None:
-        if isinstance(written, dict) and (kind := written.get("type", "import")) != "import":
-            self._file.lacks((*place, "type"), f'tools of type "{kind}"', _OWN_TOOL)
-            return
-        tool = self._file.read(_Tool, written, place)
-        if tool is None or not tool.enabled:
-            return
-        if tool.import_path.startswith(("__main__.", "__main__:")):
-            remedy = "A worker never runs that script. Name the function's module in place of __main__."
-            self._file.lacks((*place, "import_path"), "tools in the script that starts the pool", remedy)
-            return
-        name = tool.name or re.split("[.:]", tool.import_path)[-1]
-        self._tools.append((place, {"use": tool.import_path, "name": name, "description": tool.description}))
-        if tool.requires_confirmation and self._confirms == "per_tool":
-            self._file.add_rule(self._agent.name, name, {"approval": "always"}, place)
-
-    def _add_toolset(self, toolset: Any, place: Place) -> None:
+    def _add(self, written: Any, place: Place) -> None:
+        """Add a tool or a toolset."""
         file = self._file
-        if not isinstance(toolset, dict) or "type" not in toolset:
-            file.problems.add(place, "a toolset is a mapping with the key `type`.")
+        if not isinstance(written, dict):
+            file.problems.add(place, "this must be a mapping with the key `type`.")
             return
-        kind = str(toolset.pop("type"))
-        toolset.pop("namespace", None)  # It names the toolset, and leaves its tools' names as they are.
+        kind = str(file.take(written, "type") or "import")
+        if kind == "import" or kind in _BUILT_IN:
+            self._add_tool(kind, written, place)
+            return
+        written.pop("namespace", None)  # It names a toolset, and leaves its tools' names as they are.
         if kind == "import_tools":
-            for origin, tool in file.take_list(Member(kind, place, toolset), "tools"):
-                self._add_tool(tool, origin)
+            for origin, tool in file.take_list(Member(kind, place, written), "tools"):
+                self._add(tool, origin)
         elif kind == "workers":
-            self._add_workers({"workers": toolset.pop("workers", [])}, place)
-        elif kind in _DELEGATING:
-            self._add_delegation(kind, place)
-        elif kind in _BUILT_IN:
-            self._add_built_in(kind, place)
+            self._add_workers({"workers": written.pop("workers", [])}, place)
+        elif kind == "subagent":
+            self._add_delegation(place)
+        elif kind == "file_access":
+            self._add_file_access(place)
         else:
-            file.lacks((*place, "type"), f'the toolset "{kind}"', _OWN_TOOL)
+            file.lacks((*place, "type"), *_LACKING.get(kind, (f'tools of type "{kind}"', _OWN_TOOL)))
             return
-        for key in toolset:
+        for key in written:
             file.lacks((*place, key), f'the setting "{key}" of the toolset "{kind}"', "Remove it.")
 
-    def _add_built_in(self, kind: str, place: Place) -> None:
-        names, lacking = _BUILT_IN[kind]
-        self._tools += [(place, name) for name in names if name not in [tool for _, tool in self._tools]]
+    def _add_tool(self, kind: str, written: Json, place: Place) -> None:
+        file = self._file
+        tool = file.read(_Tool, written, place)
+        if tool is None or not tool.enabled:
+            return
+        if (path := _BUILT_IN.get(kind, tool.import_path)) is None:
+            file.problems.add(place, 'the key "import_path" is missing.')
+        elif path.startswith(("__main__.", "__main__:")):
+            remedy = "A worker never runs that script. Name the function's module in place of __main__."
+            file.lacks((*place, "import_path"), "tools in the script that starts the pool", remedy)
+        else:
+            name = tool.name or re.split("[.:]", path)[-1]
+            # An imported tool is always given its name, so that the gate below is sure to match it.
+            given_name = tool.name if kind in _BUILT_IN else name
+            self._tools.append((place, {"use": path, "name": given_name, "description": tool.description}))
+            if tool.requires_confirmation and self._confirms == "per_tool":
+                file.add_rule(self._agent.name, name, {"approval": "always"}, place)
+
+    def _add_file_access(self, place: Place) -> None:
+        listed = [tool.get("use") if isinstance(tool, dict) else tool for _, tool in self._tools]
+        self._tools += [(place, name) for name in _FILE_TOOLS if name not in listed]
         self._file.problems.warn(
             place,
-            f"this gives the agent {' and '.join(names)}, in the folder `builtin_tools.root`, and no tool to"
-            f" {lacking}. To accept that, list {' and '.join(names)} under `tools` instead.",
+            "this gives the agent read_file and write_file, in the folder `builtin_tools.root`, and no tool"
+            " to list, search, delete or download files. To accept that, list those two in its place.",
         )
 
-    def _add_delegation(self, kind: str, place: Place) -> None:
+    def _add_delegation(self, place: Place) -> None:
         others = _others(self._file, self._agent)
         self._targets += [(place, name) for name in others]
         if not others:
-            remedy = "Define under `agents` those that it should hand work to."
-            self._file.lacks(place, "making agents during a turn", remedy)
-        elif kind == "agent_management":
             self._file.problems.warn(
-                place,
-                "the agent can hand work to the others, but can't make or connect agents. To accept that,"
-                " write `type: subagent`.",
+                place, "there is no other agent to hand work to. Add one, or remove this."
             )
 
     def _add_workers(self, written: Json, place: Place) -> None:
