@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import os
 import unicodedata
+from collections import deque
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
+from itertools import islice
 from pathlib import Path
 
 from steadycrew.core.suggestions import nearest
@@ -19,10 +21,12 @@ from steadycrew.crew.file.source import CrewSource
 
 _USUAL_BASES = ("knowledge", "llm_resources")
 _OWN_FILES = (CONFIG_FILE, CORE_PROMPT_FILE)
-_CREW_FILES = ("crew.yaml", "crew.yml", "config.yaml", "config.yml", "langgraph.json")
+_OF_OTHER_PROJECTS = ("crew.yaml", "crew.yml", "config.yaml", "config.yml", "langgraph.json", "pyvenv.cfg")
 # What lies about in folders, and is nobody's knowledge.
 _CLUTTER = {"__pycache__", "node_modules", "readme", "readme.md", "license", "thumbs.db", "desktop.ini"}
 _FILES_SHOWN = 5
+# A crew file may lie at the top of a large project, and loading must stay quick.
+_FOLDERS_SEARCHED = 300
 _OPT_OUT = "If the crew has no knowledge and this is something else, set `knowledge: {enabled: false}`."
 
 
@@ -32,7 +36,6 @@ class UnusedKnowledge:
     def __init__(self, source: CrewSource, libraries: list[Library], nodes: dict[str, Node]) -> None:
         self._file = source.file
         self._folder = source.path.parent
-        self._is_langgraph_project = source.path.name == "langgraph.json"
         self._problems = source.problems
         self._warn = source.problems.warn
         self._nodes = nodes
@@ -56,8 +59,8 @@ class UnusedKnowledge:
                 message = f"no agent gets knowledge, since the loader has no <agent>/{CONFIG_FILE} for any."
                 self._warn(("knowledge", "loader"), f"{message} Check the paths that it knows.")
             return
-        if self._is_langgraph_project:
-            return  # Its folders were named for its own code, and it has no crew file to say so in.
+        if not settings.model_fields_set and all(node.role == "graph" for node in self._nodes.values()):
+            return  # This is a LangGraph project, whose folders were named for its own code.
         warned = len(self._problems.warnings)
         self._check_base_dir()
         for base in self._bases:
@@ -101,18 +104,18 @@ class UnusedKnowledge:
             )
 
     def _check_base(self, base: Path) -> None:
-        # With `base_dir: .`, most of what the base holds was never meant as knowledge.
-        holds_crew = self._folder.resolve().is_relative_to(base.resolve())
+        # With `base_dir: .`, or in a Python package, most of what is there was never meant as knowledge.
+        is_mixed = self._folder.resolve().is_relative_to(base.resolve()) or _has_another_use(base)
         for folder in _folders_in(base):
             if folder.name in self._turned_off or not (unread := self._unread(_files_under(folder))):
                 continue
             if folder.name in self._file.agents:
                 self._check_agents_folder(folder, unread)
-            elif _own_files_in(folder) or (not holds_crew and self._meant_agent(folder.name)):
+            elif _own_files_in(folder) or (not is_mixed and self._meant_agent(folder.name)):
                 self._warn(("knowledge",), f"{folder} is not read, since {self._no_such_agent(folder.name)}")
-            elif not holds_crew:
+            elif not is_mixed:
                 self._warn_of_shared_files(base, unread)
-        if not holds_crew:
+        if not is_mixed:
             self._warn_of_shared_files(base, self._unread(_files_in(base)))
 
     def _check_agents_folder(self, folder: Path, unread: list[Path]) -> None:
@@ -147,29 +150,34 @@ class UnusedKnowledge:
         )
 
     def _check_other_folders(self) -> None:
-        """Look near the crew for a folder that is laid out like knowledge, or is named like it."""
-        inner = [folder for folder in _folders_in(self._folder) if not _is_a_crew(folder)]
-        outer = [] if self._served else [self._folder.resolve().parent]
-        further = [parent / name for parent in (*inner, *outer) for name in _USUAL_BASES]
-        searched = [base.resolve() for base in self._bases]
-        for base in (self._folder, *inner, *further):
-            if any(base.resolve().is_relative_to(known) for known in searched):
-                continue
-            for_agents = [folder for folder in _folders_in(base) if self._meant_agent(folder.name)]
+        """Look near the crew for a folder that is named like knowledge, or that has its two files."""
+        covered = [base.resolve() for base in self._bases]
+        for folder in _folders_in(self._folder):
             # "resources" is close to "llm_resources", but is too common a name to mean anything.
-            if base in inner and _closest(base.name, _USUAL_BASES) and _plain(base.name) != "resources":
-                unread = self._unread(_files_under(base))
-            else:
-                unread = self._unread(file for folder in for_agents for file in _own_files_in(folder))
-            if unread:
-                self._warn(
-                    ("knowledge",),
-                    f"{_listed(unread, base)} in {base} is not read, since knowledge isn't looked for there."
-                    f" Move it to knowledge/, or set `base_dir: {os.path.relpath(base, self._folder)}`."
-                    f" {_OPT_OUT}",
-                )
-        for file in self._unread(_own_files_in(self._folder)):
-            self._warn(("knowledge",), f"{file} is not read. Move it to knowledge/<agent>/.")
+            is_named_so = _closest(folder.name, _USUAL_BASES) and _plain(folder.name) != "resources"
+            if is_named_so and folder.resolve() not in covered and not _has_another_use(folder):
+                covered.append(folder.resolve())
+                self._warn_of_other_base(folder, self._unread(_files_under(folder)))
+        above = [] if self._served else [self._folder.resolve().parent / name for name in _USUAL_BASES]
+        beside = [folder for base in above for folder in _folders_in(base) if self._meant_agent(folder.name)]
+        for folder in (*islice(_folders_under(self._folder), _FOLDERS_SEARCHED), *beside):
+            unread = self._unread(_own_files_in(folder))
+            if not unread or any(folder.resolve().is_relative_to(base) for base in covered):
+                continue
+            if folder != self._folder and self._meant_agent(folder.name):
+                self._warn_of_other_base(folder.parent, unread)
+            elif folder.name not in self._turned_off:
+                message = f"{unread[0]} is not read. Move it to knowledge/<agent>/. {_OPT_OUT}"
+                self._warn(("knowledge",), message)
+
+    def _warn_of_other_base(self, base: Path, unread: list[Path]) -> None:
+        if unread:
+            self._warn(
+                ("knowledge",),
+                f"nothing reads {_listed(unread, base)} in {base}, since knowledge isn't looked for there."
+                f" Use knowledge/<agent>/, or set `base_dir: {os.path.relpath(base, self._folder)}`."
+                f" {_OPT_OUT}",
+            )
 
     def _no_such_agent(self, name: str) -> str:
         if name in self._nodes:
@@ -185,10 +193,10 @@ class UnusedKnowledge:
         return [file for file in files if _identity(file) not in self._read]
 
 
-def _closest(name: str, names: Iterable[str]) -> str | None:
+def _closest(name: str, names: Iterable[str], cutoff: float = 0.8) -> str | None:
     """The one of `names` that `name` is another spelling of, if there is one."""
     by_plain_name = {_plain(one): one for one in names}
-    close = get_close_matches(_plain(name), by_plain_name, n=1, cutoff=0.8)
+    close = get_close_matches(_plain(name), by_plain_name, n=1, cutoff=cutoff)
     return by_plain_name[close[0]] if close else None
 
 
@@ -199,12 +207,15 @@ def _plain(name: str) -> str:
 def _own_files_in(folder: Path) -> dict[Path, str]:
     """The files that look like a react_config.yaml or a react_core.md, each with which of the two."""
     stems = {Path(name).stem: name for name in _OWN_FILES}
-    found = {file: _closest(file.name.partition(".")[0], stems) for file in _files_in(folder)}
+    # Many a project has a file such as rag_config.yaml, so only a very close name counts.
+    files = [file for file in _files_in(folder) if file.name[0] in "rR"]
+    found = {file: _closest(file.name.partition(".")[0], stems, cutoff=0.9) for file in files}
     return {file: stems[stem] for file, stem in found.items() if stem}
 
 
-def _is_a_crew(folder: Path) -> bool:
-    return any(os.path.exists(folder / name) for name in _CREW_FILES)
+def _has_another_use(folder: Path) -> bool:
+    """Whether the folder is another crew or a Python package, whose files are there for their own code."""
+    return any(os.path.exists(folder / name) for name in (*_OF_OTHER_PROJECTS, "__init__.py"))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
@@ -216,25 +227,31 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return status.st_dev, status.st_ino
 
 
-def _entries(folder: Path) -> list[Path]:
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError:
-        return []
+def _entries(folder: Path, *, of_folders: bool) -> list[Path]:
+    _, folders, files = next(os.walk(folder), ("", [], []))
     return [
-        entry
-        for entry in entries
-        if not (entry.name.startswith(".") or entry.name.endswith((".py", "~")))
-        and entry.name.lower() not in _CLUTTER
+        folder / name
+        for name in sorted(folders if of_folders else files)
+        if not (name.startswith(".") or name.endswith((".py", "~")) or name.lower() in _CLUTTER)
     ]
 
 
 def _folders_in(folder: Path) -> list[Path]:
-    return list(filter(os.path.isdir, _entries(folder)))
+    return _entries(folder, of_folders=True)
 
 
 def _files_in(folder: Path) -> list[Path]:
-    return [entry for entry in _entries(folder) if not os.path.isdir(entry)]
+    return _entries(folder, of_folders=False)
+
+
+def _folders_under(top: Path) -> Iterator[Path]:
+    """`top` and what is below it, with the nearest first. Other crews and virtualenvs are left out."""
+    waiting = deque([top])
+    while waiting:
+        folder = waiting.popleft()
+        if folder == top or not any(os.path.exists(folder / name) for name in _OF_OTHER_PROJECTS):
+            yield folder
+            waiting += (inner for inner in _folders_in(folder) if not inner.is_symlink())
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

@@ -48,6 +48,9 @@ def load(root, yaml, files):
         (BILLING, knowledge("docs/knowledge/billing"), "set `base_dir: docs/knowledge`"),
         (BILLING, knowledge("../knowledge/billing"), "set `base_dir: ../knowledge`"),
         (BILLING, knowledge("billing"), "set `base_dir: .`"),
+        (BILLING, knowledge("src/shop/agents/billing"), "set `base_dir: src/shop/agents`"),
+        (BILLING, knowledge("handbook"), "handbook/react_config.yaml is not read"),
+        (BILLING, knowledge("billing/knowledge"), "Move it to knowledge/<agent>/"),
         (BILLING, {"react_core.md": "Be kind."}, "Move it to knowledge/<agent>/"),
         (BILLING, knowledge("knowledge"), "no agent is given react_config.yaml, refunds.md"),
         (BILLING, knowledge("knowledge/billing", "react_config.yml"), "Rename it to react_config.yaml"),
@@ -94,6 +97,10 @@ def test_a_folder_with_a_capital_is_loaded_or_warned_of_as_the_disk_has_it(tmp_p
     [
         (BILLING, SOUND | {"knowledge/README.md": "", "knowledge/billing/.DS_Store": "", "docs/a.md": ""}),
         (BILLING, {"knowledge/__init__.py": "", "billing/notes.md": "", "resources/logo.svg": ""}),
+        (BILLING, {"knowledge/__init__.py": "", "knowledge/index.json": "", "knowledge/data/a.txt": ""}),
+        (BILLING, {"rag_config.yaml": "", "etc/read_config.sh": "", "web/react.config.js": ""}),
+        (BILLING, {"venv/pyvenv.cfg": "", **knowledge("venv/lib/billing")}),
+        ("agents: {billing: {type: graph, graph: 'code:graph'}}", {"knowledge/faq.md": "Ask us."}),
         (BILLING, {"other/crew.yaml": "", **knowledge("other/knowledge/billing")}),
         (BILLING + "knowledge: {base_dir: .}", knowledge("billing") | {"docs/a.md": ""}),
         (BILLING + "knowledge: {base_dir: knowledge}", SOUND),
@@ -104,6 +111,18 @@ def test_a_folder_with_a_capital_is_loaded_or_warned_of_as_the_disk_has_it(tmp_p
 )
 def test_knowledge_that_is_used_or_turned_off_gets_no_warning(tmp_path, yaml, files):
     assert load(tmp_path, yaml, files).warnings == []
+
+
+@pytest.mark.parametrize("crew_file", [{}, {"crew.yaml": "policy: {tools: {'*': {cost_usd: 1}}}"}])
+def test_a_langgraph_projects_own_knowledge_folder_gets_no_warning(tmp_path, crew_file):
+    (tmp_path / "knowledge").mkdir()
+    project = {
+        "langgraph.json": '{"dependencies": ["."], "graphs": {"a": "./flow.py:graph"}}',
+        "flow.py": CODE,
+    }
+    for name, text in {**project, **crew_file, "knowledge/faq.md": "Ask us."}.items():
+        (tmp_path / name).write_text(text)
+    assert load_crew(tmp_path).warnings == []
 
 
 def test_misplaced_knowledge_leaves_the_crews_version_as_it_was(tmp_path):
