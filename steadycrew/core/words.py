@@ -26,6 +26,8 @@ _PARTICLE = re.compile(f"[{_HIRAGANA}]")
 
 # The marks that people leave out when they type: accents, and the vowel points of Hebrew and Arabic.
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
+# These belong to no word. Many an emoji ends in one, and may stand right before a word.
+_INVISIBLE_MARK = re.compile("[\u034f\ufe00-\ufe0f\U000e0100-\U000e01ef]")
 # Unicode doesn't take these letters for a plain one with an accent, but people who search do.
 _PLAIN_LETTERS = str.maketrans({"\u0131": "i", "ø": "o", "ł": "l", "đ": "d", "æ": "ae", "œ": "oe"})
 
@@ -111,4 +113,5 @@ def _runs(text: str) -> list[str]:
 
 def _is_letter(character: str) -> bool:
     """Python's own test leaves out marks, and so would split a Hindi or Thai word at most of its vowels."""
-    return character.isalnum() or unicodedata.category(character) in ("Mn", "Mc")
+    is_mark = unicodedata.category(character) in ("Mn", "Mc")
+    return character.isalnum() or (is_mark and not _INVISIBLE_MARK.match(character))

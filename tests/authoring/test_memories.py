@@ -59,6 +59,14 @@ async def test_memories_are_searched_in_a_session_or_across_one_users_sessions(l
     assert [one.key for one in await lab.client.memories(lab.name, "u", query="black")] == ["work"]
 
 
+async def test_a_question_with_no_spaces_finds_the_memory_that_shares_a_word(lab):
+    await lab.serve(CLERK, FILES)
+    stores = [op("store_memory", "drink", "每天早上喝咖啡"), op("store_memory", "home", "住在东京")]
+    *_, found = await do(lab, *stores, op("search_memories", "我喜欢什么咖啡"))
+    assert keys(found) == ["drink"]
+    assert [one.key for one in await lab.client.memories(lab.name, "u", query="东京的天气")] == ["home"]
+
+
 async def test_an_update_changes_content_and_ignores_identity(lab):
     await lab.serve(CLERK, FILES)
     stored, updated, deleted, recalled = await do(

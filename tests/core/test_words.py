@@ -61,6 +61,7 @@ def test_a_search_finds_the_texts_that_share_a_word_and_no_others(query, expecte
         ("approved", "Disapproved, then _APPROVED_.", ["APPROVED"]),
         ("одобрено", "неодобрено, Одобрено", ["Одобрено"]),
         ("validé", "invalidé validée valide VALIDÉ", ["VALIDÉ"]),
+        ("urgent", "\u26a0\ufe0fURGENT\ufe0f", ["URGENT"]),
         ("caf", "café", []),
         ("café", "un cafe\u0301 noir", ["cafe\u0301"]),
         ("straße", "STRASSE", ["STRASSE"]),

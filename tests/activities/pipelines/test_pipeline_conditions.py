@@ -7,7 +7,7 @@ import pytest
 from tests.support.pipelines import code
 from tests.support.provider import say
 
-DATA = '{"order": {"lines": [{"sku": "A"}], "paid": true, "count": 1}, "note": "Disapproved, 很好"}'
+DATA = '{"order": {"lines": [{"sku": "A"}], "paid": true, "count": 1}, "note": "Disapproved, 很好, нет"}'
 REPLY = f"```json\n{DATA}\n```"
 YES, NO = {"type": "jinja2", "template": "1"}, {"type": "jinja2", "template": " False "}
 PRICED = "price: {input_per_million_usd: 1000, output_per_million_usd: 1000}"
@@ -24,6 +24,7 @@ CASES = [
     ({"type": "word_match", "words": ["disapproved"], "case_sensitive": True}, False),
     ({"type": "word_match", "words": ["approved"]}, False),
     ({"type": "word_match", "words": ["好"]}, True),
+    ({"type": "word_match", "words": ["не"]}, False),
     ({"type": "message_count", "max_messages": 1}, False),
     ({"type": "time", "duration": 0.001}, True),
     ({"type": "time", "duration": "01:00:00"}, False),
