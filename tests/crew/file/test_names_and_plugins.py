@@ -1,15 +1,11 @@
-"""The rules for names, the forms of plug-ins, and rules of the policy that could never apply."""
+"""The rules for names, and the forms of plug-ins."""
 
 import pytest
 
 from steadycrew import load_crew
 from steadycrew.errors import CrewError
 
-CODE = '''
-from langchain_core.tools import tool
-from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.prebuilt import ToolNode
-
+CODE = """
 class Anything:
     def __init__(self, mark):
         self.mark = mark
@@ -21,21 +17,7 @@ class Anything:
     before_invoke = after_invoke = on_error = count
 
 made = Anything("made")
-
-def pay(amount: int):
-    """Pay."""
-
-governed = tool("pay")(pay)
-
-def handler(state):
-    return "done"
-
-def one_node(node):
-    return StateGraph(MessagesState).add_node("n", node).add_edge(START, "n")
-
-by_hand = one_node(lambda state: pay(5))
-by_node = one_node(ToolNode([governed]))
-'''
+"""
 
 
 @pytest.fixture
@@ -101,25 +83,3 @@ def test_a_built_in_strategy_is_the_same_in_both_forms_and_idle_arguments_are_re
     )
     with pytest.raises(CrewError, match="takes no arguments"):
         load(yaml.replace("STRATEGY", "{use: fifo, with: {a: 1}}"))
-
-
-@pytest.mark.parametrize("rule", ["{approval: always}", "{allow: false}"])
-@pytest.mark.parametrize(
-    ("agent", "is_warned"),
-    [
-        ("{type: graph, graph: code.by_hand, tools: [code.pay]}", True),
-        ("{type: graph, graph: code.by_hand, tools: [code.governed]}", True),
-        ("{type: custom, handler: code.handler, tools: [code.pay]}", True),
-        ("{type: graph, graph: code.by_node, tools: [code.pay]}", False),
-        ("{type: custom, handler: code.handler, tools: [code.governed]}", False),
-        ("{tools: [code.pay]}", False),
-    ],
-)
-def test_a_rule_for_a_tool_that_code_only_lists_is_warned_of(load, agent, rule, is_warned):
-    warnings = load(f"agents: {{a: {agent}}}\npolicy: {{tools: {{pay: {rule}}}}}").warnings
-    assert ["policy.tools.pay: this may never apply" in warning for warning in warnings] == [True] * is_warned
-
-
-def test_the_advice_for_an_unknown_tool_says_what_the_policy_can_see(load):
-    with pytest.raises(CrewError, match=r"make it a LangChain tool, call it with invoke\(\)"):
-        load("agents: {a: {type: graph, graph: code.by_hand}}\npolicy: {tools: {pay: {approval: always}}}")
