@@ -35,7 +35,6 @@ class _Format:
 
 
 _OPENAI = _Format(("image", "image url", "pdf", "pdf file_id", "audio"))
-_BEDROCK = _Format(("image", "pdf", "video"), in_results=True, largest_image=5 * limits.MB)
 _FORMATS = {
     "anthropic": _Format(
         ("image", "image url", "image file_id", "pdf", "pdf url", "pdf file_id"),
@@ -43,7 +42,7 @@ _FORMATS = {
         largest_image=5 * limits.MB,
     ),
     "azure_openai": _OPENAI,
-    "bedrock_converse": _BEDROCK,
+    "bedrock_converse": _Format(("image", "pdf", "video"), in_results=True, largest_image=5 * limits.MB),
     "deepseek": _Format(("image", "image url"), sees_by_default=False),
     "google_genai": _Format(("image", "pdf", "audio", "video"), in_results=True),
     "ollama": _Format(("image",)),
@@ -57,7 +56,10 @@ def with_media_for(model: ModelSettings, messages: Sequence[Message]) -> list[Me
     if not any(map(_has_attachments, messages)):
         return list(messages)
     request = _Request(model)
-    chosen = [request.choose(one) if _has_attachments(one) else one for one in reversed(messages)][::-1]
+    chosen = list(messages)
+    for position, message in reversed(list(enumerate(messages))):
+        if _has_attachments(message):
+            chosen[position] = request.choose(message, position)
     runs = itertools.groupby(chosen, lambda message: message.role == "tool")
     return [one for are_results, run in runs for one in (request.place(list(run)) if are_results else run)]
 
@@ -72,11 +74,12 @@ class _Request:
         provider, name = split_name(model)
         if model.name.startswith(BOUND):
             provider, _, name = model.name.removeprefix(BOUND).partition(":")
-        self._format = _FORMATS.get(provider, _Format())
+        # A script reads only text, and knows a tool's result by its being the last message.
+        self._format = _FORMATS.get(provider, _Format()) if provider and name else _Format(kinds=())
         self._profile: Json = model.params.get("profile") or compat.listed_profile(provider, name)
         self._count = self._bytes = 0
 
-    def choose(self, result: Message) -> Message:
+    def choose(self, result: Message, position: int) -> Message:
         """Keep the attachments that the model takes, and that there is still room for."""
         sent, notes = [], []
         for number, attachment in enumerate(attachments_of(result.content), 1):
@@ -85,7 +88,7 @@ class _Request:
                 continue
             self._count += 1
             self._bytes += len(attachment.get("base64", ""))
-            sent.append(self._named(attachment))
+            sent.append(_named(attachment, f"document-{position}-{number}"))
         return result.model_copy(update={"content": with_attachments("\n".join([result.text, *notes]), sent)})
 
     def place(self, results: list[Message]) -> Iterator[Message]:
@@ -121,12 +124,15 @@ class _Request:
         sees = self._profile.get("image_inputs", self._format.sees_by_default)
         return bool(self._profile.get(f"{family}_inputs", sees and family in ("image", "pdf")))
 
-    def _named(self, attachment: Json) -> Json:
-        """Providers want a name for a document, and Bedrock one that is plain and that no other has."""
-        if attachment["type"] != "file":
-            return attachment
-        name = f"document-{self._count}"
-        return attachment | {"filename": f"{name}.pdf", "name": name}
+
+def _named(attachment: Json, name: str) -> Json:
+    """Providers want a name for a document, and Bedrock one that is plain and that no other has.
+
+    It stays the same as the conversation grows, since a change would spoil the provider's prompt cache.
+    """
+    return (
+        attachment | {"filename": f"{name}.pdf", "name": name} if attachment["type"] == "file" else attachment
+    )
 
 
 def _kind_of(attachment: Json) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from steadycrew.core.base import Content, Json, digest, jsonable
+from steadycrew.core.base import Content, Json, attachments_of, digest, jsonable, with_attachments
 from steadycrew.core.roles import ROLES
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
@@ -149,7 +149,8 @@ def _with_results(messages: list[Message], with_calls: bool) -> list[Message]:
     for position, message in enumerate(messages):
         if message.role == "tool":
             if not with_calls:
-                paired.append(Message(role="user", content=f"[Tool result]\n{message.text}"))
+                content = with_attachments(f"[Tool result]\n{message.text}", attachments_of(message.content))
+                paired.append(Message(role="user", content=content))
             continue
         if not (message.tool_calls and with_calls):
             paired.append(

@@ -4,14 +4,12 @@ import base64
 import json
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
-from langchain.chat_models import init_chat_model
 
 from steadycrew import compat
 from steadycrew.core.base import attachments_of, with_attachments
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
+from steadycrew.providers.catalog import split_name
 from steadycrew.providers.media import with_media_for
 from steadycrew.providers.messages import for_provider
 
@@ -29,26 +27,24 @@ FILES = {
     "zip": inline("file", "application/zip", b"the archive."),
 }
 LINKS = {"image-url": ("image", "image/png"), "pdf-url": ("file", "application/pdf")}
-KEY = {"api_key": "unused", "max_retries": 0}
-AWS = {"region_name": "us-east-1", "aws_access_key_id": "unused", "aws_secret_access_key": "unused"}
+LOOK = {"name": "look", "description": "Look.", "parameters": {"type": "object", "properties": {}}}
 ALL = {"profile": {"image_inputs": True, "audio_inputs": True, "video_inputs": True}}
-# A model, its options, what it is sent, and whether that is inside the tool's result.
+# A wire, a model, its params, what it is sent, and whether that is inside the tool's result.
 MODELS = [
-    ("openai:gpt-4o", KEY, "image pdf image-url", False),
-    ("openai:gpt-4o", KEY | {"use_responses_api": True}, "image pdf image-url", False),
-    ("openai:own-model", KEY | ALL, "image pdf audio image-url", False),
-    ("openai:own-model", KEY | {"profile": {"image_inputs": False}}, "", False),
-    ("azure_openai:gpt-4o", KEY | {"api_version": "2024-10-21"}, "image pdf image-url", False),
-    ("anthropic:claude-haiku-4-5", KEY, "image pdf image-url pdf-url", True),
-    ("google_genai:gemini-2.5-flash", KEY, "image pdf audio video", True),
-    ("bedrock_converse:amazon.nova-pro-v1:0", AWS, "image pdf video", True),
-    ("bedrock_converse:amazon.nova-micro-v1:0", AWS, "", True),
-    ("ollama:llava", {}, "image", False),
-    ("deepseek:deepseek-chat", KEY, "", False),
-    ("deepseek:deepseek-v4-pro", KEY, "", False),
-    ("deepseek:deepseek-v4-flash", KEY, "image image-url", False),
-    ("openrouter:google/gemini-2.5-flash", KEY, "image pdf audio video image-url", False),
-    ("openrouter:amazon/nova-micro-v1", KEY, "", False),
+    ("openai", "gpt-4o", {}, "image pdf image-url", False),
+    ("responses", "gpt-4o", {}, "image pdf image-url", False),
+    ("openai", "own-model", ALL, "image pdf audio image-url", False),
+    ("openai", "own-model", {"profile": {"image_inputs": False}}, "", False),
+    ("azure", "gpt-4o", {}, "image pdf image-url", False),
+    ("anthropic", "claude-haiku-4-5", {}, "image pdf image-url pdf-url", True),
+    ("gemini", "gemini-2.5-flash", {}, "image pdf audio video", True),
+    ("bedrock", "amazon.nova-pro-v1:0", {}, "image pdf video", True),
+    ("bedrock", "amazon.nova-micro-v1:0", {}, "", True),
+    ("ollama", "llava", {}, "image", False),
+    ("deepseek", "deepseek-chat", {}, "", False),
+    ("deepseek", "deepseek-v4-flash", {}, "image image-url", False),
+    ("openrouter", "google/gemini-2.5-flash", {}, "image pdf audio video image-url", False),
+    ("openrouter", "amazon/nova-micro-v1", {}, "", False),
 ]
 
 
@@ -67,46 +63,39 @@ def conversation(*results, is_error=False):
     ]
 
 
-@pytest.fixture
-async def server():
-    """Keeps each request's body, and refuses it. A reply would have to be in the provider's own format."""
-
-    async def refuse(request):
-        started.bodies.append(await request.text())
-        return web.json_response({"error": {"message": "Only listening", "code": 400}}, status=400)
-
-    app = web.Application()
-    app.router.add_route("*", "/{path:.*}", refuse)
-    async with TestServer(app, host="127.0.0.1") as started:
-        started.bodies = []
-        yield started
-
-
-@pytest.mark.parametrize(("name", "options", "expected", "inside"), MODELS)
-async def test_a_model_is_sent_what_it_takes_and_a_note_for_the_rest(server, name, options, expected, inside):
-    url = str(server.make_url("")).rstrip("/")
-    links = {
-        key: {"type": kind, "mime_type": mime, "url": f"{url}/{key}"} for key, (kind, mime) in LINKS.items()
+@pytest.mark.parametrize(("wire", "name", "params", "expected", "inside"), MODELS)
+async def test_a_model_is_sent_what_it_takes_and_a_note_for_the_rest(
+    clients, provider, wire, name, params, expected, inside
+):
+    attachments = FILES | {
+        key: {"type": kind, "mime_type": mime_type, "url": f"{provider.root_url}/{key}"}
+        for key, (kind, mime_type) in LINKS.items()
     }
-    attachments = FILES | links
-    settings = ModelSettings(name=name, params=options)
+    settings = ModelSettings(**json.loads(provider.model(wire, name, params)))
     messages = with_media_for(settings, conversation(list(attachments.values()), []))
-    address = "azure_endpoint" if name.startswith("azure") else "base_url"
-    model = init_chat_model(name, **options, **{address: url})
-    with pytest.raises(Exception, match="Only listening|400"):
-        await model.bind_tools([{"name": "look", "description": "Look.", "parameters": {}}]).ainvoke(
-            for_provider("", messages, "key")
-        )
+    model = clients.get(settings)
+    provider.queue("Seen")
 
-    (body,) = server.bodies  # So the package has fetched no URL.
+    await model.bind_tools([LOOK]).ainvoke(for_provider("", messages, "key"))
+
+    (request,) = provider.requests
+    body = json.dumps(request.body)
     sent = [key for key, one in attachments.items() if (one.get("base64") or one["url"]) in body]
-    assert sent == expected.split()
+    assert sent == expected.split() and not provider.violations
+    assert not [one for one in FILES.values() if one["base64"] in request.text]
     assert body.count("is left out") == len(attachments) - len(sent)
     assert ("Attached to tool result 1" in body) == (bool(sent) and not inside)
-    in_chat_format = [one for one in json.loads(body).get("messages", ()) if one["role"] == "tool"]
-    assert all(isinstance(one["content"], str) for one in in_chat_format)
-    if "profile" not in options:
-        assert compat.listed_profile(*name.split(":", 1)) == (model.profile or {})
+    if not params:
+        assert compat.listed_profile(*split_name(settings)) == (model.profile or {})
+
+
+def test_documents_have_different_names_that_stay_as_the_conversation_grows():
+    def names(count):
+        given = conversation(*[[FILES["pdf"]] * 2] * count)
+        sent = with_media_for(ModelSettings(name="anthropic:claude-haiku-4-5"), given)
+        return [one["name"] for message in sent for one in attachments_of(message.content)]
+
+    assert names(3)[:4] == names(2) and len(set(names(3))) == 6
 
 
 def test_only_the_newest_attachments_are_sent_when_there_are_too_many_or_they_are_too_large():

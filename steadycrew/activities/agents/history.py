@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import Json, cut
+from steadycrew.core.base import Json, cut, with_attachments
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
@@ -92,7 +92,7 @@ def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
     messages = [*map(without_media, exchange.messages)] if exchange.status == "failed" else exchange.messages
     return [
         # A session that came back from a user's own store has its tool results whole.
-        message.model_copy(update={"content": cut(message.text, most)})
+        message.model_copy(update={"content": with_attachments(cut(message.text, most), media_in(message))})
         if message.role == "tool" and len(message.text) > most + CUT_NOTE_CHARS
         else message
         for message in messages

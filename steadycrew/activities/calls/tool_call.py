@@ -23,7 +23,7 @@ from steadycrew.activities.calls.approvals import (
 )
 from steadycrew.activities.calls.budget import pay_for_tool
 from steadycrew.activities.calls.gates import approval_reason
-from steadycrew.activities.calls.tool_record import CallInProgress, record_outcome
+from steadycrew.activities.calls.tool_record import CallInProgress, edit_note, record_outcome
 from steadycrew.activities.calls.tool_request import Outcome, OutcomeUnknown, ToolRequest
 from steadycrew.activities.calls.tool_run import ToolRun
 from steadycrew.activities.context import StepContext
@@ -249,7 +249,7 @@ class _Stages:
             call.approver = decision.by or call.approver
             if decision.args is not None:
                 call.args = decision.args
-                call.preface = f"(The approver changed the arguments to {as_text(decision.args)}.)\n"
+                call.preface = edit_note(decision.args)
         # A deploy may have changed a default since the approver saw it. The call gets the one that they saw.
         known = (schema or {}).get("properties", {})
         shown = {name: value for name, value in approval.defaults.items() if name in known}

@@ -11,12 +11,13 @@ import json
 import re
 from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from pydantic import BaseModel
 
 from steadycrew.activities.calls import tool_attachments as attachments
 from steadycrew.activities.calls.tool_request import Outcome
-from steadycrew.core.base import Json, as_text, jsonable
+from steadycrew.core.base import Json, as_text, attachments_of, changed, jsonable, with_attachments
+from steadycrew.core.wire.data import Message
 
 # The methods by which an object gives its own file: FastMCP's helpers, and a picture's for a notebook.
 _EXPORTS = ("to_image_content", "to_audio_content", "to_resource_content", "_repr_png_")
@@ -36,6 +37,18 @@ def outcome_of(name: str, output: Any) -> Outcome:
             is_error=True,
         )
     return Outcome(text, is_error=is_message and output.status == "error", attachments=reader.found)
+
+
+def is_result_with_files(message: BaseMessage) -> bool:
+    return isinstance(message, ToolMessage) and bool(attachments_of(message.content))
+
+
+def with_files_of(original: BaseMessage, ours: Message) -> Message:
+    """`ours` is `original` as `from_langchain` gives it, with only the text of a tool's result."""
+    if not is_result_with_files(original):
+        return ours
+    outcome = outcome_of(original.name or "The tool", original)
+    return changed(ours, content=with_attachments(outcome.text, outcome.attachments))
 
 
 class _Label(str):

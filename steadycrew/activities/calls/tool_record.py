@@ -10,7 +10,7 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
-from steadycrew.core.base import Json, cut, with_attachments
+from steadycrew.core.base import Json, as_text, cut, with_attachments
 from steadycrew.core.display import preview
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.money import Spend
@@ -19,6 +19,12 @@ from steadycrew.core.wire.results import ToolResult
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.journal import Entry
+
+EDITED = "(The approver changed the arguments"
+
+
+def edit_note(args: Json) -> str:
+    return f"{EDITED} to {as_text(args)}.)\n"
 
 
 @dataclass

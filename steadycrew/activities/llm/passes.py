@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from steadycrew.activities.agents.history import CUT_NOTE_CHARS, FIRST_BATCH, media_in, size
+from steadycrew.activities.agents.history import CUT_NOTE_CHARS, FIRST_BATCH, size
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import changed, cut
+from steadycrew.core.base import attachments_of, changed, cut, with_attachments
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ModelRecord, Record, as_made
 from steadycrew.core.wire.steps import ModelStep
-from steadycrew.providers.messages import joined
 
 _SHORTEST_RESULT_CHARS = 500
 
@@ -55,18 +54,24 @@ def cut_to_fit(context: StepContext[ModelStep], passes: list[Message], budget: i
 
     def shortened(message: Message) -> Message:
         text = cut(message.text, max(_SHORTEST_RESULT_CHARS, len(message.text) * budget // needed))
-        media = media_in(message)
-        return changed(message, content=joined(text, media) if media else text)
+        return changed(message, content=with_attachments(text, attachments_of(message.content)))
 
     return [shortened(message) if _is_long_result(message) else message for message in passes]
+
+
+def _observation(reply: ModelRecord, answers: list[Record]) -> Message:
+    """A ReAct agent gets its action's result as the user's message. `tool` says whose its attachments are."""
+    text = reply.correction or "\n".join(answer.text for answer in answers)
+    result = next((answer.message for answer in answers if answer.message), Message(role="tool"))
+    content = with_attachments(f"<observation>{text}</observation>", attachments_of(result.content))
+    return Message(role="user", content=content, tool=result.tool)
 
 
 def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) -> list[Message]:
     said = [reply.message] if reply.message else []
     if by_tags:
-        observed = reply.correction or "\n".join(answer.text for answer in answers)
         said = [message.model_copy(update={"tool_calls": []}) for message in said]
-        return [*said, Message(role="user", content=f"<observation>{observed}</observation>")]
+        return [*said, _observation(reply, answers)]
     if reply.correction or reply.message is None:
         return [*said, Message(role="user", content=reply.correction or "Go on.")]
     pairs = list(zip(reply.message.tool_calls, answers, strict=True))

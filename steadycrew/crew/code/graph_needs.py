@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, Literal, get_args, get_origin
 
 from langchain_core.tools import BaseTool, InjectedToolCallId, StructuredTool, Tool
@@ -72,11 +74,8 @@ def why_not_callable(tool: BaseTool) -> str | None:
 
 
 def doubts_about(tool: BaseTool) -> Iterator[str]:
-    """What the tool's function seems to do that needs a graph. The functions that it calls aren't read."""
-    body = inspect.unwrap(_body(tool))
-    if not inspect.isroutine(body):
-        return
-    named = list(inspect.getclosurevars(body).globals.values())
+    """What the tool's code seems to do that needs a graph."""
+    named = list(_named_by(_body(tool), set()))
     for function in GRAPH_FUNCTIONS:
         if any(value is function for value in named):
             yield f"{tool.name} {needs_graph(function)}"
@@ -85,6 +84,29 @@ def doubts_about(tool: BaseTool) -> Iterator[str]:
             f"if {tool.name} returns a Command, an llm agent uses only its messages. {USE_A_GRAPH} for `goto`"
             " and other updates."
         )
+
+
+def _named_by(function: Callable[..., Any], seen: set[CodeType]) -> Iterator[Any]:
+    """The objects that a function's code names. It follows the names of functions in the same module."""
+    function = inspect.unwrap(function)
+    if not hasattr(function, "__code__") or function.__code__ in seen:
+        return
+    seen.add(function.__code__)
+    names = set(_names_in(function.__code__))
+    # `sys.modules` is for an import inside the function.
+    values = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
+    for _ in range(2):  # As deep as `langgraph.types.interrupt`.
+        values += [vars(module).get(name) for module in filter(inspect.ismodule, values) for name in names]
+    for value in [*values, *inspect.getclosurevars(function).nonlocals.values()]:
+        yield value
+        if inspect.isfunction(value) and value.__module__ == function.__module__:
+            yield from _named_by(value, seen)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _names_in(inner)
 
 
 def needs_graph(function: Callable[..., Any]) -> str:

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.desk import results
 from tests.support.provider import call, calls, say
 
@@ -96,10 +98,16 @@ async def test_a_tool_that_yields_runs_to_its_end(lab, provider):
     assert (len(lab.ledger("awaited")), len(lab.ledger("closed")), loaded.warnings) == (2, 1, [])
 
 
-async def test_a_graph_gets_the_crews_tools_that_yield_ready_to_run(lab, provider):
-    await lab.serve(crew(["awaited"], "type: graph, graph: 'tools:graph'"), {"tools.py": GENERATORS})
+@pytest.mark.parametrize("agent", ["", "type: graph, graph: 'tools:graph'"])
+async def test_a_gated_tool_that_yields_has_its_effect_once_and_only_after_approval(lab, provider, agent):
+    gate = "policy: {tools: {awaited: {approval: always}}}"
+    await lab.serve(crew(["awaited"], agent) + gate, {"tools.py": GENERATORS})
     provider.queue(call("awaited"), say("Done"))
-    await lab.run()
+    turn = await lab.send()
+    approval = await lab.approval(turn)
+    assert not lab.ledger()
+    await lab.client.approve(approval.id)
+    await turn.result()
     assert results(provider.requests[1]) == ['[{"step": 1}]'] and len(lab.ledger("awaited")) == 1
 
 
@@ -163,6 +171,15 @@ def _ask():
 
 async def asks_within():
     return _ask()
+
+def asks_late():
+    from langgraph import types
+    return [types.interrupt(question) for question in ["Sure?"]]
+
+HOOKS = [_ask]
+
+def asks_unseen():
+    return HOOKS[0]()
 
 def goes(runtime: ToolRuntime):
     said = ToolMessage("Added", tool_call_id=runtime.tool_call_id)
@@ -238,7 +255,9 @@ async def test_a_model_cant_give_an_injected_argument(lab, provider):
 # What the call says, and whether loading can say it too.
 REFUSED = {
     "asks": ("calls interrupt(), which works only in a graph", True),
-    "asks_within": ("calls interrupt(), which works only in a graph", False),
+    "asks_within": ("calls interrupt(), which works only in a graph", True),
+    "asks_late": ("calls interrupt(), which works only in a graph", True),
+    "asks_unseen": ("calls interrupt(), which works only in a graph", False),
     "goes": (
         "Added\ngoes ran, but an llm agent can't carry out its Command's update of \"cart\" or `goto`",
         True,

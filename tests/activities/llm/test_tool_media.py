@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from steadycrew.activities.calls.tool_output import outcome_of
 from tests.support.desk import results
 from tests.support.docs import example
-from tests.support.provider import call, calls, say
+from tests.support.provider import call, calls, fail, say
 
 
 def encoded(data):
@@ -164,7 +164,7 @@ def images(request):
         for message in request.messages
         if isinstance(message["content"], list)
         for block in message["content"]
-        if block["type"] in ("image", "image_url")
+        if block["type"] != "text"
     ]
 
 
@@ -196,6 +196,67 @@ async def test_each_model_of_a_chain_of_fallbacks_gets_the_image_in_its_own_way(
     provider.queue(call("shot"), say("Seen"))
     await lab.run()
     assert images(provider.requests[1]) == ["tool"]
+
+
+@pytest.mark.parametrize("wire", ["openai", "responses", "anthropic", "gemini", "bedrock", "ollama"])
+async def test_each_provider_gets_the_image_in_later_turns_too_or_a_note_once_it_refuses_it(
+    lab, provider, no_cloud_credentials, wire
+):
+    await lab.serve(f"{CREW}model: {provider.model(wire)}", {"tools.py": CAMERA})
+    provider.queue(calls(("shot", {}), ("chart", {})), say("Seen"), say("Still"), fail(400), say("Unseen"))
+    for _ in range(3):
+        turn = await lab.send(session_id="s")
+        await turn.result()
+
+    assert [len(images(request)) for request in provider.requests] == [0, 2, 2, 2, 0]
+    assert all(PNG[:40] not in request.text for request in provider.requests)
+    assert provider.requests[-1].text.count("An attachment is left out") == 2
+    (warning,) = await lab.events(turn, "warning")
+    assert "images and files" in warning.text
+
+
+async def test_an_image_that_is_refused_at_once_is_left_out_and_its_tool_is_not_run_again(lab, provider):
+    await lab.serve(CREW, {"tools.py": CAMERA})
+    provider.queue(call("shot"), fail(400), say("Unseen"))
+    turn = await lab.send()
+    assert (await turn.result()).output == "Unseen"
+    assert results(provider.requests[2]) == [f"word \n{LABEL}\n\n(An attachment is left out.)"]
+    assert not images(provider.requests[2]) and len(await lab.events(turn, "tool_call")) == 1
+
+
+@pytest.mark.parametrize(
+    ("wire", "params", "count"),
+    [("openai", {}, 1), ("anthropic", {}, 1), ("openai", {"profile": {"image_inputs": False}}, 0)],
+)
+async def test_a_react_agent_gets_the_image_or_a_note_with_its_observation(
+    lab, provider, wire, params, count
+):
+    agents = "agents: {a: {reply_format: tags, tools: [tools:shot]}}"
+    await lab.serve(f"{agents}\nmodel: {provider.model(wire, params=params)}", {"tools.py": CAMERA})
+    complete = '<action type="complete">{"content": "Done"}</action>'
+    provider.queue('<action type="shot">{}</action>', complete, complete)
+    await lab.run(session_id="s")
+    await lab.run(session_id="s")
+    for request in provider.requests[1:]:
+        assert (len(images(request)), request.text.count("is left out")) == (count, 1 - count)
+
+
+async def test_a_script_knows_a_result_that_has_an_image(lab):
+    script = "a: [{call: {shot: {}}}, {after: shot, when: 'image/png', say: Seen}]"
+    await lab.serve(CREW, {"tools.py": CAMERA, "script.yaml": script}, scripted=True)
+    assert (await lab.run()).output == "Seen"
+
+
+async def test_an_image_is_deleted_with_its_session(lab, provider):
+    async def keys_with_it():
+        return [key for key, value in (await lab.redis_contents(f"*{lab.name}*")).items() if PNG in value]
+
+    await lab.serve(CREW, {"tools.py": CAMERA})
+    provider.queue(call("shot"), say("Seen"))
+    await lab.run(session_id="s")
+    assert len(await keys_with_it()) == 2  # The turn's journal, and the session's exchanges.
+    await lab.client.delete_session(lab.name, "s")
+    assert not await keys_with_it()
 
 
 STORE = """

@@ -7,6 +7,7 @@ from itertools import dropwhile
 from langchain_core.messages import AIMessage, BaseMessage
 
 from steadycrew.activities.calls.model_request import Prompt
+from steadycrew.activities.calls.tool_output import is_result_with_files, with_files_of
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import ModelSettings
@@ -15,6 +16,7 @@ from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.crew_model import without_format
 from steadycrew.providers.finish_reasons import was_refused
+from steadycrew.providers.media import with_media_for
 from steadycrew.providers.messages import for_provider, from_langchain, model_key, native_parts
 
 # In a reply's metadata: the `model_key` of the model that made it.
@@ -33,13 +35,14 @@ def crew_prompt(
         positions = _newest(context, ours, context.plan.session.max_tokens)
         ours, messages = [ours[at] for at in positions], [messages[at] for at in positions]
     if marks.rebuilt or _is_refused_everywhere(ours, key) or _has_late_instruction(messages):
+        ours = with_media_for(model, [*map(with_files_of, messages, ours)])
         messages = for_provider("", ours, key, with_calls=with_calls)
     return Prompt(messages, without_format(options) if marks.without_response_format else options)
 
 
 def is_refused_by_some(messages: list[BaseMessage], options: Json) -> bool:
-    """Whether the messages have something that OpenAI takes, and stricter providers don't."""
-    if any(one.name for one in messages if one.type != "tool"):
+    """Whether the messages have something that some providers take, and others don't."""
+    if any(one.name for one in messages if one.type != "tool") or any(map(is_result_with_files, messages)):
         return True
     spoken = list(dropwhile(lambda one: one.role == "system", map(_ours, messages)))
     if any(one.tool_calls for one in spoken) and not options.get("tools"):

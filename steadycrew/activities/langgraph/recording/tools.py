@@ -17,6 +17,7 @@ from steadycrew import compat
 from steadycrew.activities.calls.gates import is_governed
 from steadycrew.activities.calls.tool_call import REFUSALS, make_tool_call
 from steadycrew.activities.calls.tool_output import outcome_of
+from steadycrew.activities.calls.tool_record import EDITED, edit_note
 from steadycrew.activities.calls.tool_request import Outcome, ToolRequest
 from steadycrew.activities.langgraph.interception.callers import Caller, CallingThread
 from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall, by_name
@@ -26,7 +27,7 @@ from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
 from steadycrew.activities.langgraph.recording.tool_config import namespace_part, own_config
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.authoring.context import tool_context, using_tool_context
-from steadycrew.core.base import Content, Json, digest, jsonable
+from steadycrew.core.base import Content, Json, digest, jsonable, with_attachments
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
@@ -77,7 +78,7 @@ class ToolUse:
         if self._live and self._context.is_nested and not isinstance(self._live[0], Exception):
             return self._live[0]  # Just as the tool gave it, even if it has no stored form.
         if record.details.raised is None:
-            return await self._given_back(record)
+            return self._given_back(record)
         calls.keys_of_failed_calls[same_call] = self._keyed_as
         live = [error for error in self._live if isinstance(error, Exception)]
         raise calls.exceptions.given(self._name, live[0] if live else rebuilt(record.details.raised))
@@ -165,7 +166,7 @@ class ToolUse:
             describe(error), is_error=True, details=ToolDetails(raised=stored(error, self._task.attempt))
         )
 
-    async def _given_back(self, record: ToolRecord) -> Any:
+    def _given_back(self, record: ToolRecord) -> Any:
         """What the tool returned, or what LangChain would give for a call that was refused."""
         message, details = record.message, record.details
         assert message is not None
@@ -173,7 +174,7 @@ class ToolUse:
             output = self._live[0] if self._live else loads(details.output)
             if not isinstance(output, ToolMessage):
                 return output
-            content, call_id = await self._content(record, output), self.call_id or output.tool_call_id
+            content, call_id = self._content(record, output), self.call_id or output.tool_call_id
             return output.model_copy(update={"content": content, "tool_call_id": call_id})
         if self.call_id is not None:
             status = "error" if message.is_error else "success"
@@ -183,15 +184,16 @@ class ToolUse:
             raise self._calls.exceptions.refused(self._tool.name, error) if _was_refused(record) else error
         return details.supplied
 
-    async def _content(self, record: ToolRecord, output: ToolMessage) -> Content:
-        """The tool's own content, unless it has to tell of an approver's edit, or the crew file cuts it."""
-        assert record.message is not None
+    def _content(self, record: ToolRecord, output: ToolMessage) -> Content:
+        """The tool's own content, after a note if an approver edited the call. A crew file may cut it."""
         if record.cut and self._context.plan.holds_in_graphs("max_tool_result_chars"):
-            return record.message.content
-        if record.args == self._args:
+            return with_attachments(record.text, outcome_of(self._tool.name, output).attachments)
+        if record.args == self._args or not record.text.startswith(EDITED):
             return output.content
-        whole = await self._context.journal.full_texts([self._name]) if record.cut else {}
-        return whole.get(self._name) or record.message.content
+        note = edit_note(record.args)
+        if isinstance(output.content, str):
+            return note + output.content
+        return [{"type": "text", "text": note}, *output.content]
 
 
 def _was_refused(record: ToolRecord) -> bool:
