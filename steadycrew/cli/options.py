@@ -46,7 +46,7 @@ Inputs = Annotated[
 ]
 Contexts = Annotated[
     list[str] | None,
-    typer.Option("--context", metavar="KEY=VALUE", help="For tools and policy. No model sees it."),
+    typer.Option("--context", metavar="KEY=VALUE", help="For tools, policy and a graph's settings."),
 ]
 Graph = Annotated[
     str | None,

@@ -26,8 +26,8 @@ from steadycrew.turns.versions import newest_plan, with_current_approvers
 Kind = Literal["tool", "unknown_outcome", "interrupt", "budget"]
 # Whatever tells apart the questions of one kind that one step or call asks. It must be the same on every run.
 Occasion = tuple[str | int, ...]
-# Among a question's allowed answers: a value that is not text, which goes to the graph as it is.
-RAW_VALUE = "a value that is not text"
+# Among a question's allowed answers: a list or an object, which goes to the graph as it is.
+RAW_VALUE = "raw"
 
 
 @dataclass(frozen=True)

@@ -78,9 +78,9 @@ def _why_invalid(context: StepContext[Step], pending: Pending, decision: Decisio
         return "give either args or a value, not both."
     edited = decision.args is not None and decision.args != approval.args
     answer = "edit" if edited else "value" if decision.value is not None else "approve"
-    is_raw = answer == "value" and not isinstance(decision.value, str)
+    is_raw = answer == "value" and isinstance(decision.value, list | dict)
     if answer not in pending.allowed and not (is_raw and RAW_VALUE in pending.allowed):
-        return f"this approval takes only: {', '.join(pending.allowed)}."
+        return f"this approval takes only: {', '.join(one for one in pending.allowed if one != RAW_VALUE)}."
     try:
         if edited:
             _check_edit(context, pending, decision.args or {})

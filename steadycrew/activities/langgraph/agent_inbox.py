@@ -32,10 +32,10 @@ class InboxRequest:
                 return {"type": "ignore", "args": None}
             can_be_told = self.config.get("allow_respond")
             return {"type": "response", "args": refusal_text(decision)} if can_be_told else None
-        if isinstance(decision.value, str):
-            return {"type": "response", "args": decision.value}
-        if decision.value is not None:
+        if isinstance(decision.value, list | dict):
             return decision.value
+        if decision.value is not None:
+            return {"type": "response", "args": as_text(decision.value)}
         if decision.args is not None:
             return {"type": "edit", "args": {"action": self.action, "args": decision.args}}
         return {"type": "accept", "args": None}
@@ -62,7 +62,7 @@ def inbox_requests(value: Any) -> list[InboxRequest]:
 
 def answers_all(decision: Decision, requests: list[InboxRequest]) -> bool:
     """Whether the decision's value is the whole of what `interrupt()` is to return, as a program wrote it."""
-    if decision.decision != "approve" or decision.value is None or isinstance(decision.value, str):
+    if decision.decision != "approve" or not isinstance(decision.value, list | dict):
         return False
     return len(requests) == 1 or isinstance(decision.value, list)
 

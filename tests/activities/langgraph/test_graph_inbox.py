@@ -40,6 +40,7 @@ DECISIONS = [
     (ANY, "approve", {}, ACCEPT),
     ([ANY], "approve", {"args": {"order": 2}}, [EDITED]),
     ([ANY], "approve", {"value": "Be brief"}, [{"type": "response", "args": "Be brief"}]),
+    ([ANY], "approve", {"value": 14}, [{"type": "response", "args": "14"}]),
     ([ANY], "reject", {"reason": "No"}, [IGNORE]),
     (
         request("respond"),
@@ -72,7 +73,7 @@ async def test_what_the_config_forbids_is_refused_and_a_rejection_then_stops_the
     turn = await lab.send(input={"value": [request("edit")]})
     approval = await lab.approval(turn)
     for fields, fault in [
-        ({}, "takes only: edit"),
+        ({}, r"takes only: edit, reject\."),
         ({"value": "Hm"}, "takes only"),
         ({"by": "x"}, "only ops"),
     ]:
