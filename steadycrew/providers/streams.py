@@ -87,7 +87,7 @@ class ChunkReader:
                 return stopped
             # The SDK may have raised in place of the chunk that has the ending.
             if not any(one.response_metadata.get("finish_reason") for one in received):
-                received.append(AIMessageChunk("", response_metadata=stopped.response_metadata))
+                received.append(AIMessageChunk(content="", response_metadata=stopped.response_metadata))
         chunks = [one for one in received if isinstance(one, AIMessageChunk)]
         if not chunks:  # The model doesn't stream.
             return received[-1]

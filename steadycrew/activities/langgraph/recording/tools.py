@@ -190,7 +190,7 @@ class ToolUse:
             return with_attachments(record.text, outcome_of(self._tool.name, output).attachments)
         if record.args == self._args or not record.text.startswith(EDITED):
             return output.content
-        note = edit_note(record.args)
+        note = edit_note(record.args or {})
         if isinstance(output.content, str):
             return note + output.content
         return [{"type": "text", "text": note}, *output.content]
