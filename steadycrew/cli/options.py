@@ -42,7 +42,7 @@ OwnTurnId = Annotated[
 ]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option("--input", metavar="KEY=VALUE", help="Input for a pipeline. A value may be JSON."),
+    typer.Option("--input", metavar="KEY=VALUE", help="For a pipeline or a graph. A value may be JSON."),
 ]
 Contexts = Annotated[
     list[str] | None,

@@ -116,7 +116,7 @@ PROVIDERS = {
     "openrouter": Provider(
         extra="openrouter",
         key_variables=("OPENROUTER_API_KEY",),
-        adapt_client=client_quirks.stop_openrouter_retrying,
+        adapt_client=client_quirks.mend_openrouter,
         always_gives_ending=True,
     ),
     "google_vertexai": Provider(price_list="google", ignores_keys=True, counts_in_increments=True),

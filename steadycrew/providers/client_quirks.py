@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -50,7 +51,23 @@ def key_as_ollama_header(options: Json) -> Json:
     return adapted
 
 
-def stop_openrouter_retrying(model: Any) -> None:
-    """Given `max_retries=0`, OpenRouter's SDK uses its default, which retries a server error for an hour."""
+def mend_openrouter(model: Any) -> None:
+    # Given `max_retries=0`, the SDK uses its default, which retries a server error for an hour.
     if not model.max_retries:
         model.client.sdk_configuration.retry_config = None
+    send = model.client.chat.send_async
+
+    async def send_and_check(**options: Any) -> Any:
+        response = await send(**options)
+        return _raising_errors(response) if options.get("stream") else response
+
+    model.client.chat.send_async = send_and_check
+
+
+async def _raising_errors(stream: Any) -> AsyncIterator[Any]:
+    """OpenRouter's package ignores the error in a chunk that has a choice, and so loses its reason."""
+    async with stream:
+        async for chunk in stream:
+            if chunk.error:
+                raise ValueError(chunk.error.model_dump(exclude_none=True))
+            yield chunk

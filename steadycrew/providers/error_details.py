@@ -42,7 +42,7 @@ _TRUER_STATUS_OF_NAME = {
     "servicequotaexceededexception": 429,
     "modelstreamerrorexception": 502,
 }
-# OpenRouter's package leaves nothing of an error in a stream but its text.
+# OpenRouter's package leaves nothing of some errors in a stream but their text.
 _STATUS_IN_TEXT = re.compile(r"\(code: (\d{3})\)$")
 # OpenRouter's own message is "Provider returned error". The reason is in `raw`, or for a filter in `reasons`.
 _REASON_KEYS = ("message", "detail", "raw", "reasons")
@@ -58,7 +58,13 @@ def causes(error: BaseException) -> list[BaseException]:
 
 
 def stopped_reply(error: BaseException) -> AIMessage | None:
-    """With a `response_format`, OpenAI's SDK raises for a truncated or filtered reply, which it attaches."""
+    """The truncated or filtered reply that a client raised for.
+
+    OpenAI's SDK raises if there is a `response_format`, and attaches the reply. Azure's client raises for a
+    filtered reply that isn't streamed, and keeps nothing of it.
+    """
+    if str(error).startswith("Azure has not provided the response due to a content filter"):
+        return AIMessage("", response_metadata={"finish_reason": "content_filter"})
     completion: Any = getattr(error, "completion", None)
     if completion is None or type(error).__name__ not in _ERRORS_FOR_ENDINGS:
         return None
@@ -77,7 +83,9 @@ def stopped_reply(error: BaseException) -> AIMessage | None:
 
 
 def _attributes(error: BaseException, *names: str) -> Iterator[Any]:
-    found = (getattr(one, name, None) for one in causes(error) for name in names)
+    # When aiohttp can't read a response, as when a stream breaks off, it makes up a `code` of 400.
+    errors = [one for one in causes(error) if type(one).__module__ != "aiohttp.http_exceptions"]
+    found = (getattr(one, name, None) for one in errors for name in names)
     return (value for value in found if value is not None)
 
 

@@ -71,6 +71,7 @@ class ChunkReader:
         self._has_chunks = False
         self._with_counts: list[AIMessage] = []
         self._calls: list[_RawCall] = []
+        self._blocks_with_format: set[tuple[object, ...]] = set()
 
     async def read(self, stream: AsyncIterator[AIMessage]) -> AIMessage:
         """Add each chunk of `stream`, and return the whole reply."""
@@ -85,9 +86,12 @@ class ChunkReader:
                 raise
             if not received:
                 return stopped
-            # The SDK may have raised in place of the chunk that has the ending.
+            # The SDK may have raised in place of the chunks that have the ending and the counts.
             if not any(one.response_metadata.get("finish_reason") for one in received):
                 received.append(AIMessageChunk(content="", response_metadata=stopped.response_metadata))
+            if not self._with_counts:
+                received.append(AIMessageChunk(content="", usage_metadata=stopped.usage_metadata))
+                self.add(received[-1])
         chunks = [one for one in received if isinstance(one, AIMessageChunk)]
         if not chunks:  # The model doesn't stream.
             return received[-1]
@@ -109,6 +113,16 @@ class ChunkReader:
             self._with_counts.append(chunk)
         for part in getattr(chunk, "tool_call_chunks", ()):
             self._add_to_call(part)
+        self._drop_repeated_formats(chunk)
+
+    def _drop_repeated_formats(self, chunk: BaseMessage) -> None:
+        """OpenRouter names the format in each piece of its reasoning, and LangChain would join them all."""
+        for piece in chunk.additional_kwargs.get("reasoning_details") or ():
+            if piece.get("index") is not None and piece.get("format"):
+                block = piece.get("type"), piece["index"], piece.get("id")
+                if block in self._blocks_with_format:
+                    del piece["format"]
+                self._blocks_with_format.add(block)
 
     def _add_to_call(self, part: ToolCallChunk) -> None:
         piece = _RawCall(part["id"] or "", part["name"] or "", part["args"] or "", part["index"])

@@ -31,4 +31,5 @@ async def test_the_gateway_gets_its_own_key(lab, provider, no_cloud_credentials,
     monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
     await lab.serve(example("providers.md", "gateway"))
     provider.queue("Hi")
-    assert (await lab.run()).output == "Hi" and provider.requests[0].headers["x-api-key"] == "for-the-gateway"
+    assert (await lab.run()).output == "Hi"
+    assert provider.requests[0].headers["authorization"] == "Bearer for-the-gateway"

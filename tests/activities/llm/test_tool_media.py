@@ -253,7 +253,7 @@ async def test_an_image_is_deleted_with_its_session(lab, provider):
 
     await lab.serve(CREW, {"tools.py": CAMERA})
     provider.queue(call("shot"), say("Seen"))
-    await lab.run(session_id="s")
+    await lab.run(session_id="s", turn_id=f"{lab.name}-turn")
     assert len(await keys_with_it()) == 2  # The turn's journal, and the session's exchanges.
     await lab.client.delete_session(lab.name, "s")
     assert not await keys_with_it()

@@ -322,8 +322,8 @@ async def test_one_branch_waits_for_approval_while_another_finishes(lab, provide
             "c and d are sent different results",
         ),
         ({"rest": "teams: {t: {members: [u]}, u: {members: [t]}}"}, "member of itself"),
-        ({"rest": "storage: {}"}, "storage"),
-        ({"rest": "jobs: {}"}, "jobs"),
+        ({"rest": "storage: {providers: []}"}, "storage"),
+        ({"rest": "jobs: {nightly: {}}"}, "jobs"),
     ],
 )
 def test_a_faulty_graph_is_refused_with_its_place_and_cause(tmp_path, written, complaint):

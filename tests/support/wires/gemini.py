@@ -51,7 +51,10 @@ class Gemini(Wire):
             if made:
                 named = [part["functionCall"] for part in made]
                 calls = [tool_call("", one["name"], json.dumps(one.get("args", {}))) for one in named]
-                messages[-1] |= {"tool_calls": calls, "proof": made[0].get("thoughtSignature")}
+                signature = made[0].get("thoughtSignature")
+                # Google documents this word for a call that another model made.
+                is_waived = signature == "skip_thought_signature_validator"
+                messages[-1] |= {"tool_calls": calls, "proof": None if is_waived else signature}
         return pair_by_position(messages)
 
     @staticmethod
