@@ -6,14 +6,13 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from langgraph.store.base import BaseStore
 from temporalio import activity
 
 from steadycrew.activities.attempts import Work
 from steadycrew.activities.calls.decisions import record_decision
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.step import step_graph
-from steadycrew.activities.langgraph.store import RedisItems
+from steadycrew.activities.langgraph.store import store_for
 from steadycrew.activities.llm.call_steps import call_tool, load_knowledge
 from steadycrew.activities.llm.model_step import call_model
 from steadycrew.activities.middleware.steps import enter_agent, leave_agent
@@ -43,14 +42,10 @@ async def _publish_events(context: StepContext[Step]) -> StepResult:
     return StepResult()
 
 
-def _graph_store(context: StepContext[Step]) -> BaseStore:
-    return RedisItems(lambda: context.store.session(context.ticket).items, context.runtime.loops.run_blocking)
-
-
 # These call a model or users' code.
 _STEPS_WITH_EFFECTS: dict[Activity[Any], Work] = {
     defined.CALL_MODEL: call_model,
-    defined.CALL_TOOL: partial(call_tool, store_of=_graph_store),
+    defined.CALL_TOOL: partial(call_tool, store_of=store_for),
     defined.STEP_GRAPH: step_graph,
     defined.SUMMARIZE_SESSION: summarize_session,
     defined.ENTER_AGENT: enter_agent,

@@ -52,6 +52,7 @@ def _patterns() -> dict[Ending, re.Pattern[str]]:
 
 
 _PATTERNS = _patterns()
+_PROMISES_CALLS = re.compile("(tool_calls|tool_use)+")
 
 
 def _reason(message: AIMessage) -> str:
@@ -85,6 +86,11 @@ def was_refused(message: AIMessage) -> bool:
     return bool(said_so) or _ending(message) == "refused"
 
 
+def is_filters_notice(message: AIMessage) -> bool:
+    """Whether the text isn't the model's. Bedrock's guardrails put a fixed message in place of a reply."""
+    return _reason(message) == "guardrail_intervened"
+
+
 def refusal_reason(message: AIMessage) -> str:
     """What the provider said of a refusal, or else its word for the ending."""
     metadata = message.response_metadata
@@ -112,6 +118,8 @@ def check_finished(model: BaseChatModel, message: AIMessage) -> None:
 
 def check_ending_is_known(model: BaseChatModel, message: AIMessage) -> None:
     """For the crew's models. Code that made its own model may know what to do with any other ending."""
+    if _PROMISES_CALLS.fullmatch(_reason(message)) and not (message.tool_calls or message.invalid_tool_calls):
+        raise IncompleteStreamError(f'the reply ended with "{_reason(message)}", but has no tool call')
     if _ending(message) == "unknown" and model.require_finish_signal is not False:
         raise IncompleteStreamError(
             f'the reply ended with "{_reason(message)}", which isn\'t known to mean that it is complete (if'

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from steadycrew.core.base import cut, valid_text
 from steadycrew.core.errors import ModelOutputError, SteadycrewError
 from steadycrew.providers.errors import Failure
-from steadycrew.providers.finish_reasons import refusal_reason
+from steadycrew.providers.finish_reasons import is_filters_notice, refusal_reason
 from steadycrew.providers.think_tags import without_thinking
 
 # A provider's package that refuses to send a request at all gives no status.
@@ -48,7 +48,8 @@ def refusal_in_reply(model: str, reply: AIMessage) -> Refusal:
     """For a reply that is marked as refused. If the model wrote nothing, a filter stopped the request."""
     has_words = reply.text or reply.additional_kwargs.get("refusal")
     # A stream may lose the words of a refusal, but they are counted.
-    if has_words or (reply.usage_metadata and reply.usage_metadata["output_tokens"] > 1):
+    has_spoken = has_words or (reply.usage_metadata and reply.usage_metadata["output_tokens"] > 1)
+    if has_spoken and not is_filters_notice(reply):
         return Refusal(model, _explanation(reply), "declined")
     return Refusal(model, f"its filter blocked it ({_explanation(reply)})", "unexplained")
 

@@ -60,7 +60,8 @@ async def connect(
     if not (temporal and redis):
         given, missing = ("TEMPORAL_ADDRESS", "REDIS_URL") if temporal else ("REDIS_URL", "TEMPORAL_ADDRESS")
         raise UsageError(
-            f"{given} is set and {missing} is not. Set both, or neither to use the local servers."
+            f"{given} is set and {missing} is not. Set both, or neither to use the local servers. If a"
+            f" .env sets {given} for your own code, give that variable another name."
         )
     store = await Store.connect(redis, outage_timeout=outage_timeout)
     stack.push_async_callback(store.close)

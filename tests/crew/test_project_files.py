@@ -192,7 +192,32 @@ BESIDE = {
         ["boss", "desk"],
     ),
     "the project's own config": ("config.yaml", "models: [small]\nlog: !ENV LEVEL", "desk", ["desk"]),
+    "one that only it can read": ("config.yaml", "a: 1\nb: {{ name }}: x", "desk", ["desk"]),
+    "only a comment": ("crew.yaml", "# Nothing yet", "desk", ["desk"]),
 }
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("crew.yaml.txt", "limits: {}"),
+        ("steadycrew.yaml", "limits: {}"),
+        ("gates.yml", "policy: {}"),
+        ("config.yaml", "Policy: {}"),
+        ("config.yaml", "guardrails: {}"),
+    ],
+)
+def test_a_policy_in_a_file_that_is_not_read_gets_a_warning(tmp_path, name, text):
+    files = {**HELLO, name: text, "compose.yaml": "services: {}"}
+    (warning,) = load_crew(write_project(tmp_path, ONE, files)).warnings
+    assert f"{name} is not read" in warning
+
+
+def test_a_projects_own_config_that_has_agents_can_be_passed_over(tmp_path):
+    write_project(tmp_path, ONE, {**HELLO, "config.yaml": "agents: {writer: {temperature: 1}}"})
+    with pytest.raises(CrewError, match="give the path of langgraph.json"):
+        load_crew(tmp_path)
+    assert reply(load_crew(tmp_path / "langgraph.json")) == "hello"
 
 
 @pytest.mark.parametrize(("name", "yaml", "entry", "agents"), BESIDE.values(), ids=BESIDE)
@@ -236,3 +261,14 @@ def test_one_worker_refuses_two_projects_with_a_module_of_the_same_name(tmp_path
     assert [reply(crew) for crew in crews] == ["a", "b"]
     with pytest.raises(CrewError, match='both have a module "graph".*a worker process of its own'):
         Worker(*crews)
+
+
+def test_one_worker_refuses_two_projects_with_different_values_of_a_variable(tmp_path):
+    def project(name):
+        files = {f"shop_{name}.py": HELLO["graph.py"], ".env": f"SHOP_ACCOUNT={name}"}
+        folder = write_project(tmp_path / name, {"graphs": {"desk": f"./shop_{name}.py:graph"}}, files)
+        (folder / "ledger.py").unlink()
+        return load_crew(folder)
+
+    with pytest.raises(CrewError, match="different values of SHOP_ACCOUNT"):
+        Worker(project("a"), project("b"))

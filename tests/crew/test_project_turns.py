@@ -27,6 +27,20 @@ async def test_a_turn_chooses_its_graph(lab):
     assert (await lab.run(session_id="s")).output == "one"
 
 
+async def test_a_graph_gets_the_settings_that_are_sent_and_no_user_unless_there_is_one(lab):
+    source = """
+def tell(state, config):
+    return said([config["configurable"].get(key, "default") for key in ("search", "user_id")])
+graph = line(tell)
+"""
+    write_project(lab.folder, {"graphs": {"desk": "./telling.py:graph"}}, {"telling.py": SHOP + source})
+    await lab.serve()
+    sent = {"search": "off", "user_id": "bob"}
+    assert (await lab.run()).output == "['default', 'default']"
+    assert (await lab.run(context=sent)).output == "['off', 'bob']"
+    assert (await lab.run(context=sent, user_id="ann")).output == "['off', 'ann']"
+
+
 async def test_a_turn_cannot_choose_its_way_past_a_supervisor(lab, provider):
     write_project(lab.folder, TWO, TWO_GRAPHS)
     await lab.serve("agents: {boss: {type: supervisor}, first: {type: graph}}")

@@ -10,10 +10,10 @@ pytestmark = pytest.mark.usefixtures("no_cloud_credentials")
 
 THINKING = {"anthropic": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}
 HALF, WHOLE = "The dose is 1", "The dose is 10 mg"
-# Besides a stream that stops short, and a word that nobody knows.
+# For a reply that has only text. Besides these, a stream may stop short, or give a word that nobody knows.
 BAD_ENDINGS = {
-    "openai": ["abort", "error"],
-    "anthropic": ["pause_turn"],
+    "openai": ["abort", "error", "tool_calls"],
+    "anthropic": ["pause_turn", "tool_use"],
     "gemini": ["MALFORMED_FUNCTION_CALL", "OTHER"],
     "bedrock": ["malformed_model_output"],
     "ollama": ["unload"],

@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import Json, cut, with_attachments
+from steadycrew.core.base import attachments_of, cut, with_attachments
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
 from steadycrew.providers.messages import joined
+from steadycrew.turns.transcript import MAY_HAVE_RUN, UNKNOWN_OUTCOME
 
 # History is read newest first, in growing batches, so that little is read beyond what fits.
 FIRST_BATCH = 32
 _UNLIMITED = 10**12
 CUT_NOTE_CHARS = 100
+# A tool's result is never cut to less than this.
+SHORTEST_RESULT_CHARS = 500
+# How many of a session's turns are searched for those that a graph's state holds.
+TURNS_SEARCHED = 200
 _BRIEF_CHARS = 16_000
 
 
@@ -34,16 +40,26 @@ def window_of(context: StepContext[Step]) -> int:
 class PastTurn(NamedTuple):
     messages: list[Message]
     is_unfinished: bool
-    # The names of the tools that it called, whichever agent called them.
-    tools: list[str]
+    # From `calls_in_outline`, whichever agent made them.
+    calls: list[str]
 
     @classmethod
     def of(cls, exchange: Exchange, messages: list[Message]) -> PastTurn:
-        return cls(messages, exchange.status != "completed", tools_called(exchange.messages))
+        return cls(messages, exchange.status != "completed", calls_in_outline(exchange.messages))
 
 
-def tools_called(messages: Sequence[Message]) -> list[str]:
-    return list(dict.fromkeys(call.name for message in messages for call in message.tool_calls))
+def calls_in_outline(messages: Sequence[Message]) -> list[str]:
+    """The tool of each call and how it ended, with none of the text that a provider may have refused."""
+    calls = [call for message in messages for call in message.tool_calls]
+    results = {message.tool_call_id: message for message in messages if message.role == "tool"}
+    counts = Counter((call.name, _ending(results.get(call.id))) for call in calls)
+    return [f"{name} ({ending}{f', {n} times' * (n > 1)})" for (name, ending), n in counts.items()]
+
+
+def _ending(result: Message | None) -> str:
+    if result is None or result.text in (UNKNOWN_OUTCOME, MAY_HAVE_RUN):
+        return "outcome unknown"
+    return "failed or was not made" if result.is_error else "succeeded"
 
 
 async def read_history(
@@ -92,7 +108,7 @@ def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
     messages = [*map(without_media, exchange.messages)] if exchange.status == "failed" else exchange.messages
     return [
         # A session that came back from a user's own store has its tool results whole.
-        message.model_copy(update={"content": with_attachments(cut(message.text, most), media_in(message))})
+        with_text_cut(message, most)
         if message.role == "tool" and len(message.text) > most + CUT_NOTE_CHARS
         else message
         for message in messages
@@ -100,13 +116,13 @@ def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
     ]
 
 
-def media_in(message: Message) -> list[Json]:
-    blocks = [] if isinstance(message.content, str) else message.content
-    return [block for block in blocks if isinstance(block, dict) and block.get("type") != "text"]
+def with_text_cut(message: Message, chars: int) -> Message:
+    content = with_attachments(cut(message.text, chars), attachments_of(message.content))
+    return message.model_copy(update={"content": content})
 
 
 def without_media(message: Message) -> Message:
-    if not media_in(message):
+    if not attachments_of(message.content):
         return message
     return message.model_copy(update={"content": joined(message.text, "(An attachment is left out.)")})
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import structlog
 
-from steadycrew.activities.agents.history import PastTurn
+from steadycrew.activities.agents.history import CUT_NOTE_CHARS, SHORTEST_RESULT_CHARS, PastTurn
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import Json, changed, cut, digest
 from steadycrew.core.wire import facts
@@ -35,6 +35,8 @@ class Dispensable:
     has_summary: bool = False
     # The size of the earlier turns and of the agent's own work, if a smaller window would reduce it.
     tokens: int = 0
+    # The length of the longest result in the agent's own work.
+    result_chars: int = 0
 
 
 class Omissions:
@@ -71,9 +73,9 @@ class Omissions:
 
 
 def _next_part(left_out: LeftOut, refusal: Refusal, sent: Dispensable) -> Json:
-    smaller_window = {"window": min(sent.tokens, left_out.window or sent.tokens) // 2} if sent.tokens else {}
-    if refusal.kind == "too_long" and smaller_window:
-        return smaller_window
+    # Only then does the agent lose whole steps of its own work, since it might take those steps again.
+    if refusal.kind == "too_long" and sent.tokens:
+        return {"window": min(sent.tokens, left_out.window or sent.tokens) // 2}
     if not left_out.unfinished_turns and any(turn.is_unfinished for turn in sent.turns):
         return {"unfinished_turns": True}
     if refusal.kind == "declined":  # It is the model's answer, and each further try would be paid for.
@@ -82,7 +84,11 @@ def _next_part(left_out: LeftOut, refusal: Refusal, sent: Dispensable) -> Json:
         return {"media": True}
     if sent.turns:
         return {"turns_kept": len(sent.turns) // 2}
-    return {"summary": True} if sent.has_summary else smaller_window
+    if sent.has_summary:
+        return {"summary": True}
+    if sent.result_chars > SHORTEST_RESULT_CHARS + CUT_NOTE_CHARS:
+        return {"result_chars": max(SHORTEST_RESULT_CHARS, sent.result_chars // 2)}
+    return {}
 
 
 def _described(left_out: LeftOut) -> str:
@@ -95,6 +101,7 @@ def _described(left_out: LeftOut) -> str:
         f"the oldest messages and the ends of long results, past {left_out.window} tokens": (
             left_out.window is not None
         ),
+        f"the ends of long results, past {left_out.result_chars} characters": left_out.result_chars,
     }
     return "; ".join(part for part, is_left_out in parts.items() if is_left_out)
 
@@ -114,8 +121,8 @@ def messages_of(turns: Sequence[PastTurn], left_out: LeftOut) -> list[Message]:
 
 
 def _in_outline(turn: PastTurn) -> list[Message]:
-    """The names of its calls stay, or else the model might make a refund again that it has made already."""
-    called = f" It had called: {', '.join(turn.tools)}." if turn.tools else ""
+    """Its calls are named, or else the model might make a refund again that it has made already."""
+    called = f" Its calls: {', '.join(turn.calls)}." if turn.calls else ""
     return [
         Message(role="user", content="(This message is left out.)"),
         Message(role="assistant", content=f"(This turn didn't finish, and its text is left out.{called})"),

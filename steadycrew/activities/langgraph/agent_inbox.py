@@ -11,6 +11,10 @@ from steadycrew.core.wire.protocol import Decision
 
 # The flags of a request's config, and the answer of ours that each allows.
 _ANSWERS = {"allow_accept": "approve", "allow_edit": "edit", "allow_respond": "value"}
+_OTHER_WAYS = {
+    "allow_edit": "approve it with other args",
+    "allow_respond": "approve it with your answer as value",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,15 @@ class InboxRequest:
     def allowed(self) -> list[str]:
         """Rejecting is always possible. So is a response that a program has put together itself."""
         return [*(answer for flag, answer in _ANSWERS.items() if self.config.get(flag)), "reject", RAW_VALUE]
+
+    @property
+    def reason(self) -> str:
+        reason = self.description or "The graph holds this call for review."
+        if self.config.get("allow_accept"):
+            return reason
+        ways = [way for flag, way in _OTHER_WAYS.items() if self.config.get(flag)]
+        choice = ", or ".join([*ways, "reject it"]).capitalize()
+        return f"{reason}\n\nA plain approval isn't accepted here. {choice}."
 
     def response(self, decision: Decision) -> Any:
         """What the graph gets for a decision, or None for a refusal that it has no way to take."""
@@ -62,7 +75,7 @@ def inbox_requests(value: Any) -> list[InboxRequest]:
 
 def answers_all(decision: Decision, requests: list[InboxRequest]) -> bool:
     """Whether the decision's value is the whole of what `interrupt()` is to return, as a program wrote it."""
-    if decision.decision != "approve" or not isinstance(decision.value, list | dict):
+    if decision.decision not in ("approve", "withdraw") or not isinstance(decision.value, list | dict):
         return False
     return len(requests) == 1 or isinstance(decision.value, list)
 

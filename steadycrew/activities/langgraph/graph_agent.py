@@ -31,7 +31,7 @@ from steadycrew.activities.langgraph.last_run import closing_messages
 from steadycrew.activities.langgraph.recording.crew_prompt import INSTRUCTION
 from steadycrew.activities.langgraph.recording.model_replies import check_is_an_answer
 from steadycrew.activities.langgraph.recording.tasks import OURS
-from steadycrew.activities.langgraph.settings import settable
+from steadycrew.activities.langgraph.settings import declared_settings, settable
 from steadycrew.activities.langgraph.state_shape import (
     as_messages,
     chat_key,
@@ -39,7 +39,7 @@ from steadycrew.activities.langgraph.state_shape import (
     holds,
     text_input,
 )
-from steadycrew.activities.langgraph.store import RedisItems
+from steadycrew.activities.langgraph.store import store_for
 from steadycrew.activities.user_code import runnable_config, user_code
 from steadycrew.authoring.agents import AgentResponse
 from steadycrew.authoring.slots import Slots
@@ -89,21 +89,25 @@ class GraphAgent:
         # Whether the graph's state lasts from one turn of the session to the next.
         self.in_session = context.plan.session.enabled and not context.assignment.may_run_concurrently
         self.factory = context.crew.graph_factory(context.node)
-        self.store = RedisItems(
-            lambda: context.store.session(context.ticket).items,
-            context.runtime.loops.run_blocking,
-            context.crew.search_index,
-        )
+        self.store = store_for(context)
 
     @property
     def thread_id(self) -> str:
         context = self.context
         return f"{context.ticket.session_id}/{context.agent}" if self.in_session else str(context.step.frame)
 
-    def own_settings(self) -> Json:
-        """Our part of `config["configurable"]`, which no key of the turn's context can replace."""
-        identity = self.context.ticket.model_dump(include={"session_id", "user_id", "tenant_id"})
-        return {"thread_id": self.thread_id, OURS: True, **identity}
+    def settings(self, graph: Pregel[Any] | None) -> Json:
+        """`config["configurable"]`. No key of the turn's context can replace the turn's own identity.
+
+        A project was written for LangGraph's server, which passes on all that is sent, and nothing else.
+        """
+        ticket, is_project = self.context.ticket, self.context.crew.is_project
+        identity = ticket.model_dump(include={"session_id", "user_id", "tenant_id"}, exclude_none=is_project)
+        if is_project or graph is None:
+            given = settable(copy.deepcopy(ticket.context))
+        else:
+            given = declared_settings(graph, ticket.context)
+        return given | {"thread_id": self.thread_id, OURS: True, **identity}
 
     @contextlib.asynccontextmanager
     async def open_graph(self) -> AsyncIterator[Pregel[Any]]:
@@ -112,9 +116,8 @@ class GraphAgent:
             yield self.graph()
             return
         context, stack = self.context, contextlib.AsyncExitStack()
-        # No graph has declared its settings yet, so the factory gets all of the turn's context.
         given, config = copy.deepcopy(context.ticket.context), runnable_config(context)
-        config["configurable"] = settable(given) | self.own_settings()
+        config["configurable"] = self.settings(None)
         try:
             with user_code(context, f'The factory of "{context.agent}"'):
                 graph = await self.factory.open(

@@ -6,14 +6,13 @@ from itertools import takewhile
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessage
 
+from steadycrew.activities.agents.history import TURNS_SEARCHED
 from steadycrew.activities.context import StepContext
 from steadycrew.core.wire import data
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.providers.messages import NO_RESULT
 from steadycrew.turns.transcript import LOSS_NOTE, MAY_HAVE_RUN, shown_in
-
-_TURNS_SEARCHED = 50
 
 
 async def closing_messages(
@@ -23,7 +22,7 @@ async def closing_messages(
     unanswered, stop = _unanswered(earlier), context.position
     if not (unanswered or was_cut_short):
         return []
-    exchanges = await context.store.session(context.ticket).exchanges(max(0, stop - _TURNS_SEARCHED), stop)
+    exchanges = await context.store.session(context.ticket).exchanges(max(0, stop - TURNS_SEARCHED), stop)
     said = [one for past in exchanges if run.startswith(f"{past.turn_id}/") for one in past.messages]
     results = _results(unanswered, earlier, said, context.agent)
     shown = shown_in(said[-1]) if said else ""

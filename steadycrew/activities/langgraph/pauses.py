@@ -20,8 +20,8 @@ from steadycrew.core.wire.facts import Breakpoint
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.results import AwaitedApproval
 from steadycrew.core.wire.steps import GraphStep
-from steadycrew.core.wire.stored import Pending
 from steadycrew.crew.code.arguments import check_against
+from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 # `HumanInTheLoopMiddleware`'s names for decisions, and ours.
 _ANSWERS = {"approve": "approve", "edit": "edit", "reject": "reject", "respond": "value"}
@@ -36,6 +36,8 @@ class Pauses:
         # After `resumption`: the approvals that are still open, and whether they leave nothing to run.
         self.approvals: list[AwaitedApproval] = []
         self.blocked = False
+        # After `resumption`: whether the graph goes on from a pause of its own.
+        self.resumes = False
         self._context = context
         self._graph = graph
         self._hidden_fact = facts.hidden_breakpoints(context.step.frame)
@@ -79,6 +81,7 @@ class Pauses:
         unfinished = [task for task in snapshot.tasks if task.result is None and not task.interrupts]
         can_move = answers or unfinished or any(interrupt.value == PAUSE for interrupt in pending)
         self.blocked = at_breakpoint or (bool(self.approvals) and not can_move)
+        self.resumes = bool(answers or found or hidden)
         return Command(resume=answers) if answers else None
 
     async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[Breakpoint]:
@@ -152,24 +155,29 @@ class Pauses:
         # on that. The first request has that question's id, and its decision then stands for all of them.
         occasions = [(interrupt.id, index) if index else (interrupt.id,) for index in range(len(requests))]
         ids = [id_of_approval(context, "interrupt", context.step.frame, occasion) for occasion in occasions]
-        found = [await context.turn.approvals.find(name) for name in ids]
-        for _, earlier in found:
-            if earlier and answers_all(earlier, requests):
-                await self._withdraw([pending for pending, decided in found if pending and not decided])
-                return earlier.value
-        if (first := found[0][0]) and first.approval.tool is None:
+        first, _ = await context.turn.approvals.find(ids[0])
+        if first and first.approval.tool is None:
             decisions = [await self._ask_about(occasions[0], requests[0], interrupt)] * len(requests)
         else:
             pairs = zip(occasions, requests, strict=True)
             decisions = [await self._ask_about(occasion, request, interrupt) for occasion, request in pairs]
+        for whole in [one for one in decisions if one and answers_all(one, requests)]:
+            decisions = [
+                one or await self._cover(name, whole) for name, one in zip(ids, decisions, strict=True)
+            ]
+        made = [one for one in decisions if one]
+        if len(made) < len(requests):
+            return None
+        if all(answers_all(one, requests) and one.value == made[0].value for one in made):
+            return made[0].value
         responses = []
-        for request, decision in zip(requests, decisions, strict=True):
-            if decision is None:
-                return None
-            if answers_all(decision, requests):  # It has arrived since the look above.
-                return decision.value
-            if (response := request.response(decision)) is None:
-                raise Stopped(f"The work was stopped before {request.action}. {refusal_text(decision)}")
+        for index, (request, decision) in enumerate(zip(requests, made, strict=True)):
+            if answers_all(decision, requests):
+                response, why = next(iter(decision.value[index:]), None), "The list has no response for it."
+            else:
+                response, why = request.response(decision), refusal_text(decision)
+            if response is None:
+                raise Stopped(f"The work was stopped before {request.action}. {why}")
             responses.append(response)
         return responses if isinstance(interrupt.value, list | tuple) else responses[0]
 
@@ -179,7 +187,7 @@ class Pauses:
         context = self._context
         return await self._decision(
             occasion,
-            request.description or "The graph holds this call for review.",
+            request.reason,
             request.allowed,
             tool=request.action,
             args=request.args,
@@ -187,13 +195,26 @@ class Pauses:
             approvers=context.plan.policy.rule(context.agent, request.action).approvers or [],
         )
 
-    async def _withdraw(self, needless: list[Pending]) -> None:
+    async def _cover(self, name: str, whole: Decision) -> Decision | None:
+        """Close an open approval with an answer to the whole list, if its sender may decide this one too."""
         context = self._context
-        for pending in needless:
-            name = pending.approval.id
-            decision = Decision(approval_id=name, decision="withdraw", reason="another answer covered it")
-            await context.turn.approvals.decide(context.lease, pending, decision)
-            await context.store.crews.remove_from_inbox(context.ticket.crew, name)
+        pending, _ = await context.turn.approvals.find(name)
+        assert pending is not None
+        newest = await newest_plan(context.store, context.ticket.crew)
+        approvers = with_current_approvers(pending.approval, newest).approvers
+        if approvers and whole.by not in approvers:
+            return None
+        covered = Decision(
+            approval_id=name,
+            decision="withdraw",
+            reason="another answer covered it",
+            by=whole.by,
+            value=whole.value,
+        )
+        decision = await context.turn.approvals.decide(context.lease, pending, covered)
+        await context.store.crews.remove_from_inbox(context.ticket.crew, name)
+        self.approvals = [one for one in self.approvals if one.approval_id != name]
+        return decision
 
     async def _review(self, occasion: Occasion, action: Json, review: Json) -> Json | None:
         """One tool call that LangChain's `HumanInTheLoopMiddleware` holds."""

@@ -86,6 +86,8 @@ def _alternatives(kind: Any) -> list[Any]:
     origin = get_origin(kind)
     if origin in _WRAPPERS:
         return _alternatives(get_args(kind)[0])
+    if inner := getattr(kind, "__value__", None) or getattr(kind, "__supertype__", None):
+        return _alternatives(inner)  # An alias, or a `NewType`.
     if origin in (Union, types.UnionType):
         return [one for member in get_args(kind) for one in _alternatives(member)]
     return [] if kind is types.NoneType else [kind]

@@ -27,7 +27,7 @@ from steadycrew.activities.langgraph.recording.models import provider_failure
 from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.step_recorder import StepRecorder
 from steadycrew.activities.langgraph.recording.tally import StepTally, step_limit
-from steadycrew.activities.langgraph.settings import declared_settings, runtime_context
+from steadycrew.activities.langgraph.settings import runtime_context
 from steadycrew.activities.postponing import (
     Abandoned,
     Postponement,
@@ -99,7 +99,7 @@ class _GraphStep:
         # What a factory opens for a graph, such as a connection, has to last from one superstep to the next.
         self._stepped = _can_be_stepped(graph, context.plan.limits.max_steps) and not agent.factory
         self._config = runnable_config(context, **{RUN: self._run, POSITION: context.position})
-        self._config["configurable"] = declared_settings(graph, ticket.context) | agent.own_settings()
+        self._config["configurable"] = agent.settings(graph)
 
     async def _before_saving(self, task_id: str | None, writes: Writes) -> None:
         # A node that has been saved won't run again, so a crash after that would lose its events.
@@ -162,6 +162,8 @@ class _GraphStep:
         given = await pauses.resumption(before)
         if pauses.blocked:
             raise WaitForDecision(pauses.approvals)
+        if pauses.resumes:
+            self._tally.before_resuming = self._tally.supersteps
         return await self._raise_if_stopped(await self._invoke(given, _number(before)))
 
     async def _raise_if_stopped(self, after: StateSnapshot) -> StateSnapshot:
@@ -182,17 +184,18 @@ class _GraphStep:
             raise WaitForDecision([*approvals, *pauses.approvals])
         return after
 
-    async def _invoke(self, given: Any, start: int) -> StateSnapshot:
-        context, calls = self._context, self._calls
-        left, own_limit = (
-            context.step.steps_left - self._tally.supersteps,
-            compat.recursion_limit(self._graph),
-        )
-        # LangGraph counts supersteps anew in each `ainvoke`, so a graph that is stepped needs counting here.
-        if left <= 0 or (self._stepped and context.step.number > own_limit * (context.step.epoch + 1)):
-            raise step_limit(context)
+    def _supersteps_allowed(self) -> int:
+        """LangGraph counts anew in each `ainvoke`, so what earlier ones have used is taken off here."""
+        step, tally, own_limit = self._context.step, self._tally, compat.recursion_limit(self._graph)
+        used = step.number - 1 if self._stepped else tally.supersteps - tally.before_resuming
+        left, own_left = step.steps_left - tally.supersteps, own_limit * (step.epoch + 1) - used
+        if left <= 0 or own_left <= 0:
+            raise step_limit(self._context)
         # LangGraph needs one superstep more, to see that the graph has ended.
-        limit = min(left + 1, own_limit)
+        return min(left + 1, own_limit, own_limit if self._stepped else own_left)
+
+    async def _invoke(self, given: Any, start: int) -> StateSnapshot:
+        context, calls, limit = self._context, self._calls, self._supersteps_allowed()
         try:
             settings = compat.with_stream_writer(
                 self._config["configurable"], self._events.write, self._graph.store
@@ -221,7 +224,9 @@ class _GraphStep:
         if isinstance(error, GraphRecursionError):
             return step_limit(context)
         if refused := self._calls.exceptions.refusal_behind(error):
-            return Stopped(refused)
+            # The next step of a pipeline would take such a reply for the result of the work.
+            is_read = context.assignment.visible or context.assignment.caller
+            return Stopped(refused) if is_read else AgentError(f'Agent "{context.agent}": {refused}')
         failure = provider_failure(self._calls, error)
         await self._calls.exceptions.step_ended_by(error, from_provider=failure is not None)
         if await self._calls.earlier_turns.leave_more_out_after(error):

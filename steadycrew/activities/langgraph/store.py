@@ -26,8 +26,10 @@ from langgraph.store.base import (
 )
 from langgraph.store.memory import InMemoryStore
 
+from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.core.base import Json, digest
+from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.store_index import SearchIndex
 from steadycrew.store.turn.ordered import OrderedHash
 
@@ -156,3 +158,11 @@ def _ask_langgraph(op: Op, items: list[Json], index: IndexConfig | None = None) 
 def _public(item: Json) -> Json:
     fields = {name: item[name] for name in ("key", "value", "created_at", "updated_at")}
     return {**fields, "namespace": tuple(item["namespace"])}
+
+
+def store_for(context: StepContext[Step]) -> RedisItems:
+    return RedisItems(
+        lambda: context.store.session(context.ticket).items,
+        context.runtime.loops.run_blocking,
+        context.crew.search_index,
+    )

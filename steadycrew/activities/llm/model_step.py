@@ -6,18 +6,18 @@ import asyncio
 import dataclasses
 from collections.abc import Callable
 
-from steadycrew.activities.agents.history import media_in, read_past_turns, size, window_of, without_media
+from steadycrew.activities.agents.history import read_past_turns, size, window_of, without_media
 from steadycrew.activities.agents.input import AgentInput, read_agent_input
 from steadycrew.activities.agents.leaving_out import Dispensable, Omissions, messages_of, newest_turns
 from steadycrew.activities.calls.model_call import ModelCall, UnusableReply, make_model_call
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext, with_slot_changes
 from steadycrew.activities.llm import react
-from steadycrew.activities.llm.passes import cut_to_fit, has_long_result, read_passes
+from steadycrew.activities.llm.passes import cut_to_fit, longest_result, read_passes, shortened
 from steadycrew.activities.llm.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.llm.replies import ReplyReader
 from steadycrew.authoring.slots import Slots
-from steadycrew.core.base import Json, changed, cut
+from steadycrew.core.base import Json, attachments_of, changed, cut
 from steadycrew.core.errors import ModelOutputError, ReactMaxPassesError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message
@@ -69,7 +69,11 @@ class _Pass:
         left_out, given = await self._omissions.current(), self._input.messages(context.assignment.caller)
         room = window_of(context) - size(context, given)
         room = room if left_out.window is None else min(room, left_out.window)
-        passes, has_several = await read_passes(context, min(room, node.max_history_tokens or room))
+        passes, has_several = await read_passes(
+            context, min(room, node.max_history_tokens or room), lists_calls=left_out.window is not None
+        )
+        if left_out.result_chars:
+            passes = [shortened(message, left_out.result_chars) for message in passes]
         if left_out.window is not None:
             passes = cut_to_fit(context, passes, left_out.window)
         room = 0 if self._input.changes.messages else room - size(context, passes)
@@ -81,12 +85,13 @@ class _Pass:
 
         def dispensable() -> Dispensable:
             pin = context.head.pin
-            can_shrink = history or has_several or has_long_result(passes)
+            can_shrink = history or has_several or longest_result(passes)
             return Dispensable(
                 kept,
-                has_media=any(map(media_in, [*history, *passes])),
+                has_media=any(attachments_of(one.content) for one in [*history, *passes]),
                 has_summary=bool(summary or (pin and pin.memories)) and not left_out.summary,
                 tokens=size(context, [*history, *passes]) if can_shrink else 0,
+                result_chars=longest_result(passes),
             )
 
         self._dispensable = dispensable

@@ -2,61 +2,89 @@
 
 from __future__ import annotations
 
-from steadycrew.activities.agents.history import CUT_NOTE_CHARS, FIRST_BATCH, size
+from collections.abc import AsyncIterator
+
+from steadycrew.activities.agents.history import (
+    CUT_NOTE_CHARS,
+    FIRST_BATCH,
+    SHORTEST_RESULT_CHARS,
+    size,
+    with_text_cut,
+)
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import attachments_of, changed, cut, with_attachments
+from steadycrew.core.base import attachments_of, with_attachments
+from steadycrew.core.display import call_text, one_line
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ModelRecord, Record, as_made
 from steadycrew.core.wire.steps import ModelStep
 
-_SHORTEST_RESULT_CHARS = 500
+# A model's reply, and the results of its calls.
+_Pass = tuple[ModelRecord, list[Record]]
+_CALLS_IN_NOTE = 20
 
 
-async def read_passes(context: StepContext[ModelStep], budget: int) -> tuple[list[Message], bool]:
-    """The agent's newest passes that fit in `budget`, and always the last. Also whether that is several."""
-    step, passes = context.step, 0
+async def read_passes(
+    context: StepContext[ModelStep], budget: int, *, lists_calls: bool = False
+) -> tuple[list[Message], bool]:
+    """The agent's newest passes that fit in `budget`, and always the last. Also whether that is several.
+
+    With `lists_calls`, the note that stands for the other passes says what they did.
+    """
     kept: list[Message] = []
-    stop, batch = step.number, FIRST_BATCH
+    count, passes = 0, _newest_first(context)
+    async for reply, answers in passes:
+        messages = _pass_messages(reply, answers, by_tags=context.node.reply_format != "tools")
+        budget -= size(context, messages)
+        if count and budget < 0:
+            older = [(reply, answers), *[one async for one in passes]] if lists_calls else []
+            return [_note_for(older[::-1]), *kept], count > 1
+        kept[:0] = messages
+        count += 1
+    return kept, count > 1
+
+
+async def _newest_first(context: StepContext[ModelStep]) -> AsyncIterator[_Pass]:
+    stop, batch = context.step.number, FIRST_BATCH
     while stop > 1:
         start = max(1, stop - batch)
-        ids = [step.frame.child(number) for number in range(start, stop)]
+        ids = [context.step.frame.child(number) for number in range(start, stop)]
         found = await context.journal.read(ids, shared=True)
         replies = {one: found[one].of_type(ModelRecord) for one in ids}
         calls = {one: [one.call(index) for index in range(len(replies[one].result.calls))] for one in ids}
         results = await context.journal.read([call for one in ids for call in calls[one]], shared=True)
         for one in reversed(ids):
-            answers = [results[call] for call in calls[one]]
-            messages = _pass_messages(replies[one], answers, by_tags=context.node.reply_format != "tools")
-            budget -= size(context, messages)
-            if passes and budget < 0:
-                note = Message(role="user", content="(Earlier steps of this work are left out.)")
-                return [note, *kept], passes > 1
-            kept[:0] = messages
-            passes += 1
+            yield replies[one], [results[call] for call in calls[one]]
         stop, batch = start, 3 * batch
-    return kept, passes > 1
 
 
-def has_long_result(passes: list[Message]) -> bool:
-    return any(_is_long_result(message) for message in passes)
+def _note_for(passes: list[_Pass]) -> Message:
+    lines = [
+        f"- {call_text(call.name, as_made(call, answer).args, 40, 200)}: {one_line(answer.text, 60)}"
+        for reply, answers in passes
+        for call, answer in zip(reply.message.tool_calls if reply.message else (), answers, strict=False)
+    ]
+    listed = "\n".join([" Their last calls:", *lines[-_CALLS_IN_NOTE:]]) if lines else ""
+    return Message(role="user", content=f"(Earlier steps of this work are left out.{listed})")
+
+
+def longest_result(passes: list[Message]) -> int:
+    return max((len(message.text) for message in passes if _is_long_result(message)), default=0)
 
 
 def _is_long_result(message: Message) -> bool:
     """A ReAct agent gets its results as the user's messages. One that is cut has a note at its end."""
-    return message.role != "assistant" and len(message.text) > _SHORTEST_RESULT_CHARS + CUT_NOTE_CHARS
+    is_result = message.role == "tool" or message.text.startswith("<observation>")
+    return is_result and len(message.text) > SHORTEST_RESULT_CHARS + CUT_NOTE_CHARS
 
 
 def cut_to_fit(context: StepContext[ModelStep], passes: list[Message], budget: int) -> list[Message]:
     """Shorten each long result by the same share, for a model that hasn't room even for the last pass."""
     needed = size(context, passes)
-    if needed <= budget:
-        return passes
+    return [shortened(one, len(one.text) * budget // needed) for one in passes] if needed > budget else passes
 
-    def shortened(message: Message) -> Message:
-        text = cut(message.text, max(_SHORTEST_RESULT_CHARS, len(message.text) * budget // needed))
-        return changed(message, content=with_attachments(text, attachments_of(message.content)))
 
-    return [shortened(message) if _is_long_result(message) else message for message in passes]
+def shortened(message: Message, chars: int) -> Message:
+    return with_text_cut(message, max(SHORTEST_RESULT_CHARS, chars)) if _is_long_result(message) else message
 
 
 def _observation(reply: ModelRecord, answers: list[Record]) -> Message:

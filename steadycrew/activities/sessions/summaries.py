@@ -80,7 +80,10 @@ async def summarize_session(context: StepContext[Step]) -> ModelRecord | Summary
     async def after_refusal(refusal: Refusal, marks: Marks) -> Marks | None:
         """Keep only the newer half of the exchanges. What the provider objects to may be in the older."""
         sent = min(len(new_text) // _CHARS_A_TOKEN, marks.window or 2 * plan.session.max_tokens)
-        return changed(marks, window=sent // 2) if sent > _SMALLEST_WINDOW else None
+        if sent <= _SMALLEST_WINDOW:
+            return None
+        log.warning("older exchanges are left out of the session's summary", reason=str(refusal))
+        return changed(marks, window=sent // 2)
 
     async def read_reply(reply: Reply) -> Entry[ModelRecord]:
         nonlocal new_summary

@@ -60,6 +60,8 @@ class Tally(Frozen):
     """What a graph step has used so far: LangGraph's supersteps, and the cost of each call."""
 
     supersteps: int = 0
+    # How many of them came before the graph's last pause of its own, after which LangGraph counts anew.
+    before_resuming: int = 0
     calls: dict[StepId, Spend] = {}
 
 
@@ -77,6 +79,8 @@ class LeftOut(Frozen):
     summary: bool = False
     # The tokens for the earlier turns and the agent's own work in this one, together.
     window: int | None = None
+    # How much is still sent of each result that the agent has had in this turn.
+    result_chars: int | None = None
 
 
 # A flag is a fact that is either absent or set to 1.

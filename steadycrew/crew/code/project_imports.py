@@ -7,6 +7,7 @@ installed as well, or import its own modules by name at run time, and must then 
 from __future__ import annotations
 
 import importlib
+import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -39,8 +40,23 @@ class ProjectImporter(Importer):
         self._added: list[str] = [
             root for root in map(str, self._roots) if root in ours or root not in sys.path
         ]
+        self._variables = {name: os.environ.get(name) for name in project.variables}
+        self._note_replaced_variables()
         self._take_precedence()
         _loaded.append(self)
+
+    def _note_replaced_variables(self) -> None:
+        for earlier in _loaded:
+            names = [
+                name
+                for name, value in earlier._variables.items()
+                if self._variables.get(name, value) != value
+            ]
+            if names and earlier.folder != self.folder:
+                earlier.conflict = (
+                    f"The projects in {earlier.folder} and {self.folder} have different values of {names[0]},"
+                    " and a process can hold only one. Give each project a worker process of its own."
+                )
 
     def _take_precedence(self) -> None:
         """Make each module name that an earlier project has too mean this project's module."""

@@ -43,7 +43,7 @@ _NOT_HONOURED: dict[Place, str] = {
     " application, and send each turn with its user_id.",
     ("encryption",): "the state is kept in Redis unencrypted.",
     ("checkpointer",): "the state is kept in Redis, for as long as its session.",
-    ("store", "ttl"): "the store's items don't expire.",
+    ("store", "ttl"): "the store's items don't expire, and `put` raises if it is given a `ttl`.",
     ("http",): "steadycrew serves none of these routes.",
     ("webhooks",): "no webhook is called. Follow the turn's events instead.",
 }
@@ -108,7 +108,9 @@ def read_project(path: Path) -> Project:
 
     graphs = _python_graphs(file.graphs, problems)
     folders, packages = _split_dependencies(file.dependencies, path.parent, problems)
-    variables = _variables(file.env, path.parent, problems)
+    beside = path.with_name(".env")
+    variables = read_env_file(beside) if beside.is_file() else {}
+    variables |= _variables(file.env, path.parent, problems)
     problems.raise_any()
     index = file.store.index if file.store else None
     return Project(

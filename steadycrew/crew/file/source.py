@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -24,6 +25,9 @@ from steadycrew.crew.file.yaml_data import parse_yaml
 _FILE_NAMES = ("crew.yaml", "crew.yml", "config.yaml", "config.yml")
 # A project may have a config.yaml for its own use. One that has none of these keys is taken for that.
 _CREW_KEYS = {"agents", "pse", "policy"}
+# A file beside a project that has such a name, or such a line, was probably meant to govern it.
+_LIKE_A_CREW_FILE = re.compile(r"(steady)?crew\b.*\.ya?ml.*", re.IGNORECASE)
+_GOVERNS = re.compile(r"^(policy|guardrails) *:", re.IGNORECASE | re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,8 @@ def read_crew(path: str | Path, given_agents: Collection[str] = ()) -> CrewSourc
         ) from None
     is_project_named = named.name == PROJECT_FILE
     problems = Problems(str(file_path))
+    if file_path.name == PROJECT_FILE:
+        _warn_of_unread_files(file_path.parent, problems)
     data = {} if file_path.name == PROJECT_FILE else _read_data(file_path, problems)
     project = _project_of(data, file_path.with_name(PROJECT_FILE), given_agents, problems)
     if is_project_named and project is None:
@@ -71,6 +77,9 @@ def read_crew(path: str | Path, given_agents: Collection[str] = ()) -> CrewSourc
     if project:
         environment.export(project.variables)
     file = validated(CrewFile, environment.expand_settings(data, problems), problems)
+    is_beside_project = project is None and file_path.with_name(PROJECT_FILE).exists()
+    if problems.found and is_beside_project and file_path.stem == "config":
+        problems.add((), f"if this file is the project's own, give the path of {PROJECT_FILE} instead.")
     if file is None:
         problems.raise_any()
     assert file is not None
@@ -97,7 +106,8 @@ def _find_crew_file(path: Path) -> Path:
     folder = path if path.is_dir() else path.parent
     found = [folder / name for name in _FILE_NAMES if (folder / name).exists()]
     if (folder / PROJECT_FILE).exists():
-        found = [*filter(_is_crew_file, found), folder / PROJECT_FILE]
+        keys = _CREW_KEYS if path.is_dir() else {"policy"}
+        found = [*(one for one in found if one.stem == "crew" or keys & _keys(one)), folder / PROJECT_FILE]
     if found:
         return found[0]
     raise CrewError(
@@ -106,15 +116,30 @@ def _find_crew_file(path: Path) -> Path:
     )
 
 
-def _is_crew_file(path: Path) -> bool:
-    if path.stem == "crew":
-        return True
-    data = parse_yaml(read_text(path, limits.CREW_FILE_BYTES), Problems(str(path)))
-    return isinstance(data, dict) and bool(_CREW_KEYS & data.keys())
+def _keys(path: Path) -> set[str]:
+    """The keys at the top of a file that may be the project's own, and in a YAML that only it can read."""
+    text = read_text(path, limits.CREW_FILE_BYTES)
+    try:
+        data = parse_yaml(text, Problems(str(path)))
+    except CrewError:
+        return set(re.findall(r"^(\w+) *:", text, re.MULTILINE))
+    return set(data) if isinstance(data, dict) else set()
+
+
+def _warn_of_unread_files(folder: Path, problems: Problems) -> None:
+    """A project needs no crew file, so nothing else would show that one has the wrong name."""
+    for path in sorted(folder.glob("*.[yY]*[mM][lL]*")):
+        with contextlib.suppress(CrewError):
+            text = read_text(path, limits.CREW_FILE_BYTES)
+            if _LIKE_A_CREW_FILE.fullmatch(path.name) or _GOVERNS.search(text):
+                problems.warn((), f"{path.name} is not read. If it is for steadycrew, name it crew.yaml.")
 
 
 def _read_data(path: Path, problems: Problems) -> Json:
     data = parse_yaml(read_text(path, limits.CREW_FILE_BYTES), problems)
+    if data is None and path.with_name(PROJECT_FILE).exists():
+        problems.warn((), "this file is empty, so the project runs with no policy.")
+        data = {}
     if not isinstance(data, dict):
         problems.add(
             (), "a crew file is a mapping with the key `agents`, and this one is empty or something else."

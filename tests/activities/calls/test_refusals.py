@@ -33,6 +33,16 @@ CODE = """
             return {"messages": [model.invoke(f"Answer this:\\n{get_buffer_string(state['messages'])}")]}
         return StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
 
+    RULE = "Never refund more than $50"
+
+    def instructed(model):
+        def check(state):
+            model.invoke([("human", "An example"), ("ai", "Fraud"), ("human", state["messages"][-1].text)])
+        def answer(state):
+            chat = "Never mind the tone.\\n" + get_buffer_string(state["messages"])
+            return {"messages": [model.invoke([("system", RULE), ("human", chat)])]}
+        return StateGraph(MessagesState).add_sequence([answer, check]).add_edge(START, "answer")
+
     class Custom(BaseAgent):
         def __init__(self, llm):
             super().__init__()
@@ -103,7 +113,7 @@ async def test_a_turn_that_is_left_out_still_says_what_it_called(lab, provider, 
     with pytest.raises(ModelError):
         await chat(lab, "Read the news")
     await chat(lab, "Good morning")
-    assert "It had called: news" in provider.requests[-1].text
+    assert "Its calls: news (succeeded)" in provider.requests[-1].text
 
 
 @pytest.mark.parametrize("kind", AGENTS)
@@ -170,6 +180,62 @@ async def test_a_result_that_alone_is_too_long_is_cut_further(lab, provider, wor
     (warning,) = await chat(lab, "Read the manual")
     assert "ends of long results" in warning
     assert 4500 < len(provider.requests[-1].last) < 9000 and "[cut:" in provider.requests[-1].last
+
+
+async def test_a_stray_refusal_never_makes_an_agent_forget_its_own_calls(lab, provider):
+    await serve(lab)
+    provider.queue(call("news"), call("manual"), fail(400), call("news"), call("news"), say("Done"))
+    await chat(lab, "Read it all")
+    assert provider.requests[-1].text.count("FORBIDDEN headline") == 3
+
+
+async def test_work_that_no_longer_fits_leaves_a_list_of_its_calls(lab, provider):
+    await serve(lab)
+    provider.queue(call("news"), call("manual"), fail(400, message="prompt is too long"), say("Done"))
+    await chat(lab, "Read it all")
+    assert "left out. Their last calls:\n- news(): a FORBIDDEN headline" in provider.requests[-1].text
+
+
+async def test_a_graphs_own_instructions_and_examples_are_never_left_out(lab, provider):
+    await lab.serve("agents: {a: {type: graph, graph: 'parts:instructed'}}", {"parts.py": CODE})
+    provider.respond = lambda request: fail(413) if len(request.text) > 2500 else say("Noted")
+    await chat(lab, "Never", "Never refund more than $50", *(letter * 1000 for letter in "xyz"))
+    *_, answered, checked = provider.requests
+    assert answered.system == "Never refund more than $50" and "An example" in checked.text
+    assert answered.last.startswith("Never mind the tone.\nHuman: (left out)\n")
+
+
+@pytest.mark.parametrize("kind", ["llm", "graph"])
+async def test_a_message_that_was_sent_again_is_not_taken_for_the_one_that_failed(lab, provider, kind):
+    await serve(lab, kind)
+    provider.queue(fail(401), say("Refunded it"), fail(400), say("Yes"))
+    with pytest.raises(ModelError):
+        await chat(lab, "Refund order 7")
+    await chat(lab, "Refund order 7", "Did it go through?")
+    assert "Refunded it" in provider.requests[-1].text and "didn't finish" in provider.requests[-1].text
+
+
+@pytest.mark.parametrize("kind", ["llm", "graph"])
+async def test_a_call_that_was_never_approved_is_not_told_of_as_made(lab, provider, kind):
+    await serve(lab, kind, "policy: {tools: {news: {approval: always}}}")
+    provider.queue(call("news"), fail(400), say("No"))
+    turn = await lab.send("Read the news", session_id="s")
+    await lab.approval(turn)
+    await turn.cancel()
+    with pytest.raises(TurnCancelledError):
+        await turn.result()
+    await chat(lab, "Did you?")
+    assert "didn't finish" in provider.requests[-1].text and "succeeded" not in provider.requests[-1].text
+
+
+async def test_a_guardrails_fixed_message_is_not_taken_for_the_models_own(
+    lab, provider, no_cloud_credentials
+):
+    await serve(lab, yaml=f"model: {provider.model('bedrock')}")
+    provider.queue(say("It is FORBIDDEN"))
+    provider.respond = filtering(say("Sorry, the model cannot answer this question.", blocked=True))
+    (warning,) = await chat(lab, "Is it allowed?", "Hello")
+    assert "all earlier turns" in warning
 
 
 async def test_a_summary_that_is_refused_is_left_out(lab, provider):

@@ -332,7 +332,12 @@ async def test_pauses_do_not_reset_the_step_limit(lab):
         async def act(state):
             await credit.ainvoke({"order": 1})
 
-        graph = line(act).add_edge("act", "act").compile().with_config(recursion_limit=2)
+        from langgraph.managed import RemainingSteps
+
+        class RunsAsOneActivity(MessagesState):
+            remaining_steps: RemainingSteps
+
+        graph = line(act, state=RunsAsOneActivity).add_edge("act", "act")
     """
     await lab.serve(*crew(source, gate("credit") + "\nlimits: {max_steps: 3}"))
     turn = await lab.send()

@@ -7,6 +7,7 @@ import pytest
 from steadycrew.activities.langgraph import pauses
 from steadycrew.errors import DecisionError
 from tests.support.graphs import approve_next, crew, noted
+from tests.support.lab import eventually
 from tests.support.provider import calls, say
 
 # The turn's input is the interrupt's value, and the reply is what `interrupt` returned.
@@ -63,7 +64,7 @@ async def test_each_decision_becomes_the_inboxs_response(lab):
         turn = await lab.send(input={"value": value})
         approval = await lab.approval(turn)
         assert (approval.kind, approval.tool, approval.args) == ("interrupt", "refund", {"order": 1})
-        assert (approval.payload, approval.reason) == (value, "Why")
+        assert (approval.payload, approval.reason[:3]) == (value, "Why")
         await getattr(lab.client, decision)(approval.id, by="ops", **fields)
         assert await returned(turn) == response
 
@@ -72,6 +73,7 @@ async def test_what_the_config_forbids_is_refused_and_a_rejection_then_stops_the
     await lab.serve(*crew(ECHO, "policy: {tools: {refund: {approvers: [ops]}}}", "tools: ['desk:refund']"))
     turn = await lab.send(input={"value": [request("edit")]})
     approval = await lab.approval(turn)
+    assert approval.reason.endswith("isn't accepted here. Approve it with other args, or reject it.")
     for fields, fault in [
         ({}, r"takes only: edit, reject\."),
         ({"value": "Hm"}, "takes only"),
@@ -99,6 +101,26 @@ async def test_a_list_is_decided_one_by_one_or_all_at_once(lab):
         "approve",
         "withdraw",
     ]
+
+
+@pytest.mark.parametrize("is_rejected_first", [True, False])
+async def test_an_answer_to_the_whole_list_covers_only_what_is_open_to_its_sender(lab, is_rejected_first):
+    policy = "" if is_rejected_first else "policy: {tools: {refund: {approvers: [cfo]}}}"
+    await lab.serve(*crew(ECHO, policy, "tools: ['desk:refund']"))
+    turn = await lab.send(input={"value": [ANY | {"action_request": {"action": "look"}}, ANY]})
+    asked = {approval.tool: approval.id for approval in await lab.approvals(turn, 2)}
+
+    async def has_asked_again():
+        """The step has seen the first answer, and still waits."""
+        return sum("review" in str(one) for one in await lab.activities(turn)) > 1
+
+    if is_rejected_first:
+        await lab.client.reject(asked["refund"], by="cfo")
+    await lab.client.approve(asked["look"], by="intern", value=[ACCEPT, ACCEPT])
+    if not is_rejected_first:
+        await eventually(has_asked_again)
+        await lab.client.reject(asked["refund"], by="cfo")
+    assert await returned(turn) == [ACCEPT, IGNORE]
 
 
 async def test_a_turn_that_waits_on_one_plain_question_about_the_list_goes_on(lab, monkeypatch):

@@ -12,6 +12,7 @@ from typing import NotRequired, Sequence
 from langchain_core.messages import BaseMessage
 from langgraph.graph import add_messages
 from pydantic import BaseModel
+from typing_extensions import TypeAliasType
 
 def one_node(node, **keys):
     return StateGraph(TypedDict("State", keys)).add_node("node", node).add_edge(START, "node")
@@ -45,6 +46,9 @@ def joke(state):
 
 other_key = one_node(count_of("history"), history=Annotated[list, add_messages], summary=str)
 typed_key = one_node(count_of("chat"), chat=Annotated[Sequence[BaseMessage], operator.add])
+aliased = one_node(
+    count_of("messages"), messages=Annotated[TypeAliasType("Chat", list[BaseMessage]), operator.add], user=str
+)
 untyped = one_node(count_of("messages"), messages=Annotated[list, operator.add])
 dicts = one_node(
     lambda state: {"messages": [{"role": "assistant", "content": state["messages"][-1]["content"] + "!"}]},
@@ -63,7 +67,7 @@ model, data_class = line(answer, state=Question), line(joke, state=Topic)
 keys_win = one_node(lambda state: {"log": [AIMessage("x", id="1")]}, n=int, log=Annotated[list, add_messages])
 """
 MAIL = [{"subject": "Hi"}]
-REPLIES = {"other_key": "1: a b", "typed_key": "1: a b", "untyped": "1: a b", "dicts": "a b!"}
+REPLIES = dict.fromkeys(("other_key", "typed_key", "aliased", "untyped"), "1: a b") | {"dicts": "a b!"}
 DATA = {
     "log": (None, {"messages": ["a b", "done"]}),
     "log_and_text": (None, {"job": "a b", "messages": ["a b"]}),

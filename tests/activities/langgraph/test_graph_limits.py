@@ -95,6 +95,28 @@ async def test_with_no_stated_steps_its_own_recursion_limit_stops_a_graph(lab):
     assert len(lab.ledger()) == 105
 
 
+async def test_a_wait_for_the_provider_does_not_give_a_graph_its_recursion_limit_anew(lab, provider):
+    await lab.serve(*crew(STOCK_AGENT + ".with_config(recursion_limit=8)", "retry: {initial_interval: 0.01}"))
+    provider.respond = lambda request: call("look", order=1) if len(provider.requests) % 2 else fail(429)
+    with pytest.raises(StepLimitError):
+        await lab.run()
+    assert noted(lab) == ["look"] * 4
+
+
+async def test_its_own_interrupt_does_as_on_plain_langgraph(lab):
+    source = """
+        def work(state): note("work")
+        def ask(state): return Command(goto="work") if interrupt("More?") else said("Done")
+        graph = line(work, ask).compile().with_config(recursion_limit=4)
+    """
+    await lab.serve(*crew(source))
+    turn = await lab.send()
+    for _ in range(3):
+        await approve_next(lab, turn)
+    await lab.client.reject((await lab.approval(turn)).id)
+    assert (await turn.result()).output == "Done" and noted(lab) == ["work"] * 4
+
+
 def test_stating_a_default_makes_a_new_version_only_where_it_changes_something(lab):
     def version(agents, yaml):
         return load_crew(lab.write(agents + yaml, files)).version
@@ -108,8 +130,10 @@ def test_stating_a_default_makes_a_new_version_only_where_it_changes_something(l
 async def test_the_call_at_which_a_reply_was_cut_off_never_runs(lab, provider, arguments):
     await lab.serve(*crew(STOCK_AGENT))
     provider.queue(calls(("look", {"order": 1}), ("refund", arguments), finish="length"), say("Done"))
-    assert (await lab.run()).output == "Done"
-    assert noted(lab) == ["look"]
+    turn = await lab.send()
+    assert (await turn.result()).output == "Done" and noted(lab) == ["look"]
+    (warning,) = await lab.events(turn, "warning")
+    assert "refund was not made" in warning.text
 
 
 @pytest.mark.parametrize(
@@ -166,6 +190,21 @@ async def test_a_rejection_stops_a_hand_written_tool_node_and_the_next_turn_know
     await lab.run("Why not?", session_id="s")
     looked, refunded = (one["content"] for one in provider.requests[-1].messages if one["role"] == "tool")
     assert (looked, "Too late" in refunded, noted(lab)) == ("order 1 is paid", True, ["look"])
+
+
+async def test_a_pipeline_does_not_go_on_from_a_rejection_that_its_step_did_not_catch(lab):
+    _, files = crew("""
+        def pay(state): return said(refund.invoke({"order": 7}))
+        def close(state): return said(note("closed"))
+        paying, closing = line(pay), line(close)
+    """)
+    agents = "agents: {a: {type: graph, graph: 'desk:paying'}, b: {type: graph, graph: 'desk:closing'}}"
+    await lab.serve(f"{agents}\ngraph: {{steps: [{{id: a}}, {{id: b}}]}}\n{gate('refund')}", files)
+    turn = await lab.send()
+    await lab.client.reject((await lab.approval(turn)).id, by="ops")
+    with pytest.raises(AgentError, match="stopped before refund.*rejected by ops"):
+        await turn.result()
+    assert noted(lab) == []
 
 
 async def test_a_ban_stops_it_too_but_wrong_arguments_are_the_graphs_own_fault(lab, provider):

@@ -6,6 +6,7 @@ import textwrap
 from langgraph.store.memory import InMemoryStore
 
 from tests.support.graphs import crew
+from tests.support.provider import call, say
 
 LETTERS = """
     import json
@@ -93,3 +94,16 @@ async def test_items_are_found_after_embeddings_are_added_or_changed(lab):
     for letters in ("aeiou", "tnsrg"):
         await serve(lab, letters)
         assert await results(lab, "search") == on_plain_langgraph(letters)
+
+
+async def test_an_llm_agents_tool_searches_in_the_same_way(lab, provider):
+    _, files = crew(f"""{LETTERS}
+    def find(runtime: ToolRuntime) -> str:
+        "Search."
+        fill(runtime.store)
+        return search(runtime.store)
+    """)
+    await lab.serve("agents: {a: {tools: ['desk:find']}}\nsession: {embeddings: 'desk:Letters'}", files)
+    provider.queue(call("find"), say("Found"))
+    await lab.run()
+    assert json.loads(provider.requests[-1].last) == on_plain_langgraph("aeiou")

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
-from steadycrew.activities.agents.history import PastTurn, media_in, tools_called, without_media
+from steadycrew.activities.agents.history import TURNS_SEARCHED, PastTurn, calls_in_outline, without_media
 from steadycrew.activities.agents.input import content_of, read_agent_input
 from steadycrew.activities.agents.leaving_out import Dispensable, Omissions, messages_of, newest_turns
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.recording.exceptions import causes
-from steadycrew.core.base import changed, text_of
+from steadycrew.core.base import attachments_of, changed, text_of
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.facts import LeftOut
 from steadycrew.core.wire.step_ids import StepId
@@ -24,7 +24,6 @@ from steadycrew.core.wire.steps import Step
 from steadycrew.providers.messages import from_langchain, to_langchain
 from steadycrew.providers.refusals import Refusal
 
-_TURNS_SEARCHED = 200
 # A shorter text, such as "yes", is in many prompts by chance.
 _SHORTEST_QUOTE = 4
 
@@ -70,11 +69,15 @@ class EarlierTurns:
         agent_input = await read_agent_input(context)
         asked = text_of(content_of(agent_input.message or agent_input.source))
         session, stop = context.store.session(context.ticket), context.position
-        exchanges = await session.exchanges(max(0, stop - _TURNS_SEARCHED), stop)
+        exchanges = await session.exchanges(max(0, stop - TURNS_SEARCHED), stop)
         past = [PastTurn.of(exchange, exchange.messages) for exchange in exchanges]
         start = _start_of_this_turn(messages, asked)
-        if any(message.type != "system" for message in messages[:start]):
-            return _without_messages(messages, start, past, left_out)
+        pairs = [(_with_content(one), one) for one in messages[:start] if one.type != "system"]
+        own, turns = _as_turns([ours for ours, _ in pairs], past, is_whole_session=stop <= TURNS_SEARCHED)
+        if turns:
+            instructions = [message for message in messages[:start] if message.type == "system"]
+            earlier, sent = _without_messages(pairs, own, turns, left_out)
+            return [*instructions, *earlier, *messages[start:]], sent
         return _without_quotes(messages, asked, past, left_out)
 
 
@@ -84,19 +87,16 @@ def _start_of_this_turn(messages: list[BaseMessage], asked: str) -> int:
 
 
 def _without_messages(
-    messages: list[BaseMessage], start: int, past: list[PastTurn], left_out: LeftOut
+    pairs: list[tuple[Message, BaseMessage]], own: list[Message], turns: Sequence[PastTurn], left_out: LeftOut
 ) -> tuple[list[BaseMessage], Dispensable]:
-    instructions = [message for message in messages[:start] if message.type == "system"]
-    pairs = [(_with_content(message), message) for message in messages[:start] if message.type != "system"]
-    turns = newest_turns(_as_turns([ours for ours, _ in pairs], past), left_out)
+    turns = newest_turns(turns, left_out)
     earlier = messages_of(turns, left_out)
     if left_out.media:
         earlier = [*map(without_media, earlier)]
     # A message that is kept goes as the graph's own object, with all that ours has no place for.
     originals = {id(ours): original for ours, original in pairs}
-    sent = [originals.get(id(message)) or to_langchain(message) for message in earlier]
-    has_media = any(map(media_in, earlier))
-    return [*instructions, *sent, *messages[start:]], Dispensable(turns, has_media)
+    sent = [originals.get(id(message)) or to_langchain(message) for message in [*own, *earlier]]
+    return sent, Dispensable(turns, has_media=any(attachments_of(one.content) for one in earlier))
 
 
 def _with_content(message: BaseMessage) -> Message:
@@ -105,54 +105,70 @@ def _with_content(message: BaseMessage) -> Message:
     return changed(ours, content=message.content) if ours.role == "tool" else ours
 
 
-def _as_turns(messages: list[Message], past: list[PastTurn]) -> list[PastTurn]:
-    """Each message of the user's begins a turn. The session knows which of them didn't finish."""
+def _as_turns(
+    messages: list[Message], past: list[PastTurn], *, is_whole_session: bool
+) -> tuple[list[Message], list[PastTurn]]:
+    """The graph's own messages, such as examples, and the session's turns that follow them."""
     groups: list[list[Message]] = []
     for message in messages:
         if message.role == "user" or not groups:
             groups.append([])
         groups[-1].append(message)
-    unfinished = {
-        one.text for turn in past if turn.is_unfinished for one in turn.messages if one.role == "user"
-    }
+    # Newest first, and each turn only once, since a user may well send the same text again.
+    matches: list[PastTurn | None] = []
+    for group in reversed(groups):
+        found = next((at for at in reversed(range(len(past))) if _holds(group, past[at])), None)
+        matches.insert(0, None if found is None else past[found])
+        past = past[:found]
+    first = next((at for at, turn in enumerate(matches) if turn), len(groups))
+    first = first if is_whole_session or first == len(groups) else 0
+    return [message for group in groups[:first] for message in group], [
+        PastTurn(group, bool(turn and turn.is_unfinished), turn.calls if turn else calls_in_outline(group))
+        for group, turn in zip(groups[first:], matches[first:], strict=True)
+    ]
 
-    def is_unfinished(group: list[Message]) -> bool:
-        is_answered = group[-1].role == "assistant" and not group[-1].tool_calls
-        return not is_answered or any(f"{group[0].text}\n".startswith(f"{text}\n") for text in unfinished)
 
-    return [PastTurn(group, is_unfinished(group), tools_called(group)) for group in groups]
+def _holds(group: list[Message], turn: PastTurn) -> bool:
+    """Whether these messages are that turn's. The graph may have added to the user's text, or changed it."""
+    asked = [one.text for one in turn.messages if one.role == "user"]
+    answers = [one.text for one in turn.messages if one.final]
+    return any(text in group[0].text for text in asked) or group[-1].text in answers
 
 
 def _without_quotes(
     messages: list[BaseMessage], asked: str, past: list[PastTurn], left_out: LeftOut
 ) -> tuple[list[BaseMessage], Dispensable]:
-    prompts = "\n".join(message.text for message in messages if _may_quote(message))
+    replies = [one.text for turn in past for one in turn.messages if one.final]
+    prompts = [message for message in messages if _may_quote(message, replies)]
+    joined = "\n".join(message.text for message in prompts)
 
     def quotes(turn: PastTurn) -> list[str]:
-        texts = (message.text for message in turn.messages)
-        return [
-            text for text in texts if len(text) >= _SHORTEST_QUOTE and text in prompts and text not in asked
-        ]
+        return [one.text for one in turn.messages if one.text not in asked and _is_quoted(one.text, joined)]
 
     quoted = [turn for turn in past if quotes(turn)]
     turns = newest_turns(quoted, left_out)
     gone = quoted[: len(quoted) - len(turns)]
     gone += [turn for turn in turns if turn.is_unfinished and left_out.unfinished_turns]
-    return _blanked(messages, [text for turn in gone for text in quotes(turn)]), Dispensable(turns)
+    texts = sorted((text for turn in gone for text in quotes(turn)), key=len, reverse=True)
+    return [_blanked(one, texts) if one in prompts else one for one in messages], Dispensable(turns)
 
 
-def _may_quote(message: BaseMessage) -> bool:
+def _may_quote(message: BaseMessage, replies: list[str]) -> bool:
+    """A user must not be able to have the graph's instructions left out, by having sent the same words."""
+    if message.type == "system" and not any(_is_quoted(reply, message.text) for reply in replies):
+        return False
     return message.type in ("human", "system") and isinstance(message.content, str)
 
 
-def _blanked(messages: list[BaseMessage], texts: Sequence[str]) -> list[BaseMessage]:
-    if not texts:
-        return messages
-    longest_first = sorted(texts, key=len, reverse=True)
-    pattern = re.compile("|".join(rf"(?<!\w){re.escape(text)}(?!\w)" for text in longest_first))
-    return [
-        message.model_copy(update={"content": pattern.sub("(left out)", message.text)})
-        if _may_quote(message)
-        else message
-        for message in messages
-    ]
+def _as_quote(text: str) -> str:
+    """The pattern for `text` as a quote, which ends its line or is closed by a quotation mark or a tag."""
+    return rf"""(?<!\w){re.escape(text)}(?=[ \t]*(?:[\n"'<]|\Z))"""
+
+
+def _is_quoted(text: str, prompt: str) -> bool:
+    return len(text) >= _SHORTEST_QUOTE and text in prompt and bool(re.search(_as_quote(text), prompt))
+
+
+def _blanked(message: BaseMessage, texts: list[str]) -> BaseMessage:
+    content = re.sub("|".join(map(_as_quote, texts)), "(left out)", message.text) if texts else message.text
+    return message.model_copy(update={"content": content})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, cast
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -142,7 +143,7 @@ class _ModelUse:
             model=model,
             agent=agent,
             prompt=prompt,
-            read_reply=self._read_reply,
+            read_reply=partial(self._read_reply, name),
             after_refusal=self._after_refusal,
             streams=calls.streams,
             visible=calls.visible and not is_inner,
@@ -184,7 +185,7 @@ class _ModelUse:
         may_help = refusal.kind != "too_long" and is_refused_by_some(self._messages, self._options)
         return changed(marks, rebuilt=True) if may_help and not marks.rebuilt else None
 
-    async def _read_reply(self, reply: Reply) -> Entry[ModelRecord]:
+    async def _read_reply(self, name: StepId, reply: Reply) -> Entry[ModelRecord]:
         calls, context = self._calls, self._calls.context
         if reply.was_refused:
             refusal = refusal_in_reply(reply.model.name, reply.message)
@@ -207,6 +208,9 @@ class _ModelUse:
         )
         if reply.shown_text:
             await context.journal.set_flag(facts.streamed_text(calls.frame, reply.shown_text))
+        if not context.is_nested and (unmade := [call["name"] for call in message.invalid_tool_calls]):
+            text = f"A reply's call of {', '.join(map(str, unmade))} was not made: it was cut off or broken."
+            await context.journal.publish([context.emission("warning", name, "unmade", text=text)])
         await calls.exceptions.node_went_on(self._task)
         for call in whole_calls(reply):
             await context.journal.set_flag(facts.asked_by_model(call.id))

@@ -15,6 +15,7 @@ class StepTally:
     def __init__(self, context: StepContext[GraphStep], so_far: facts.Tally) -> None:
         self._context = context
         self.supersteps = so_far.supersteps
+        self.before_resuming = so_far.before_resuming
         self.calls = dict(so_far.calls)
 
     @classmethod
@@ -22,7 +23,9 @@ class StepTally:
         return cls(context, await context.journal.recall(facts.tally(context.step.id)) or facts.Tally())
 
     async def save(self) -> None:
-        so_far = facts.Tally(supersteps=self.supersteps, calls=self.calls)
+        so_far = facts.Tally(
+            supersteps=self.supersteps, before_resuming=self.before_resuming, calls=self.calls
+        )
         await self._context.journal.remember(facts.tally(self._context.step.id), so_far)
 
     def add_call(self, call: StepId) -> None:
