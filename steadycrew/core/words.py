@@ -21,6 +21,7 @@ _SOUTHEAST_ASIAN = "\u0e00-\u109f\u1780-\u17ff"
 # pieces, as search engines do. This is the length of a piece in each, which is about that of a short word.
 _PIECE_LENGTHS = {_HAN: 2, _HANGUL: 2, _HIRAGANA: 3, _KATAKANA: 3, _SOUTHEAST_ASIAN: 3}
 _UNSPACED = re.compile("|".join(f"([{script}]+)" for script in _PIECE_LENGTHS))
+_IN_BANNED_WORD = re.compile(rf"[^\W{_HAN}{_HIRAGANA}{_KATAKANA}{_SOUTHEAST_ASIAN}]")
 # A lone character of these is a particle or an ending, which nearly every text has.
 _PARTICLE = re.compile(f"[{_HIRAGANA}]")
 
@@ -60,20 +61,21 @@ def words_of(text: str) -> list[str]:
 
 
 def find_word(
-    word: str, text: str, *, case_sensitive: bool = False, joiners: str = ""
+    word: str, text: str, *, case_sensitive: bool = False, is_banned: bool = False
 ) -> Iterator[tuple[int, int]]:
     """Where `text` has the word or phrase, other than as part of a longer word. Accents must be the same.
 
-    `joiners` are characters that count as part of a word, besides letters and digits.
+    A banned word ends at a combining mark too, so that adding one doesn't hide it. It doesn't end at `_`, or
+    within a run of Hangul, where a short word is often the start of a harmless one.
     """
 
     def is_in_word(character: str) -> bool:
-        return bool(character) and (
-            character in joiners or (_is_letter(character) and not _UNSPACED.match(character))
-        )
+        if is_banned:
+            return bool(_IN_BANNED_WORD.match(character))
+        return bool(character) and _is_letter(character) and not _UNSPACED.match(character)
 
-    word = unicodedata.normalize("NFC", word.strip() or word)
-    parts = ("".join(_spellings(letter, case_sensitive) for letter in part) for part in word.split())
+    word = word.strip() or word
+    parts = (_pattern_of(part, case_sensitive) for part in word.split())
     pattern = re.compile(r"\s+".join(parts) or re.escape(word), 0 if case_sensitive else re.IGNORECASE)
     position = 0
     while position <= len(text) and (found := pattern.search(text, position)):
@@ -83,6 +85,12 @@ def find_word(
         if not starts_inside and not ends_inside:
             yield start, end
         position = start + 1
+
+
+def _pattern_of(word: str, case_sensitive: bool) -> str:
+    """The word as it was written comes first, since NFC takes some Bengali and Hindi letters apart."""
+    respelt = "".join(_spellings(letter, case_sensitive) for letter in unicodedata.normalize("NFC", word))
+    return f"(?:{re.escape(word)}|{respelt})"
 
 
 def _spellings(letter: str, case_sensitive: bool) -> str:

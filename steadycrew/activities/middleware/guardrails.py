@@ -72,7 +72,7 @@ def _run_built_in(rule: Guardrail, text: str) -> _Failure | None:
         case "secrets":
             hits = _find(SECRETS, text)
         case "banned_words":
-            spans = (span for word in rule.words for span in find_word(word, text, joiners="_"))
+            spans = (span for word in rule.words for span in find_word(word, text, is_banned=True))
             hits = [_Hit(start, end, "banned_word") for start, end in spans]
         case _:
             hits = _matches(rule.patterns, text, "banned_pattern")

@@ -79,6 +79,23 @@ def test_banned_words_are_whole_words_in_any_case_and_script():
     assert text.replace("[REDACTED:banned_word]", "#") == "# concat # # 这是#的#"
 
 
+@pytest.mark.parametrize(
+    ("word", "text", "left"),
+    [
+        ("\u0986\u09df", "মাসিক \u0986\u09df কত", "মাসিক # কত"),
+        ("\u0986\u09df", "\u0986\u09af\u09bc", "#"),
+        ("\u095b\u0939\u0930", "यह \u095b\u0939\u0930 है", "यह # है"),
+        ("Vi\u00ea\u0323t", "Vi\u00ea\u0323t Vi\u1ec7t", "# #"),
+        ("secret", "secret\u0332 a\u0332secret top_secret", "#\u0332 a\u0332# top_secret"),
+        ("पैस", "पैसा", "#\u093e"),
+        ("시발", "시발 여기가 시발점입니다", "# 여기가 시발점입니다"),
+    ],
+)
+def test_a_banned_word_is_found_as_written_and_beside_a_mark_but_not_inside_a_korean_word(word, text, left):
+    redacted, _ = apply(text, type="banned_words", words=[word], action="redact")
+    assert redacted.replace("[REDACTED:banned_word]", "#") == left
+
+
 def test_overlapping_matches_leave_nothing_behind():
     text, _ = apply("abcde!", type="banned_patterns", patterns=["abc", "cde", "x*"], action="redact")
     assert text == "[REDACTED:banned_pattern]!"
