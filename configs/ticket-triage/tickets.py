@@ -41,14 +41,16 @@ def read_csv(path: Path, column: str) -> list[dict[str, str]]:
                 f'{path}: line {row.line} ends before the column "{column}". If it goes on from the line'
                 " above, put that whole text in double quotes. Otherwise complete the line, or remove it."
             )
-        if any(row.cells[len(names) :]):
-            if names not in ([column], ["id", column]):
-                raise UsageError(
-                    f"{path}: line {row.line} has more cells than the header's {len(names)}. Put a text that"
-                    f" has {separator!r} in double quotes, or give the extra column a name."
-                )
-            # There is no other column that the rest of the line could belong to.
-            cells[column] = row.written.split(separator, position)[-1].strip()
+        overflows = any(row.cells[len(names) :])
+        if names in ([column], ["id", column]):
+            if overflows:  # There is no other column that the rest of the line could belong to.
+                cells[column] = row.written.split(separator, position)[-1].strip()
+        # Even an empty extra cell may be the last column's, pushed along by a separator in the text.
+        elif overflows or len(row.cells) > len(header.cells):
+            raise UsageError(
+                f"{path}: line {row.line} has more cells than the header's {len(names)}. Put a text that"
+                f" has {separator!r} in double quotes, or give the extra column a name."
+            )
         tickets.append({"id": cells.get("id") or f"row {number}", "text": cells[column]})
     return tickets
 
@@ -76,10 +78,9 @@ def _find_header(path: Path, lines: list[str], column: str) -> tuple[int, str]:
     seen: list[list[str]] = []
     for index, line in enumerate(lines[: _LINES_ABOVE_HEADER + 1]):
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-            cells = next(
-                csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
-            )
+            cells = _filled_cells(line, separator)
             if column in map(_plain, cells):
+                _check_titles(path, lines[:index], column, len(cells))
                 return index, separator
             seen += [cells] if index == 0 else []
     first = ", ".join(max(seen, key=len, default=[]))
@@ -87,6 +88,23 @@ def _find_header(path: Path, lines: list[str], column: str) -> tuple[int, str]:
         f'{path} has no column "{column}". Its first line has: {first or "nothing":.200}. Name your column'
         " with --input column=NAME, and separate columns with commas, semicolons, tabs or |."
     )
+
+
+def _filled_cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True))
+    return [cell for cell in cells if cell.strip()]
+
+
+def _check_titles(path: Path, above: list[str], column: str, width: int) -> None:
+    """If a line above the header could be a header itself, the one that was found may be a ticket."""
+    for number, line in enumerate(above, 1):
+        cells = max((_filled_cells(line, separator) for separator in _SEPARATORS), key=len)
+        if len(cells) >= min(2, width) and not line.startswith(("```", "sep=")):
+            raise UsageError(
+                f'{path}: line {number} looks like the header, but "{column}" is on line {len(above) + 1}.'
+                f" Name one of its columns ({', '.join(cells):.200}) with --input column=NAME, or remove the"
+                " lines above the header."
+            )
 
 
 def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[Row]:
