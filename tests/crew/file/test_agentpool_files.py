@@ -144,6 +144,7 @@ def test_servers_are_read_from_command_lines_and_urls(load):
               - uvx other
               - https://user:secret@depot.example/mcp
               - {name: tax, type: stdio, command: taxes, enabled_tools: [rate]}
+              - {command: vault, enabled_tools: []}
     """)
     assert crew.plan.nodes["a"].mcp_servers == ["uvx", "uvx-2", "depot.example", "tax"]
     assert crew.file.mcp_servers["uvx"].args == ["depot", "--root", "my files"]

@@ -74,10 +74,15 @@ class _Servers:
         return not (isinstance(named, dict) and entry in named) and bool(re.search("[ /]", entry))
 
     def add(self, written: Any, place: Place) -> str | None:
-        """The server's name, or None if it is turned off or refused."""
+        """The server's name, or None if it is turned off, may offer no tools, or is refused."""
         file = self._file
         server = file.read(_Server, self._from_text(written, place), place)
-        if server is None or not server.enabled or self._is_refused(server, place):
+        if (
+            server is None
+            or not server.enabled
+            or server.enabled_tools == []
+            or self._is_refused(server, place)
+        ):
             return None
         if server.timeout:
             message = "this is not used. Set timeout.tool_call_seconds to limit the server's calls."
