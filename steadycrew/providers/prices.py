@@ -35,12 +35,17 @@ def cost_of_counts(settings: ModelSettings, tokens: TokenCounts) -> int | None:
     # The price list refuses parts that add up to more than their whole.
     read = min(tokens.cache_read, tokens.input)
     written = min(tokens.cache_write, tokens.input - read)
+    audio = min(tokens.input_audio, tokens.input - written)
     usage = Usage(
         input_tokens=tokens.input,
         output_tokens=tokens.output,
         cache_read_tokens=read,
         cache_write_tokens=written,
         cache_write_1h_tokens=min(tokens.cache_write_1h, written),
+        input_audio_tokens=audio,
+        output_audio_tokens=min(tokens.output_audio, tokens.output),
+        # The counts don't say how much of the audio was cached, so it is taken to be as little as they allow.
+        cache_audio_read_tokens=max(0, audio + read + written - tokens.input),
     )
     tier = {"service_tier": tokens.service_tier} if tokens.service_tier else None
     return nanos(Decimal(calc_price(usage, model, provider_id=provider, price_context=tier).total_price))

@@ -32,6 +32,9 @@ class TokenCounts:
     # The part of `cache_write` that is kept for an hour, which costs more.
     cache_write_1h: int = 0
     service_tier: str | None = None
+    # The parts of `input` and `output` that are sound, which costs more than text.
+    input_audio: int = 0
+    output_audio: int = 0
 
 
 def reported_counts(chunks: Sequence[AIMessage]) -> TokenCounts:
@@ -50,6 +53,8 @@ def reported_counts(chunks: Sequence[AIMessage]) -> TokenCounts:
         cache_write=whole(one.cache_write for one in counts),
         cache_write_1h=whole(one.cache_write_1h for one in counts),
         service_tier=next(filter(None, (one.service_tier for one in counts)), None),
+        input_audio=whole(one.input_audio for one in counts),
+        output_audio=whole(one.output_audio for one in counts),
     )
 
 
@@ -70,6 +75,8 @@ def _counts_of(chunk: AIMessage) -> TokenCounts:
         cache_write=max(total("cache_creation"), total("ephemeral_5m_input_tokens") + for_an_hour),
         cache_write_1h=for_an_hour,
         service_tier=tier or chunk.response_metadata.get("service_tier"),
+        input_audio=total("audio"),
+        output_audio=chunk.usage_metadata.get("output_token_details", {}).get("audio") or 0,
     )
 
 

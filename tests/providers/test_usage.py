@@ -67,6 +67,21 @@ def test_a_cache_that_is_kept_for_an_hour_costs_more():
     assert cost_of_counts(ModelSettings(name="anthropic:claude-sonnet-4-5"), counts) == 3_750_000 + 12_000_000
 
 
+@pytest.mark.parametrize("model", ["gpt-audio", "gpt-realtime"])
+@pytest.mark.parametrize(("cached", "cached_audio"), [(0, 0), (50, 0), (500, 400)])
+def test_audio_costs_what_the_price_list_gives(model, cached, cached_audio):
+    totals = {"input_tokens": 1000, "output_tokens": 100}
+    usage = totals | {
+        "total_tokens": 1100,
+        "input_token_details": {"audio": 900, "cache_read": cached},
+        "output_token_details": {"audio": 80},
+    }
+    counts = reported_counts([AIMessage("", usage_metadata=usage)])
+    audio = {"input_audio_tokens": 900, "output_audio_tokens": 80, "cache_audio_read_tokens": cached_audio}
+    listed = calc_price(Usage(**totals, **audio, cache_read_tokens=cached), model, provider_id="openai")
+    assert cost_of_counts(ModelSettings(name=f"openai:{model}"), counts) == nanos(listed.total_price)
+
+
 async def test_a_turn_is_charged_for_its_cache_writes(lab, provider):
     await lab.serve(f"model: {provider.model('anthropic')}\nagents: {{a: {{}}}}")
     provider.queue(say("Hi", input_tokens=10_000, output_tokens=1000, **WRITTEN))
