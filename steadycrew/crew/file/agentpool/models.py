@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import re
 from typing import Any, Literal
 
+from steadycrew import compat
 from steadycrew.core.base import Json
 from steadycrew.core.settings.sections import Period, Setting, Timeouts
 from steadycrew.crew.file.agentpool.translation import Translation, items
@@ -31,6 +33,7 @@ _OTHER_TYPES = {
 # The settings that a provider has no use for, and that its client would pass on to be refused.
 _OPENAI_ONLY = ("seed", "presence_penalty", "frequency_penalty", "logit_bias")
 _UNUSED_BY = {"anthropic": _OPENAI_ONLY, "google_genai": ("logit_bias",), "ollama": _OPENAI_ONLY[1:]}
+_VARIABLE_WITH_DEFAULT = re.compile(r"\$\{\w+:-([^}]*)\}")
 _RENAMED = {"stop_sequences": "stop", "extra_headers": "default_headers"}
 
 
@@ -87,6 +90,9 @@ def _translated(file: Translation, written: Any, place: Place, has_tools: bool) 
     # Only the prefixes with a hyphen are sure to be AgentPool's: "mistral:7b" is a model of Ollama's.
     if isinstance(written, str) and (prefix := written.partition(":")[0]) in _PROVIDERS and "-" in prefix:
         written = {"identifier": written}
+    if (written.get("identifier") if isinstance(written, dict) else written) == "test:test-model":
+        file.lacks(place, *_OTHER_TYPES["test"])
+        return None
     if (
         not isinstance(written, dict)
         or "name" in written
@@ -121,18 +127,29 @@ def _settings(file: Translation, model: _Model, place: Place, has_tools: bool) -
         file.problems.add(place, 'the key "identifier" is missing.')
         return None
     prefix = model.type if model.type in _PROVIDER_TYPES else model.provider
+    named = _provider_in(name, prefix)
     # Beside an identifier that names its provider, `provider` is only a label.
-    if ":" in name and model.type not in _PROVIDER_TYPES and (model.identifier or not prefix):
-        prefix, _, name = name.partition(":")
+    if named and model.type not in _PROVIDER_TYPES and (model.identifier or not prefix):
+        prefix = named
+    # A variable whose default has the provider is taken to hold the whole name.
+    is_whole = name.startswith("${") and named == prefix
     provider = _PROVIDERS.get(prefix or "", prefix)
     params = _parameters(file, model, provider, place, has_tools)
     if prefix == "openai-responses" or model.api_type == "responses":
         params["use_responses_api"] = True
     return {
-        "name": f"{provider}:{name.removeprefix(f'{prefix}:')}" if provider else name,
+        "name": f"{provider}:{name.removeprefix(f'{prefix}:')}" if provider and not is_whole else name,
         "params": params,
         **model.model_dump(include={"base_url", "api_key_env", "price"}, exclude_none=True),
     }
+
+
+def _provider_in(name: str, given: str | None) -> str | None:
+    """The provider that `name` begins with. Other colons belong to the model, as in "qwen3:8b"."""
+    prefix, colon, _ = _VARIABLE_WITH_DEFAULT.sub(r"\1", name).partition(":")
+    if not colon or (given, prefix) == ("ollama", "mistral"):
+        return None
+    return prefix if prefix in _PROVIDERS or prefix in compat.provider_packages() else None
 
 
 def _parameters(
