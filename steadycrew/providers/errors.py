@@ -11,7 +11,10 @@ from langchain_core import exceptions as langchain
 from steadycrew.core.base import cut
 from steadycrew.core.errors import ModelError, ModelUnavailableError, SteadycrewError
 from steadycrew.core.secrets import describe, redact
+from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.providers import error_details
+from steadycrew.providers.catalog import provider_of
+from steadycrew.providers.clients import has_credentials
 
 _NO_CREDIT = re.compile(r"insufficient_quota|billing_|credit balance|insufficient.balance", re.IGNORECASE)
 _OVERFLOW = re.compile(
@@ -28,6 +31,10 @@ _REMEDIES = {
     403: "Check that the key may use this model.",
     404: "Check the model's name and base_url.",
 }
+_NAME_A_KEY = (
+    "A model with a base_url is sent no key unless api_key_env names the variable that holds one. To use the"
+    " provider's usual credentials there, give the address under `params` in place of base_url."
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,8 @@ class Failure:
     # The request is too long for the model's context window.
     overflow: bool = False
     retry_after: float | None = None
+    # The request went to a base_url, and the crew file gives no credentials for it.
+    lacked_key: bool = False
 
     def as_error(self, attempts: int) -> SteadycrewError:
         """The error that ends the turn, if no attempt is left."""
@@ -56,6 +65,8 @@ class Failure:
                 attempts=attempts,
             )
         remedy = _REMEDIES.get(self.status or 0, "Check the model's settings.")
+        if self.lacked_key and self.status in (401, 403):
+            remedy = _NAME_A_KEY
         if isinstance(self.error, NotImplementedError):
             remedy = "If this model has no tool calling, give the agent `reply_format: tags`."
         if self.overflow:
@@ -65,7 +76,13 @@ class Failure:
         )
 
 
-def classify(model: str, error: Exception) -> Failure:
+def lacks_key(model: ModelSettings) -> bool:
+    return bool(model.base_url) and not (
+        model.api_key_env or has_credentials(provider_of(model), model.params)
+    )
+
+
+def classify(model: str, error: Exception, *, lacked_key: bool = False) -> Failure:
     cause = describe(error).rstrip(".")
     if isinstance(error, SteadycrewError):
         return Failure(model, error, cause, transient=False)
@@ -80,7 +97,7 @@ def classify(model: str, error: Exception) -> Failure:
         return Failure(model, error, f"it has no credit left ({cause})", transient=False, status=402)
     # OpenRouter sends a 402 with a time to wait while other requests have the credit reserved.
     transient = _is_transient(error, status) or (status == 402 and retry_after is not None)
-    return Failure(model, error, cause, transient, status, retry_after=retry_after)
+    return Failure(model, error, cause, transient, status, retry_after=retry_after, lacked_key=lacked_key)
 
 
 def _is_transient(error: Exception, status: int | None) -> bool:

@@ -15,7 +15,7 @@ from steadycrew.crew.file.environment import Environment
 from steadycrew.errors import CrewError, ModelError
 from steadycrew.providers.catalog import PROVIDERS, import_provider
 from tests.support.lab import ROOT
-from tests.support.provider import WIRES
+from tests.support.provider import WIRES, fail
 
 AMBIENT = {
     *(name for provider in PROVIDERS.values() for name in provider.key_variables),
@@ -110,6 +110,25 @@ async def test_an_address_in_params_is_the_providers_own(ask, provider, monkeypa
     provider.queue("Hi")
     await ask(json.dumps(model))
     assert expected in str(dict(provider.requests[0].headers))
+
+
+@pytest.mark.parametrize(
+    ("status", "given", "remedy"),
+    [
+        (401, {}, "unless api_key_env names .* the address under `params`"),
+        (403, {}, "unless api_key_env names"),
+        (401, {"api_key_env": "GATEWAY_KEY"}, "Check the API key"),
+        (401, {"params": {"api_key": "${GATEWAY_KEY}"}}, "Check the API key"),
+    ],
+)
+async def test_a_base_url_that_wants_a_key_says_how_to_give_one(
+    lab, provider, monkeypatch, status, given, remedy
+):
+    monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
+    await lab.serve(f"model: {provider.model('openai', **given)}\nagents: {{a: {{}}}}")
+    provider.respond = lambda request: fail(status)
+    with pytest.raises(ModelError, match=remedy):
+        await lab.run()
 
 
 def test_the_rule_needs_no_row_in_the_table(clients, monkeypatch):

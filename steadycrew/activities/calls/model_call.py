@@ -37,7 +37,7 @@ from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
 from steadycrew.crew.code.crew_model import FORMAT_OPTIONS
-from steadycrew.providers.errors import Failure, classify
+from steadycrew.providers.errors import Failure, classify, lacks_key
 from steadycrew.providers.refusals import Refusal, refusal_in
 from steadycrew.store.turn.journal import Entry
 from steadycrew.store.turn.leases import LeaseLost
@@ -174,7 +174,7 @@ async def _ask_each_model(
             stream.finish()
             raise
         except Exception as error:
-            failure = classify(model.name, error)
+            failure = classify(model.name, error, lacked_key=lacks_key(model))
         count("model_failures", crew=context.ticket.crew, model=model.name)
         if marks := await _adjusted(call, failure, prompt, stream.marks):
             stream.marks = marks
