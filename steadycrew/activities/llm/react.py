@@ -39,8 +39,6 @@ class Action(NamedTuple):
 
 def parse(text: str) -> Action:
     """Raises ValueError, with words for the model, if the reply holds no usable action."""
-    if text.lstrip().startswith("<think>"):  # Local reasoning models draft their actions in here.
-        text = text.partition("</think>")[2]
     if unfenced(text).startswith("{"):
         return _parse_object(unfenced(text))
     thought, rest = "", text

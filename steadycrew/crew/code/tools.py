@@ -15,9 +15,7 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.wire.plan import ToolSpec
 from steadycrew.crew.code.direct_tools import DirectTool, direct_tool, needs_direct_tool
 from steadycrew.crew.code.generators import collecting, collecting_tool
-
-# The names that every provider accepts.
-TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+from steadycrew.crew.file.schema import TOOL_NAME
 
 
 def as_tool(found: Any, source: str) -> BaseTool:

@@ -33,12 +33,13 @@ from steadycrew.core.settings.sections import (
 )
 
 _NAME = re.compile(r"[a-zA-Z][a-zA-Z0-9_-]{0,63}")
-_TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
+# The names that every provider accepts.
+TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,64}")
 
 
 def name_fault(name: str, *, of_tool: bool = False) -> str | None:
     """The rule that `name` breaks, or None. Providers have these rules, and names reach them in tools."""
-    if (_TOOL_NAME if of_tool else _NAME).fullmatch(name):
+    if (TOOL_NAME if of_tool else _NAME).fullmatch(name):
         return None
     if odd := re.search(r"[^a-zA-Z0-9_-]", unicodedata.normalize("NFC", name)):
         plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", "_".join(name.split())))

@@ -157,3 +157,10 @@ async def test_a_custom_agents_output_is_checked_too(lab):
         await lab.run(input={})
     with pytest.raises(AgentError, match=r'output_type of "a" raised KeyError.*tools.py'):
         await lab.run(input={"day": "1999-01-31"})
+
+
+async def test_an_action_drafted_while_reasoning_is_not_taken(lab, provider):
+    await lab.serve("agents: {a: {reply_format: tags}}")
+    action = '<action type="complete">{"content": "%s"}</action>'
+    provider.queue(f"<think>Perhaps {action % 'Yes'}? No.</think>{action % 'No'}")
+    assert (await lab.run()).output == "No"

@@ -63,11 +63,6 @@ def test_any_text_is_an_action_or_a_complaint(text):
         assert str(complaint).startswith("it")
 
 
-def test_an_action_drafted_while_reasoning_is_not_taken():
-    draft = '<think>Perhaps <action type="refund">{"amount": 900}</action>? No.</think>'
-    assert parse(draft + '<thought>Ask</thought><action type="ask"/>') == Action("Ask", "ask", {})
-
-
 @pytest.mark.parametrize("body", ['{"amount": NaN}', "[1]", "[" * 100_000, "{'a': 1}"], ids=range(4))
 def test_parameters_that_are_no_json_object_are_refused(body):
     with pytest.raises(ValueError, match="no JSON object"):

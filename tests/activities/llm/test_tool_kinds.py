@@ -7,6 +7,9 @@ import pytest
 from tests.support.desk import results
 from tests.support.provider import call, calls, say
 
+# The worker filters this warning of LangChain's check out, but pytest resets the filters for each test.
+pytestmark = pytest.mark.filterwarnings(r"ignore:Pydantic serializer warnings.\s+.*field_name='context'")
+
 GENERATORS = """
 import functools
 from langchain.agents import create_agent
