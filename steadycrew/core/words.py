@@ -24,6 +24,10 @@ _UNSPACED = re.compile("|".join(f"([{script}]+)" for script in _PIECE_LENGTHS))
 _IN_BANNED_WORD = re.compile(rf"[^\W{_HAN}{_HIRAGANA}{_KATAKANA}{_SOUTHEAST_ASIAN}]")
 # A lone character of these is a particle or an ending, which nearly every text has.
 _PARTICLE = re.compile(f"[{_HIRAGANA}]")
+# A run of Han that is longer than most words may hold a word of one character.
+_HAN_PHRASE = re.compile(f"[{_HAN}]{{3,}}")
+# Pronouns, particles and question words, which say nothing of a text's subject.
+_COMMON_HAN = frozenset("我你他她它们們的了是在有不和吗嗎呢吧这這那哪个個一什么麼")
 
 # The marks that people leave out when they type: accents, and the vowel points of Hebrew and Arabic.
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
@@ -36,15 +40,17 @@ _PLAIN_LETTERS = str.maketrans({"\u0131": "i", "ø": "o", "ł": "l", "đ": "d", 
 def search_by_words(items: Iterable[T], query: str, text_of: Callable[[T], str]) -> list[T]:
     """The items whose text has any word of `query`. Those with more come first, and ties keep their order.
 
-    Case and accents make no difference.
+    Case and accents make no difference. Single characters of a Chinese phrase count for less than any word.
     """
     wanted = set(words_of(query))
     within_others = set(filter(_matches_within_words, wanted))
+    characters = set("".join(_HAN_PHRASE.findall(_folded(query)))) - _COMMON_HAN
 
-    def score(item: T) -> int:
+    def score(item: T) -> float:
         text = _folded(text_of(item))
         whole = {part for word in _runs(_UNSPACED.sub(" ", text)) for part in (word, *word.split("_"))}
-        return sum(word in whole or (word in within_others and word in text) for word in wanted)
+        words = sum(word in whole or (word in within_others and word in text) for word in wanted)
+        return words + sum(character in text for character in characters) / (len(characters) + 1)
 
     scored = [(score(item), item) for item in items]
     return [item for points, item in sorted(scored, key=lambda pair: -pair[0]) if points]
