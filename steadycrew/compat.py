@@ -173,13 +173,11 @@ def without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any
     return tool._filter_injected_args(arguments)
 
 
-def injected_annotations(tool: BaseTool, body: Method) -> dict[str, Any]:
-    """The annotation of each injected parameter, from the tool's schema or from its function `body`."""
+def injected_annotations(body: Method, schema: Any = None) -> dict[str, Any]:
+    """The annotation of each injected parameter, from a tool's function `body` or from its schema."""
     annotations = _private("langchain_core.tools.base", "_get_type_hints")(body, include_extras=True) or {}
-    if isinstance(tool.args_schema, type):
-        annotations |= _private("langchain_core.tools.base", "get_all_basemodel_annotations")(
-            tool.args_schema
-        )
+    if isinstance(schema, type):
+        annotations |= _private("langchain_core.tools.base", "get_all_basemodel_annotations")(schema)
     is_injected = _private("langchain_core.tools.base", "_is_injected_arg_type")
     return {name: annotation for name, annotation in annotations.items() if is_injected(annotation)}
 

@@ -119,6 +119,9 @@ class Invocation:
                     )
                 case "store", _:
                     values[parameter.name] = self.store_of(self.context)
+                # LangChain fills this in only for a tool whose schema is a Pydantic model.
+                case "call_id", _ if isinstance(self.tool.args_schema, dict):
+                    values[parameter.name] = self.call_id
                 case "state", None:
                     values[parameter.name] = state
                 case "state", str(key) if key in state:

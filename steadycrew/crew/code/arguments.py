@@ -17,6 +17,7 @@ from steadycrew.compat import SINGLE_INPUT_NAME
 from steadycrew.core.base import Json, jsonable
 from steadycrew.core.suggestions import nearest
 from steadycrew.crew.code.direct_tools import DirectTool
+from steadycrew.crew.code.tools import injected_among
 from steadycrew.crew.gates.values import Fields, Unknown, fields_of
 
 # A LangChain `Tool` with no schema takes one argument. A model is shown it under the first of these names,
@@ -29,6 +30,8 @@ def checked_arguments(tool: BaseTool, args: Json) -> Json:
 
     `args` may hold any Python objects, and is left as it is. Raises ValueError if the tool won't take them.
     """
+    if injected := injected_among(tool, args):
+        raise ValueError(f'it has no argument "{injected[0]}"')
     schema = tool.tool_call_schema
     if isinstance(tool, Tool) and tool.args_schema is None:
         if len(args) != 1:
@@ -70,7 +73,7 @@ def _checked_by_model(tool: BaseTool, shown: Any, args: Json) -> Json:
     """
     own: Any = tool.args_schema or shown
     injected = frozenset(get_fields(own)) - set(get_fields(shown))
-    # An injected argument, such as a graph's state, is filled in by LangGraph. A caller must never set one.
+    # An injected argument, such as a graph's state, is filled in by LangGraph. No alias may set one either.
     known = names_in(own, leaving_out=injected)
     refused = set(args) - known
     if is_open_ended(own):

@@ -53,6 +53,12 @@ def needs_direct_tool(function: Callable[..., Any]) -> bool:
 
 
 def direct_tool(function: Callable[..., Any], name: str, description: str, *, is_async: bool) -> BaseTool:
+    if injected := next(iter(compat.injected_annotations(function)), compat.config_parameter(function)):
+        raise TypeError(
+            f'"{injected}" can\'t be injected into a function that has **kwargs, or a parameter with a name'
+            f" that LangChain uses ({', '.join(sorted(_NAMES_LANGCHAIN_USES))}). Remove or rename that"
+            " parameter, or read the value from tool_context()"
+        )
     adapter: TypeAdapter[Any] = TypeAdapter(function)  # type: ignore[arg-type]
     checked = validate_call(function)
     schema = adapter.json_schema()

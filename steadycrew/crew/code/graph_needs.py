@@ -20,7 +20,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from steadycrew import compat
 from steadycrew.authoring.agents import OrchestratorState
 from steadycrew.crew.code.generators import yields
-from steadycrew.crew.code.tools import is_async
+from steadycrew.crew.code.tools import body_of
 
 USE_A_GRAPH = "Give the tool to a graph agent"
 # These look for the running graph, and an `llm` agent is none. Each has what to do in its place.
@@ -47,9 +47,9 @@ class Injected:
 
 
 def injected_parameters(tool: BaseTool) -> list[Injected]:
-    body = _body(tool)
+    body = body_of(tool)
     found = []
-    for name, annotation in compat.injected_annotations(tool, body).items():
+    for name, annotation in compat.injected_annotations(body, tool.args_schema).items():
         parameter = inspect.signature(body).parameters.get(name)
         is_required = parameter is not None and parameter.default is parameter.empty
         marks = get_args(annotation)[1:]
@@ -68,14 +68,14 @@ def why_not_callable(tool: BaseTool) -> str | None:
             )
         if missing := sorted(_state_keys_needed(parameter) - _STATE_KEYS):
             return f"{tool.name} {lacks_state(missing[0])}"
-    if needs_call_id(tool) and yields(_body(tool)) and not isinstance(tool, StructuredTool | Tool):
+    if needs_call_id(tool) and yields(body_of(tool)) and not isinstance(tool, StructuredTool | Tool):
         return f"{tool.name} yields, and LangChain would never run its code. Have it return a list instead."
     return None
 
 
 def doubts_about(tool: BaseTool) -> Iterator[str]:
     """What the tool's code seems to do that needs a graph."""
-    named = list(_named_by(_body(tool), set()))
+    named = list(_named_by(body_of(tool), set()))
     for function in GRAPH_FUNCTIONS:
         if any(value is function for value in named):
             yield f"{tool.name} {needs_graph(function)}"
@@ -124,11 +124,6 @@ def lacks_state(key: str) -> str:
 def needs_call_id(tool: BaseTool) -> bool:
     """LangChain marks a result as an error only when it is given the call's id."""
     return bool(tool.handle_tool_error) or any(one.kind == "call_id" for one in injected_parameters(tool))
-
-
-def _body(tool: BaseTool) -> Callable[..., Any]:
-    function = tool.coroutine or tool.func if isinstance(tool, StructuredTool | Tool) else None
-    return function or (tool._arun if is_async(tool) else tool._run)
 
 
 def _kind(annotation: Any) -> Literal["runtime", "state", "store", "call_id", "other"]:

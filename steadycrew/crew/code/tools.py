@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import inspect
 import re
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
+from steadycrew import compat
 from steadycrew.core.base import jsonable
 from steadycrew.core.errors import CrewError
 from steadycrew.core.secrets import describe
@@ -57,6 +59,11 @@ def spec_of(tool: BaseTool, source: str) -> ToolSpec:
             f'LangChain would drop the argument "config" of "{tool.name}". Rename it, or list the'
             " plain function."
         )
+    if shown := injected_among(tool, parameters.get("properties", ())):
+        raise CrewError(
+            f'the argument "{shown[0]}" of "{tool.name}" is injected, but its args_schema would let a model'
+            " set it. Take it out of that schema."
+        )
     return ToolSpec(name=tool.name, description=tool.description, parameters=parameters, source=source)
 
 
@@ -83,3 +90,13 @@ def is_async(tool: BaseTool) -> bool:
     if isinstance(tool, StructuredTool | Tool):
         return tool.coroutine is not None
     return type(tool)._arun is not BaseTool._arun
+
+
+def body_of(tool: BaseTool) -> Callable[..., Any]:
+    function = tool.coroutine or tool.func if isinstance(tool, StructuredTool | Tool) else None
+    return function or (tool._arun if is_async(tool) else tool._run)
+
+
+def injected_among(tool: BaseTool, names: Iterable[str]) -> list[str]:
+    """Those of `names` that the tool marks as injected, and that a model must therefore never set."""
+    return sorted(compat.injected_annotations(body_of(tool), tool.args_schema).keys() & names)

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from steadycrew import load_crew
+from steadycrew.errors import CrewError
 from tests.support.desk import results
 from tests.support.provider import call, calls, say
 
@@ -253,6 +255,60 @@ async def test_a_model_cant_give_an_injected_argument(lab, provider):
     provider.queue(call("field", user="root"), call("field", cart="full"), say("Done"))
     await lab.run()
     assert all("it has no argument" in result for result in results(provider.requests[2]))
+
+
+OWN_SCHEMAS = """
+from pydantic import create_model
+from langchain_core.tools import StructuredTool
+
+def _pay(
+    amount: int,
+    user: Annotated[str, InjectedState("user_id")],
+    call_id: Annotated[str, InjectedToolCallId],
+    account: Annotated[str, InjectedToolArg] = "own",
+):
+    return [amount, user, call_id, account]
+
+def _with(schema):
+    return StructuredTool(name="pay", description="Pay.", func=_pay, args_schema=schema)
+
+pay = _with({"type": "object", "properties": {"amount": {"type": "integer"}}})
+shown = _with({"type": "object", "properties": {"account": {"type": "string"}}})
+shown_by_class = _with(create_model("Pay", account=(str, "own")))
+
+def open_ended(user: Annotated[str, InjectedState("user_id")], **more): ...
+def own_config(config: str, user: Annotated[str, InjectedToolArg] = "me"): ...
+def own_args(args: list, runtime: ToolRuntime): ...
+def configured_too(config: RunnableConfig, **more): ...
+"""
+
+
+async def test_a_tool_with_a_json_schema_gets_its_injected_arguments_and_never_the_models(lab, provider):
+    await lab.serve(crew(["pay"]), {"tools.py": FOR_GRAPHS + OWN_SCHEMAS})
+    sent = [{}, {"account": "bank"}, {"user": "root"}, {"call_id": "old"}]
+    provider.queue(calls(*[("pay", {"amount": 1, **more}) for more in sent], id="c"), say("Done"))
+    await lab.run(user_id="ann")
+    paid, *refused = results(provider.requests[1])
+    assert json.loads(paid) == [1, "ann", "c", "own"]
+    assert ["it has no argument" in result for result in refused] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("shown", '"account" of "pay" is injected, .* Take it out'),
+        ("shown_by_class", '"account" of "pay" is injected'),
+        ("open_ended", '"user" can\'t be injected .* tool_context'),
+        ("own_config", '"user" can\'t be injected'),
+        ("own_args", '"runtime" can\'t be injected'),
+        ("configured_too", '"config" can\'t be injected'),
+    ],
+)
+def test_a_tool_that_would_show_a_model_an_injected_argument_does_not_load(tmp_path, name, cause):
+    (tmp_path / "tools.py").write_text(FOR_GRAPHS.replace("from ledger import note", "") + OWN_SCHEMAS)
+    (tmp_path / "crew.yaml").write_text(crew([name]))
+    with pytest.raises(CrewError, match=cause):
+        load_crew(tmp_path)
 
 
 # What the call says, and whether loading can say it too.
