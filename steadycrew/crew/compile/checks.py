@@ -43,6 +43,9 @@ def check_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, tools_k
         if rule.has_expression_gate:
             with problems.at(*place, "approval"):
                 check_expression(str(rule.approval), _GATE_VARIABLES)
+    for use in uses:
+        with problems.at("agents", use.agent, "tools"):
+            _check_renaming(use, plan.policy)
     _check_timezone(plan.policy.budget.timezone, problems)
     if not problems.found:
         warn_about_tools(uses, problems)
@@ -75,6 +78,27 @@ def _check_pattern(pattern: str, agent: str, tools_of: dict[str, set[str]]) -> N
                 " under that agent's `tools`. The policy can't stop a plain call of a function."
             )
         raise CrewError(f'{whose} "{pattern}".{hint}')
+
+
+def _check_renaming(use: ToolUse, policy: Policy) -> None:
+    """Rules go by a tool's name, so a new name would shed those of the old one."""
+    has_own_entry = any(
+        agent in ("*", use.agent) and name == use.name for _, agent, name, _ in _rules(policy)
+    )
+    if use.original_name is None or has_own_entry or use.rule.allow is False:
+        return
+    old, new = policy.rule(use.agent, use.original_name), use.rule
+    dropped = {
+        "ban": old.allow is False,
+        "gate": old.has_gate and new.approval not in (old.approval, "always"),
+        "approvers": old.approvers and new.approvers != old.approvers,
+        "price": old.cost_usd and new.cost_usd != old.cost_usd,
+    }
+    if lost := " and ".join(what for what, is_dropped in dropped.items() if is_dropped):
+        raise CrewError(
+            f'as "{use.name}", the tool would lose the {lost} of "{use.original_name}". Give "{use.name}" an'
+            " entry of its own in the policy, or remove its `name`."
+        )
 
 
 def _check_timezone(zone: str, problems: Problems) -> None:

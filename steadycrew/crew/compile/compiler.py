@@ -6,6 +6,7 @@ is told of every fault at once. A plan that was compiled with problems must not 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,7 +14,8 @@ from langgraph.pregel import Pregel
 
 from steadycrew.authoring.agents import AgentMiddleware
 from steadycrew.core.base import Json
-from steadycrew.core.settings.policy import BudgetSettings
+from steadycrew.core.errors import CrewError
+from steadycrew.core.settings.policy import AgentPolicy, BudgetSettings
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import Node, Pipeline, Plan, stated_defaults
@@ -82,7 +84,9 @@ class Compiler:
             timeout=file.timeout,
             # Plug-ins are left out of the plan. They are code, which no turn is pinned to, and their
             # arguments may hold secrets.
-            policy=file.policy.model_copy(update={"rate_limiter": None, "budget": self._budget()}),
+            policy=file.policy.model_copy(
+                update={"rate_limiter": None, "budget": self._budget(), "agents": self._agents_policies()}
+            ),
             slots=file.context.model_copy(
                 update={"token_counter": None, "eviction_strategy": file.context.eviction.use}
             ),
@@ -126,6 +130,22 @@ class Compiler:
             message = f'a crew has one time zone, and its budget has "{budget.timezone}". Remove one.'
             self._problems.add(("timezone",), message)
         return budget.model_copy(update={"timezone": zone})
+
+    def _agents_policies(self) -> dict[str, AgentPolicy]:
+        """A rule under the import path of an agent's tool moves to the tool's name, behind any rule there."""
+        policies = dict(self._file.policy.agents)
+        for name in policies.keys() & self._file.agents.keys():
+            rules = dict(policies[name].tools)
+            for entry in self._file.agents[name].tools:
+                if entry.use in rules and entry.name is None:
+                    rule = rules.pop(entry.use)
+                    with contextlib.suppress(CrewError):  # A tool that can't be made has been reported.
+                        tool = self._live.spec_at(entry.use).name
+                        rules[tool] = rule.model_copy(
+                            update=rules.get(tool, rule).model_dump(exclude_none=True)
+                        )
+            policies[name] = policies[name].model_copy(update={"tools": rules})
+        return policies
 
     def _main_pipeline_name(self) -> str:
         """The name of the pipeline that `graph` and `connections` make. No agent or team has it."""

@@ -14,7 +14,7 @@ from steadycrew.core.settings.policy import ToolRule
 from steadycrew.core.wire.plan import Node, Plan
 from steadycrew.crew.code.graph_tools import tools_within
 from steadycrew.crew.code.live import MCP_PREFIX, LiveObjects
-from steadycrew.crew.code.named_tools import RENAMED
+from steadycrew.crew.code.named_tools import RENAMED, original_name
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class ToolUse:
     called_by_code: bool
     # Whether such code lists the tool, with no sign that it calls it in a way that the policy can see.
     is_only_listed: bool
+    # The tool's own name, where the crew file may have given it another.
+    original_name: str | None = None
 
 
 def tool_uses(plan: Plan, live: LiveObjects, graph_of: Callable[[Node], Pregel[Any]]) -> list[ToolUse]:
@@ -57,6 +59,7 @@ def tool_uses(plan: Plan, live: LiveObjects, graph_of: Callable[[Node], Pregel[A
                 called_by_code=node.kind == "graph",
                 is_only_listed=bool(node.first_nodes)
                 and (tool is None or _is_plain_function(node, name, live)),
+                original_name=original_name(sources.get(name, ""), live),
             )
             for name, tool in tools.items()
         ]

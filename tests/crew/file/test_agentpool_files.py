@@ -1,5 +1,6 @@
 """Files in AgentPool's forms load and run as they would there, or name the feature that is lacking."""
 
+import contextlib
 import copy
 import json
 import sys
@@ -15,6 +16,7 @@ from tests.support.docs import example
 from tests.support.provider import call, say
 
 STOCK = '''
+from langchain_core.tools import tool
 from pydantic import BaseModel
 
 def count(item: str) -> int:
@@ -24,6 +26,10 @@ def count(item: str) -> int:
 def discard(item: str) -> str:
     """Discard."""
     return f"{item} is gone"
+
+@tool("write_off")
+def scrap(item: str) -> str:
+    """Scrap."""
 
 class Tally(BaseModel):
     total: int
@@ -139,6 +145,38 @@ async def test_a_models_settings_reach_its_provider(lab, provider):
 def test_each_form_of_a_model_names_the_right_one(load, written, names):
     model = load(f"agents:\n  a:\n    model: {written}").plan.nodes["a"].model
     assert [one.name for one in model.with_fallbacks()] == names
+
+
+@pytest.mark.parametrize("more", ["", ", description: Bin it."])
+def test_an_imported_tool_keeps_its_own_name_and_is_gated_under_it(load, more):
+    plan = load(f"""
+        agents:
+          a: {{tools: [{{import_path: stock.scrap, requires_confirmation: true{more}}}]}}
+        policy: {{agents: {{a: {{tools: {{write_off: {{cost_usd: 2}}}}}}}}}}
+    """).plan
+    rule = plan.policy.rule("a", "write_off")
+    assert (plan.nodes["a"].tools[0].name, rule.approval, rule.cost_usd) == ("write_off", "always", 2)
+
+
+@pytest.mark.parametrize("entry", ["use: 'stock:discard'", "import_path: stock.discard"])
+@pytest.mark.parametrize(
+    ("policy", "lost"),
+    [
+        ("tools: {discard: {approval: always}}", "gate"),
+        ("tools: {'dis*': {allow: false}}", "ban"),
+        ("agents: {'*': {tools: {discard: {cost_usd: 1}}}}", "price"),
+        ("tools: {'*': {approval: always}, discard: {approvers: [ann]}}", "approvers"),
+        ("tools: {discard: {approval: always}}, agents: {a: {tools: {'*': {cost_usd: 1}}}}", "gate"),
+        ("tools: {discard: {approval: always}, bin: {approval: never}}", None),
+        ("tools: {'*': {approval: always, cost_usd: 1}}", None),
+        ("agents: {a: {tools: {discard: {allow: false}}}}", None),
+    ],
+)
+def test_a_new_name_sheds_no_rule_in_silence(load, entry, policy, lost):
+    agents = f"{{a: {{tools: [stock.discard]}}, b: {{tools: [{{{entry}, name: bin}}]}}}}"
+    refusal = pytest.raises(CrewError, match=f'"bin", the tool would lose the {lost} of "discard"')
+    with refusal if lost else contextlib.nullcontext():
+        load(f"entry: a\nagents: {agents}\npolicy: {{{policy}}}")
 
 
 def test_servers_are_read_from_command_lines_and_urls(load):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from typing import Annotated, Any, Literal
 
 from steadycrew.core.base import Json
@@ -147,12 +146,10 @@ class _Tools:
             remedy = "A worker never runs that script. Name the function's module in place of __main__."
             file.lacks((*place, "import_path"), "tools in the script that starts the pool", remedy)
         else:
-            name = tool.name or re.split("[.:]", path)[-1]
-            # An imported tool is always given its name, so that the gate below is sure to match it.
-            given_name = tool.name if kind in _BUILT_IN else name
-            self._tools.append((place, {"use": path, "name": given_name, "description": tool.description}))
+            self._tools.append((place, {"use": path, "name": tool.name, "description": tool.description}))
             if tool.requires_confirmation and self._confirms == "per_tool":
-                file.add_rule(self._agent.name, name, {"approval": "always"}, place)
+                # A tool's own name is known only once it is imported. The compiler puts it in the path's place.
+                file.add_rule(self._agent.name, tool.name or path, {"approval": "always"}, place)
 
     def _add_file_access(self, place: Place) -> None:
         listed = [tool.get("use") if isinstance(tool, dict) else tool for _, tool in self._tools]
