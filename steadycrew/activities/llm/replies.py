@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ from steadycrew.core.wire.records import ModelRecord, Record, ValueRecord
 from steadycrew.core.wire.results import ModelResult, PlannedCall
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep
-from steadycrew.crew.code.arguments import defaults_of
+from steadycrew.crew.code.arguments import checked_arguments, defaults_of
 from steadycrew.crew.code.json_arguments import decoded_arguments
 from steadycrew.crew.compile.knowledge import load_order
 from steadycrew.crew.compile.nodes import TRANSFER
@@ -86,7 +87,14 @@ class ReplyReader:
     def _decoded(self, call: ToolCall) -> ToolCall:
         """Done before the call is recorded, so that gates and approvers see what the tool will get."""
         spec = self._offered.get(call.name)
-        return changed(call, args=decoded_arguments(spec.parameters, call.args)) if spec else call
+        if spec is None or (decoded := decoded_arguments(spec.parameters, call.args)) == call.args:
+            return call
+        # A tool may decode the text itself. One with no `args_schema` would get it unconverted.
+        with contextlib.suppress(Exception, SystemExit):
+            if spec.source and (tool := self._context.crew.tool(spec)).args_schema is not None:
+                checked_arguments(tool, call.args)
+                return call
+        return changed(call, args=decoded)
 
     def _entry(self, result: ModelResult, **fields: Any) -> Entry[ModelRecord]:
         result = result.model_copy(update={"spend": self._reply.spend})

@@ -9,8 +9,10 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any
 
+from langchain_core.runnables import ensure_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
+from steadycrew import compat
 from steadycrew.core import limits
 from steadycrew.crew.code.calling import call_without_exiting
 
@@ -29,13 +31,17 @@ def collecting(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def collect(*args: Any, **kwargs: Any) -> Any:
         output = function(*args, **kwargs)
+        # A decorator may hand on an async generator. An `llm` agent runs that on the worker's loop, with
+        # `finished`, but a graph would leave it as it is.
+        if inspect.isasyncgen(output) and compat.is_in_node(ensure_config().get("configurable", {})):
+            return asyncio.run(_collect_async(output))
         return _collect(output) if inspect.isgenerator(output) else output
 
     @functools.wraps(function)
     async def collect_async(*args: Any, **kwargs: Any) -> Any:
         return await finished(function(*args, **kwargs))
 
-    is_async = inspect.isasyncgenfunction(function) or inspect.isasyncgenfunction(inspect.unwrap(function))
+    is_async = inspect.isasyncgenfunction(function) or inspect.iscoroutinefunction(function)
     return collect_async if is_async else collect
 
 

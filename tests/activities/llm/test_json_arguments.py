@@ -79,11 +79,17 @@ def test_a_schema_that_was_not_made_by_pydantic_is_read_too(rule, expected):
 
 
 SHOP = """
+import json
+from typing import Annotated
 from langchain.agents import create_agent
+from pydantic import BeforeValidator
 from ledger import note
 
 def order(items: list[int], memo: str):
     note("order", items=items, memo=memo)
+
+def total(items: Annotated[list[int], BeforeValidator(json.loads)]):
+    return sum(items)
 
 def graph(model, tools):
     return create_agent(model, tools)
@@ -107,6 +113,13 @@ async def test_the_gate_and_the_approver_see_the_decoded_arguments(lab, provider
     await lab.client.approve(approval.id)
     await turn.result()
     assert lab.ledger() == [{"what": "order", **approval.args}]
+
+
+async def test_a_tool_that_decodes_its_own_arguments_gets_them_as_they_were_sent(lab, provider):
+    await lab.serve("agents: {a: {tools: [tools:total]}}", {"tools.py": SHOP})
+    provider.queue(call("total", items="[1, 2]"), say("Done"))
+    await lab.run()
+    assert provider.requests[1].last == "3"
 
 
 async def test_a_graph_gets_its_calls_as_the_model_sent_them(lab, provider):

@@ -13,7 +13,7 @@ from tests.support.provider import call, calls, say
 pytestmark = pytest.mark.filterwarnings(r"ignore:Pydantic serializer warnings.\s+.*field_name='context'")
 
 GENERATORS = """
-import functools
+import asyncio, functools
 from langchain.agents import create_agent
 from langchain_core.tools import BaseTool, tool
 from ledger import note
@@ -52,6 +52,19 @@ class Classy(BaseTool):
 def handed_on():
     return awaited()
 
+@functools.wraps(awaited, assigned=())
+def wrapped():
+    async def gather():
+        return [len([step async for step in any_names()])]
+    return asyncio.run(gather())
+
+def _logged(function):
+    return functools.wraps(function)(lambda: function())
+
+@_logged
+async def passed_on():
+    yield "a"
+
 async def _later():
     return "awaited"
 
@@ -84,6 +97,8 @@ YIELDED = {
     "handled": "a\nb",
     "Classy": '["a"]',
     "handed_on": '[{"step": 1}]',
+    "wrapped": "[1]",
+    "passed_on": '["a"]',
     "unawaited": "awaited",
     "breaks": "OSError: the disk is full",
     "breaks_async": "OSError: the disk is full",
@@ -114,6 +129,15 @@ async def test_a_gated_tool_that_yields_has_its_effect_once_and_only_after_appro
     await lab.client.approve(approval.id)
     await turn.result()
     assert results(provider.requests[1]) == ['[{"step": 1}]'] and len(lab.ledger("awaited")) == 1
+
+
+async def test_a_graph_runs_an_async_generator_behind_a_synchronous_decorator(lab, provider):
+    await lab.serve(
+        crew(["wrapped", "passed_on"], "type: graph, graph: 'tools:graph'"), {"tools.py": GENERATORS}
+    )
+    provider.queue(calls(("wrapped", {}), ("passed_on", {})), say("Done"))
+    await lab.run()
+    assert results(provider.requests[1]) == ["[1]", '["a"]']
 
 
 FOR_GRAPHS = """
