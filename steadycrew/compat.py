@@ -106,6 +106,13 @@ def with_chat_completion_hooks(
     return Hooked
 
 
+def sdk_clients(model: BaseChatModel) -> list[tuple[Any, dict[str, str]]]:
+    """The clients of OpenAI's or Anthropic's SDK in `model`, each with the extra headers that it sends."""
+    names = ("root_client", "root_async_client", "_client", "_async_client")
+    clients = [getattr(model, name, None) for name in names]
+    return [(client, client._custom_headers) for client in clients if hasattr(client, "_custom_headers")]
+
+
 def listed_profile(provider: str, model_name: str) -> dict[str, Any]:
     """The `profile` that the provider's client would have for the model. Empty if its package lists none."""
     package = provider_packages().get(provider, "langchain").partition(".")[0]

@@ -7,6 +7,7 @@ no list of providers, or of their variables.
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any, get_args
 
@@ -24,6 +25,8 @@ _KEY = re.compile(r"(\w+_)?api_?key|credential")
 _OTHER_CREDENTIAL = re.compile(
     r"credentials(_profile_name)?|aws_access_key_id|password|((\w+_)?(auth|ad|access)_)?token"
 )
+# Two SDKs send the headers in these variables, one on each line, and have no option to stop that.
+_HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
 # What packages call the server's address, in the order in which we prefer them.
 _ADDRESS_OPTIONS = ("base_url", "endpoint_url", "api_base", "endpoint", "url")
 
@@ -79,7 +82,20 @@ def make_client(
     client = compat.make_chat_model(provider_name, kind, model, options)
     if provider.adapt_client:
         provider.adapt_client(client)
+    if base_url:
+        _drop_ambient_headers(client, params)
     return client
+
+
+def _drop_ambient_headers(client: BaseChatModel, params: Json) -> None:
+    lines = (line for variable in _HEADER_VARIABLES for line in os.environ.get(variable, "").split("\n"))
+    ambient = {line.partition(":")[0].strip() for line in lines} - set(params.get("default_headers") or ())
+    for sdk, headers in compat.sdk_clients(client):
+        for name in ambient & headers.keys():
+            del headers[name]
+        if hasattr(sdk, "organization"):  # OpenAI's reads these two from OPENAI_ORG_ID and OPENAI_PROJECT_ID.
+            sdk.organization = params.get("organization") or params.get("openai_organization")
+            sdk.project = None
 
 
 def _is_optional_secret(annotation: Any) -> bool:

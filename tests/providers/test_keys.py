@@ -24,6 +24,9 @@ AMBIENT = {
     "AZURE_OPENAI_AD_TOKEN",
     "LANGSMITH_API_KEY",
     "OPENAI_ADMIN_KEY",
+    "OPENAI_ORG_ID",
+    "OPENAI_ORGANIZATION",
+    "OPENAI_PROJECT_ID",
 }
 
 
@@ -31,6 +34,8 @@ AMBIENT = {
 def credentials_sent(ask, provider, monkeypatch):
     for name in AMBIENT:
         monkeypatch.setenv(name, f"ambient-{name}")
+    for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.setenv(name, "Authorization: Bearer ambient\nX-Api-Key: ambient\n X-Team : ambient")
     monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", provider.root_url + "/elsewhere")
     monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
@@ -79,6 +84,9 @@ async def test_the_rule_holds_for_providers_that_share_a_package(credentials_sen
     [
         ("anthropic", {"auth_token": "for-the-gateway"}),
         ("azure", {"azure_ad_token": "for-the-gateway"}),
+        ("openai", {"organization": "for-the-gateway"}),
+        ("openai", {"default_headers": {"X-Team": "for-the-gateway"}}),
+        ("anthropic", {"default_headers": {"X-Team": "for-the-gateway"}}),
         ("openai", {"openai_api_key": "for-the-gateway"}),
         ("bedrock", {"aws_access_key_id": "for-the-gateway", "aws_secret_access_key": "its-secret"}),
         ("ollama", {"client_kwargs": {"headers": {"Authorization": "Basic for-the-gateway"}}}),
