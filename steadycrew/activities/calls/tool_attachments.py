@@ -36,12 +36,17 @@ _BLOCK_TYPES = (
     *("image", "audio", "video", "file", "text-plain", "document", "media", "resource"),
     *("image_url", "input_image", "input_audio", "input_file"),
 )
-# The keys that describe a block's file, in any spelling.
-_BLOCK_KEYS = {
-    *("type", "base64", "data", "url", "file_id", "source", "source_type", "image_url", "input_audio"),
-    *("file", "file_data", "file_url", "filename", "mime_type", "mimeType", "media_type", "detail"),
-    *("id", "extras", "cache_control", "citations", "resource", "annotations", "_meta"),
-}
+# The keys of a block, in any spelling: those that hold its file, its media type, or more such keys.
+_DATA_KEYS = ("base64", "data", "blob", "url", "image_url", "file_data")
+_TYPE_KEYS = ("mime_type", "mimeType", "media_type")
+_INNER_KEYS = ("source", "image_url", "input_audio", "file", "resource", "extras")
+# Those whose values an attachment may keep as they are.
+_KEPT_KEYS = ("base64", "data", "url", "image_url", "file_url", "file_id", "id", "filename", "uri")
+_MEDIA_TYPE = re.compile(r"[\w.+-]+/[\w.+-]+(;.*)?")
+# The ids that OpenAI and Anthropic give to an uploaded file.
+_FILE_ID = re.compile(r"file[-_]\w{16,}")
+# How closely OpenAI's models look at an image.
+_DETAILS = ("auto", "low", "high", "original")
 
 
 def from_bytes(data: bytes) -> Json | None:
@@ -67,22 +72,47 @@ def from_block(given: Json) -> Json | None:
     if given.get("type") not in _BLOCK_TYPES:
         return None
     block = _in_standard_spelling(given)
-    said = block.get("mime_type") or block.get("mimeType") or block.get("media_type")
-    attachment = _inline(block, _text_or_none(said)) or _reference(block, _text_or_none(said))
-    detail = _text_or_none(block.get("detail"))  # How closely OpenAI's models look at an image.
-    return attachment | {"extras": {"detail": detail}} if attachment and detail else attachment
+    said = (_text_or_none(block.get(key)) or "" for key in _TYPE_KEYS)
+    mime_type = next(filter(_MEDIA_TYPE.fullmatch, said), None)
+    attachment, detail = _inline(block, mime_type) or _reference(block, mime_type), block.get("detail")
+    return attachment | {"extras": {"detail": detail}} if attachment and detail in _DETAILS else attachment
 
 
-def is_garbled(given: Json) -> bool:
-    """Whether a dict in which `from_block` finds nothing is all the same a block that holds base64."""
-    return given.get("type") in _BLOCK_TYPES and bool(_in_standard_spelling(given).get("base64"))
+def garbled_data(given: Json) -> str | None:
+    """The text that stands for base64 in a block in which `from_block` finds nothing, unless it is short."""
+    data = _in_standard_spelling(given).get("base64") if given.get("type") in _BLOCK_TYPES else None
+    return data if isinstance(data, str) and len(data) > _LONGEST_VALUE else None
 
 
-def other_fields(block: Json) -> Json:
-    """What a tool has put in a block beside its file, such as a caption or a page number."""
-    own_id = block.get("id") is not None and not str(block["id"]).startswith("lc_")  # LangChain makes ids up.
-    known = _BLOCK_KEYS - {"id"} if own_id and block.get("source_type") != "id" else _BLOCK_KEYS
-    return {key: value for key, value in block.items() if key not in known}
+def other_fields(block: Json, attachment: Json) -> Json:
+    """All that a block says and its attachment doesn't, such as a caption or a page number."""
+    others = {}
+    for key, value in block.items():
+        if key in _INNER_KEYS and isinstance(value, dict):
+            if inner := other_fields(value, attachment):
+                others[key] = inner
+        elif not (is_bookkeeping(key, value) or _is_in(attachment, key, value)):
+            others[key] = value
+    return others
+
+
+def is_bookkeeping(key: str, value: Any) -> bool:
+    """Whether a field is one that libraries give to any block. LangChain makes up ids that start with lc_."""
+    if key in ("id", "extras", "annotations", "_meta"):
+        return value in (None, [], {}) or (key == "id" and str(value).startswith("lc_"))
+    return key in ("type", "cache_control")
+
+
+def _is_in(attachment: Json, key: str, value: Any) -> bool:
+    if key in _KEPT_KEYS and (value is None or value in attachment.values()):
+        return True
+    if key in _DATA_KEYS:
+        data = _contents(value)
+        return data is not None and base64.b64encode(data).decode() == attachment.get("base64")
+    if key in _TYPE_KEYS:
+        return value is None or bool(_MEDIA_TYPE.fullmatch(str(value)))
+    usual = {"source_type": ("base64", "url", "id"), "detail": _DETAILS, "format": ("wav", "mp3")}
+    return value in usual.get(key, ())
 
 
 def text_in(attachment: Json) -> str | None:
@@ -119,18 +149,26 @@ def _in_standard_spelling(given: Json) -> Json:
 
 
 def _inline(block: Json, mime_type: str | None) -> Json | None:
-    data, url = block.get("base64") or block.get("data"), block.get("url")
-    if isinstance(encoded := data or url, str) and (data_url := _DATA_URL.match(encoded)):
-        mime_type, data = data_url[1] or mime_type, encoded[data_url.end() :]
-    if isinstance(data, str):
-        data = _decoded(data)
-    elif isinstance(data, bytes):  # Either the file itself, or what `b64encode` returns.
-        data = _decoded(data.decode("latin-1")) or data
-    if not (data and isinstance(data, bytes)):
+    given, url = block.get("base64") or block.get("data"), block.get("url")
+    data_url = _DATA_URL.match(text) if isinstance(text := given or url, str) else None
+    data = _contents(text if data_url else given)
+    if not data:
         return None
-    # A row of a database can have a `type` and `data` too, but it names no media type.
-    is_file = mime_type or "base64" in block or _type_by_signature(data)
+    mime_type = (data_url and data_url[1]) or mime_type
+    # A row of a database can have a `type` and `data` too, and many a word is valid base64.
+    is_sure = data_url or block.get("base64") or _type_by_signature(data)
+    is_mcps = str(block.get("mimeType")).startswith(f"{block['type']}/")
+    is_long = len(text) > _LONGEST_VALUE and not _TEXT_TYPE.fullmatch(mime_type or "")
+    is_file = is_sure or is_mcps or (mime_type and (is_long or data is given))
     return _attachment(data, mime_type, _text_or_none(block.get("filename"))) if is_file else None
+
+
+def _contents(value: Any) -> bytes | None:
+    if isinstance(value, bytes):  # Either the file itself, or what `b64encode` returns.
+        return _decoded(value.decode("latin-1")) or value
+    if not isinstance(value, str):
+        return None
+    return _decoded(value[url.end() :] if (url := _DATA_URL.match(value)) else value)
 
 
 def _reference(block: Json, mime_type: str | None) -> Json | None:
@@ -140,7 +178,9 @@ def _reference(block: Json, mime_type: str | None) -> Json | None:
     if url and (address := _WEB_ADDRESS.match(url)):
         mime_type = mime_type or mimetypes.guess_type(address["path"])[0]
         return _without_blanks(type=block["type"], url=url, mime_type=mime_type)
-    return _without_blanks(type=block["type"], file_id=file_id, mime_type=mime_type) if file_id else None
+    if file_id and _FILE_ID.fullmatch(file_id):
+        return _without_blanks(type=block["type"], file_id=file_id, mime_type=mime_type)
+    return None
 
 
 def _attachment(data: bytes, claimed_type: str | None = None, name: str | None = None) -> Json:

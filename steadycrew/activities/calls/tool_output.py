@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import uuid
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -21,7 +22,6 @@ from steadycrew.core.wire.data import Message
 
 # The methods by which an object gives its own file: FastMCP's helpers, and a picture's for a notebook.
 _EXPORTS = ("to_image_content", "to_audio_content", "to_resource_content", "_repr_png_")
-_TEXT_BLOCK_KEYS = {"type", "text", "id", "mime_type", "extras", "annotations", "cache_control", "_meta"}
 _MAY_HOLD_FILES = re.compile(r'base64|mimeType|mime_type|"[A-Za-z0-9+/_-]{200}')
 _DEEPEST = 100
 
@@ -85,17 +85,25 @@ class _Reader:
         if text.startswith(("[", "{")) and _MAY_HOLD_FILES.search(text):
             before = self._labels
             with contextlib.suppress(ValueError, RecursionError):
-                read = self.read(json.loads(text))
+                read = self._read_json(text)
                 if self._labels > before:
                     return read
         return str(jsonable(text))
 
+    def _read_json(self, text: str) -> str:
+        """Numbers pass through as marked strings, since a float would round an amount or drop its zeros."""
+        mark = uuid.uuid4().hex
+        parsed = json.loads(
+            text, parse_float=mark.__add__, parse_constant=mark.__add__, object_pairs_hook=_without_repeats
+        )
+        return re.sub(rf'"{mark}([^"]*)"|{mark}', r"\1", self.read(parsed))
+
     def _link(self, part: Any) -> _Label | None:
         """A block that only points to a file. With other fields, or deeper down, it is taken for data."""
-        if not isinstance(part, dict) or attachments.other_fields(part):
-            return None
-        attachment = attachments.from_block(part)
-        return self._label(attachment) if attachment else None
+        attachment = attachments.from_block(part) if isinstance(part, dict) else None
+        return (
+            self._label(attachment) if attachment and not attachments.other_fields(part, attachment) else None
+        )
 
     def _without_files(self, value: Any, depth: int = 0) -> Any:
         """`value` with a label for each file in it."""
@@ -114,12 +122,15 @@ class _Reader:
         if not isinstance(value, dict):
             return self._without_files(_exported(value), depth + 1)
         attachment = attachments.from_block(value)
-        if not attachment and attachments.is_garbled(value):
+        if attachment and "base64" in attachment:
+            label = self._label(attachment)
+        elif not attachment and (garbled := attachments.garbled_data(value)):
             self._labels += 1
-            return _Label(f"[A block of type {value['type']} is left out: its data isn't valid base64.]")
-        if not (attachment and "base64" in attachment):
+            attachment = {"base64": garbled}
+            label = _Label(f"[A block of type {value['type']} is left out: its data isn't valid base64.]")
+        else:
             return {key: self._without_files(item, depth + 1) for key, item in value.items()}
-        label, others = self._label(attachment), attachments.other_fields(value)
+        others = attachments.other_fields(value, attachment)
         return {"attachment": label, **self._without_files(others, depth + 1)} if others else label
 
     def _label(self, attachment: Json) -> _Label:
@@ -133,11 +144,18 @@ class _Reader:
         )
 
 
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Json:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise ValueError("a key is repeated")
+    return fields
+
+
 def _is_text_block(value: Any) -> bool:
     if not (isinstance(value, dict) and value.get("type") in ("text", "input_text", "text-plain")):
         return False
     return isinstance(value.get("text"), str) and all(
-        key in _TEXT_BLOCK_KEYS or item is None for key, item in value.items()
+        key == "text" or (key, item) == ("mime_type", "text/plain") or attachments.is_bookkeeping(key, item)
+        for key, item in value.items()
     )
 
 

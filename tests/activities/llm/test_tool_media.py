@@ -26,6 +26,8 @@ PNG_URL, PDF_URL = f"data:image/png;base64,{PNG}", f"data:application/pdf;base64
 IMAGE = {"type": "image", "base64": PNG, "mime_type": "image/png"}
 DOCUMENT = {"type": "file", "base64": PDF, "mime_type": "application/pdf"}
 LABEL = "[Attachment 1: image/png, 2 kB]"
+RECORD = {"url": "https://example.com/a", "source": "fax", "detail": "signed", "extras": {"total": 129}}
+AMOUNTS = '{"amount": 1234567890123456.78, "fees": [10.10, 1e999, NaN], "logo": "%s"}'
 
 
 class Picture:
@@ -94,8 +96,11 @@ def test_a_pdf_in_any_form_is_one_attachment(given):
         (json.dumps([{"type": "text", "text": "Home"}, IMAGE]), f"Home\n{LABEL}"),
         (ToolMessage([{"type": "text", "text": "Home"}, IMAGE], tool_call_id="1"), f"Home\n{LABEL}"),
         ([IMAGE, PNG_URL], f"{LABEL}\n{LABEL}"),
+        (IMAGE | RECORD, json.dumps({"attachment": LABEL} | RECORD)),
+        (AMOUNTS % PNG_URL, AMOUNTS % LABEL),
+        (f'[10.10, "{PNG_URL}"]', f"10.10\n{LABEL}"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
     outcome = outcome_of("t", given)
@@ -116,12 +121,41 @@ def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
         {"key": encoded(b"\x01\x02" * 2000)},
         f'<img src="{PNG_URL}">',
         '{ "encoding":   "base64" }',
+        f'{{"fee": 1, "fee": 2, "logo": "{PNG_URL}"}}',
+        [{"type": "text", "id": "msg-325708", "text": "Refund me"}],
+        [{"type": "text", "text": "Refund me", "annotations": ["urgent"]}],
+        [{"type": "text", "text": "Refund me", "paid_on": None}],
+        [{"type": "file", "filename": "invoice-1042.pdf", "url": "https://example.com/d/8f3a"}],
+        {"type": "file", "file_id": "drive-123"},
+        {"type": "file", "file_id": "drive-123", "filename": "contract.docx"},
+        {"type": "image", "url": "https://example.com/a.png", "source": "fax", "data": {"total": 129}},
+        {"type": "document", "mime_type": "text/plain", "data": "Approved"},
+        {"type": "document", "media_type": "letter", "data": "2024-05-01", "source": "bank"},
+        {"type": "image", "mime_type": "image/png", "data": "pending"},
+        {"type": "file", "base64": True, "total": 129},
     ],
-    ids=range(11),
+    ids=range(23),
 )
 def test_data_that_only_looks_like_a_file_stays_data(data):
     outcome = outcome_of("t", data)
     assert (outcome.text, outcome.attachments) == (data if isinstance(data, str) else json.dumps(data), [])
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"type": "image", "url": "https://example.com/a.png"},
+        {"type": "image_url", "image_url": {"url": "https://example.com/a.png", "detail": "low"}},
+        {"type": "image", "source": {"type": "url", "url": "https://example.com/a.png"}},
+        {"type": "file", "file": {"file_id": "file-6F2ksmvXxt4VdoqmHRw6kL"}},
+        {"type": "file", "source_type": "id", "id": "file_011CNha8iCJcU1wXNR6q4V8w"},
+        {"type": "input_audio", "input_audio": {"data": encoded(b"ID3 a tune"), "format": "mp3"}},
+        {"type": "audio", "data": encoded(b"ID3 a tune"), "mimeType": "audio/mpeg"},
+    ],
+)
+def test_a_block_with_nothing_of_its_own_is_only_a_label(given):
+    outcome = outcome_of("t", given)
+    assert len(outcome.attachments) == 1 and outcome.text.startswith("[Attachment 1: ")
 
 
 def test_a_text_file_becomes_text_and_a_garbled_file_a_note():
