@@ -109,7 +109,7 @@ def with_chat_completion_hooks(
 def sdk_clients(model: BaseChatModel) -> list[tuple[Any, dict[str, str]]]:
     """The clients of OpenAI's or Anthropic's SDK in `model`, each with the extra headers that it sends."""
     names = ("root_client", "root_async_client", "_client", "_async_client")
-    clients = [getattr(model, name, None) for name in names]
+    clients: list[Any] = [getattr(model, name, None) for name in names]
     return [(client, client._custom_headers) for client in clients if hasattr(client, "_custom_headers")]
 
 

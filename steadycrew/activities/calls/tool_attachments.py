@@ -158,7 +158,7 @@ def _inline(block: Json, mime_type: str | None) -> Json | None:
     # A row of a database can have a `type` and `data` too, and many a word is valid base64.
     is_sure = data_url or block.get("base64") or _type_by_signature(data)
     is_mcps = str(block.get("mimeType")).startswith(f"{block['type']}/")
-    is_long = len(text) > _LONGEST_VALUE and not _TEXT_TYPE.fullmatch(mime_type or "")
+    is_long = len(given or b"") > _LONGEST_VALUE and not _TEXT_TYPE.fullmatch(mime_type or "")
     is_file = is_sure or is_mcps or (mime_type and (is_long or data is given))
     return _attachment(data, mime_type, _text_or_none(block.get("filename"))) if is_file else None
 

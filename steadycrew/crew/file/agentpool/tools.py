@@ -148,7 +148,7 @@ class _Tools:
         else:
             self._tools.append((place, {"use": path, "name": tool.name, "description": tool.description}))
             if tool.requires_confirmation and self._confirms == "per_tool":
-                # A tool's own name is known only once it is imported. The compiler puts it in the path's place.
+                # A tool's own name is known only once it is imported. The compiler then swaps it in.
                 file.add_rule(self._agent.name, tool.name or path, {"approval": "always"}, place)
 
     def _add_file_access(self, place: Place) -> None:
