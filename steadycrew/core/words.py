@@ -40,19 +40,20 @@ _PLAIN_LETTERS = str.maketrans({"\u0131": "i", "ø": "o", "ł": "l", "đ": "d", 
 def search_by_words(items: Iterable[T], query: str, text_of: Callable[[T], str]) -> list[T]:
     """The items whose text has any word of `query`. Those with more come first, and ties keep their order.
 
-    Case and accents make no difference. Single characters of a Chinese phrase count for less than any word.
+    Case and accents make no difference. If no item has a word, single characters of a Chinese phrase count.
     """
     wanted = set(words_of(query))
     within_others = set(filter(_matches_within_words, wanted))
     characters = set("".join(_HAN_PHRASE.findall(_folded(query)))) - _COMMON_HAN
 
-    def score(item: T) -> float:
+    def score(item: T) -> int:
         text = _folded(text_of(item))
         whole = {part for word in _runs(_UNSPACED.sub(" ", text)) for part in (word, *word.split("_"))}
-        words = sum(word in whole or (word in within_others and word in text) for word in wanted)
-        return words + sum(character in text for character in characters) / (len(characters) + 1)
+        return sum(word in whole or (word in within_others and word in text) for word in wanted)
 
     scored = [(score(item), item) for item in items]
+    if characters and not any(points for points, _ in scored):
+        scored = [(len(characters.intersection(_folded(text_of(item)))), item) for _, item in scored]
     return [item for points, item in sorted(scored, key=lambda pair: -pair[0]) if points]
 
 
