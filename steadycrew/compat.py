@@ -182,11 +182,11 @@ def without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any
 
 def injected_annotations(body: Method, schema: Any = None) -> dict[str, Any]:
     """The annotation of each injected parameter, from a tool's function `body` or from its schema."""
-    annotations = _private("langchain_core.tools.base", "_get_type_hints")(body, include_extras=True) or {}
-    if isinstance(schema, type):
-        annotations |= _private("langchain_core.tools.base", "get_all_basemodel_annotations")(schema)
-    is_injected = _private("langchain_core.tools.base", "_is_injected_arg_type")
-    return {name: annotation for name, annotation in annotations.items() if is_injected(annotation)}
+    base = "langchain_core.tools.base"
+    of_body = _private(base, "_get_type_hints")(body, include_extras=True) or {}
+    of_schema = _private(base, "get_all_basemodel_annotations")(schema) if isinstance(schema, type) else {}
+    is_injected = _private(base, "_is_injected_arg_type")
+    return {name: kind for name, kind in (*of_body.items(), *of_schema.items()) if is_injected(kind)}
 
 
 def config_parameter(function: Method) -> str | None:

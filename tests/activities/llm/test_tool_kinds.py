@@ -317,18 +317,11 @@ async def test_a_tool_with_a_json_schema_gets_its_injected_arguments_and_never_t
     assert ["it has no argument" in result for result in refused] == [True] * 3
 
 
-async def test_an_argument_that_only_the_function_marks_is_hidden_and_refused(lab, provider):
-    await lab.serve(crew(["by_class"]), {"tools.py": FOR_GRAPHS + OWN_SCHEMAS})
-    provider.queue(call("pay", amount=1, account="bank"), say("Done"))
-    await lab.run()
-    assert "account" not in json.dumps(provider.requests[0].body["tools"])
-    assert 'it has no argument "account"' in provider.requests[1].last
-
-
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
         ("shown", '"account" of "pay" is injected, .* Take it out'),
+        ("by_class", '"account" of "pay" is injected'),
         ("open_ended", '"user" can\'t be injected .* tool_context'),
         ("own_config", '"user" can\'t be injected'),
         ("own_args", '"runtime" can\'t be injected'),
