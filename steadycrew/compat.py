@@ -106,6 +106,13 @@ def with_chat_completion_hooks(
     return Hooked
 
 
+def sdk_clients(model: BaseChatModel) -> list[tuple[Any, dict[str, str]]]:
+    """The clients of OpenAI's or Anthropic's SDK in `model`, each with the extra headers that it sends."""
+    names = ("root_client", "root_async_client", "_client", "_async_client")
+    clients: list[Any] = [getattr(model, name, None) for name in names]
+    return [(client, client._custom_headers) for client in clients if hasattr(client, "_custom_headers")]
+
+
 def listed_profile(provider: str, model_name: str) -> dict[str, Any]:
     """The `profile` that the provider's client would have for the model. Empty if its package lists none."""
     package = provider_packages().get(provider, "langchain").partition(".")[0]
@@ -173,15 +180,13 @@ def without_injected(tool: BaseTool, arguments: dict[str, Any]) -> dict[str, Any
     return tool._filter_injected_args(arguments)
 
 
-def injected_annotations(tool: BaseTool, body: Method) -> dict[str, Any]:
-    """The annotation of each injected parameter, from the tool's schema or from its function `body`."""
-    annotations = _private("langchain_core.tools.base", "_get_type_hints")(body, include_extras=True) or {}
-    if isinstance(tool.args_schema, type):
-        annotations |= _private("langchain_core.tools.base", "get_all_basemodel_annotations")(
-            tool.args_schema
-        )
-    is_injected = _private("langchain_core.tools.base", "_is_injected_arg_type")
-    return {name: annotation for name, annotation in annotations.items() if is_injected(annotation)}
+def injected_annotations(body: Method, schema: Any = None) -> dict[str, Any]:
+    """The annotation of each injected parameter, from a tool's function `body` or from its schema."""
+    base = "langchain_core.tools.base"
+    of_body = _private(base, "_get_type_hints")(body, include_extras=True) or {}
+    of_schema = _private(base, "get_all_basemodel_annotations")(schema) if isinstance(schema, type) else {}
+    is_injected = _private(base, "_is_injected_arg_type")
+    return {name: kind for name, kind in (*of_body.items(), *of_schema.items()) if is_injected(kind)}
 
 
 def config_parameter(function: Method) -> str | None:

@@ -15,7 +15,7 @@ from steadycrew.crew.file.environment import Environment
 from steadycrew.errors import CrewError, ModelError
 from steadycrew.providers.catalog import PROVIDERS, import_provider
 from tests.support.lab import ROOT
-from tests.support.provider import WIRES
+from tests.support.provider import WIRES, fail
 
 AMBIENT = {
     *(name for provider in PROVIDERS.values() for name in provider.key_variables),
@@ -24,6 +24,9 @@ AMBIENT = {
     "AZURE_OPENAI_AD_TOKEN",
     "LANGSMITH_API_KEY",
     "OPENAI_ADMIN_KEY",
+    "OPENAI_ORG_ID",
+    "OPENAI_ORGANIZATION",
+    "OPENAI_PROJECT_ID",
 }
 
 
@@ -31,6 +34,8 @@ AMBIENT = {
 def credentials_sent(ask, provider, monkeypatch):
     for name in AMBIENT:
         monkeypatch.setenv(name, f"ambient-{name}")
+    for name in ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS"):
+        monkeypatch.setenv(name, "Authorization: Bearer ambient\nX-Api-Key: ambient\n X-Team : ambient")
     monkeypatch.setenv("GOOGLE_GENAI_USE_VERTEXAI", "true")
     monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", provider.root_url + "/elsewhere")
     monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
@@ -79,6 +84,9 @@ async def test_the_rule_holds_for_providers_that_share_a_package(credentials_sen
     [
         ("anthropic", {"auth_token": "for-the-gateway"}),
         ("azure", {"azure_ad_token": "for-the-gateway"}),
+        ("openai", {"organization": "for-the-gateway"}),
+        ("openai", {"default_headers": {"X-Team": "for-the-gateway"}}),
+        ("anthropic", {"default_headers": {"X-Team": "for-the-gateway"}}),
         ("openai", {"openai_api_key": "for-the-gateway"}),
         ("bedrock", {"aws_access_key_id": "for-the-gateway", "aws_secret_access_key": "its-secret"}),
         ("ollama", {"client_kwargs": {"headers": {"Authorization": "Basic for-the-gateway"}}}),
@@ -110,6 +118,25 @@ async def test_an_address_in_params_is_the_providers_own(ask, provider, monkeypa
     provider.queue("Hi")
     await ask(json.dumps(model))
     assert expected in str(dict(provider.requests[0].headers))
+
+
+@pytest.mark.parametrize(
+    ("status", "given", "remedy"),
+    [
+        (401, {}, "unless api_key_env names .* the address under `params`"),
+        (403, {}, "unless api_key_env names"),
+        (401, {"api_key_env": "GATEWAY_KEY"}, "Check the API key"),
+        (401, {"params": {"api_key": "${GATEWAY_KEY}"}}, "Check the API key"),
+    ],
+)
+async def test_a_base_url_that_wants_a_key_says_how_to_give_one(
+    lab, provider, monkeypatch, status, given, remedy
+):
+    monkeypatch.setenv("GATEWAY_KEY", "for-the-gateway")
+    await lab.serve(f"model: {provider.model('openai', **given)}\nagents: {{a: {{}}}}")
+    provider.respond = lambda request: fail(status)
+    with pytest.raises(ModelError, match=remedy):
+        await lab.run()
 
 
 def test_the_rule_needs_no_row_in_the_table(clients, monkeypatch):
