@@ -51,8 +51,19 @@ def read_csv(path: Path, column: str) -> list[dict[str, str]]:
                 f"{path}: line {row.line} has more cells than the header's {len(names)}. Put a text that"
                 f" has {separator!r} in double quotes, or give the extra column a name."
             )
+        elif _goes_on(row, position, separator) and not _goes_on(header, position, separator):
+            raise UsageError(
+                f"{path}: on line {row.line}, the text seems to go on past a {separator!r}. Put it in double"
+                f" quotes, or else remove the space after that {separator!r}."
+            )
         tickets.append({"id": cells.get("id") or f"row {number}", "text": cells[column]})
     return tickets
+
+
+def _goes_on(row: Row, position: int, separator: str) -> bool:
+    """Whether the cell at `position` is followed by a separator and a space, as in a sentence."""
+    following = next(csv.reader([row.written], delimiter=separator))[position + 1 :]
+    return bool(following) and following[0].startswith(" ") and bool(following[0].strip())
 
 
 def _lines(path: Path) -> list[str]:
@@ -120,4 +131,5 @@ def _rows(path: Path, lines: list[str], start: int, separator: str) -> Iterator[
         raise UsageError(
             f"{path}: the row at line {begins + 1} can't be read ({error}). Look for a quote that isn't"
             ' closed at the very end of its cell. A quote inside a quoted text is written twice, as "".'
+            f" A cell can have up to {csv.field_size_limit():,} characters."
         ) from None

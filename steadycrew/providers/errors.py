@@ -26,10 +26,12 @@ _TRANSPORTS = ("httpx", "httpcore", "aiohttp", "h11", "anyio", "urllib3", "opena
 # Boto's own classes for a broken connection have these names too.
 _CONNECTION_ERRORS = ("ConnectionError", "HTTPClientError")
 _REMEDIES = {
+    400: "Check the model's settings, and what the request holds.",
     401: "Check the API key.",
     402: "Add credit to the account.",
     403: "Check that the key may use this model.",
     404: "Check the model's name and base_url.",
+    413: "Send less.",
 }
 _NAME_A_KEY = (
     "A model with a base_url is sent no key unless api_key_env names the variable that holds one. To use the"

@@ -45,6 +45,7 @@ def test_an_untidy_csv_gives_the_same_tickets(tmp_path, data):
         (b"id,text\nT-1,It crashes\nand loses my work\n", "line 3 ends before"),
         (b"id;body\nT-1;Hello\n", 'no column "text". Its first line has: id, body'),
         (b"id,text,priority\n1,Hello, I was charged twice,\n", "line 2 has more cells"),
+        (b"id,text,notes\n1,Hello, I paid twice\n2,No login\n", "line 2, the text seems to go on"),
         (b"text,id\nHello, refund me,\n", "line 2 has more cells"),
         (b"id,body,type\n1,Charged twice,text\n2,Refund me,text\n", "line 1 looks like the header"),
         (b"body\nHello\ntext\nRefund me\n", 'line 1 looks like the header, but "text" is on line 3'),

@@ -51,9 +51,11 @@ _DETAILS = ("auto", "low", "high", "original")
 
 def from_bytes(data: bytes) -> Json | None:
     """None for text, and for a short value."""
-    if not _type_by_signature(data) and (len(data) * 4 // 3 <= _LONGEST_VALUE or _utf8(data) is not None):
-        return None
-    return _attachment(data)
+    if _type_by_signature(data):
+        return _attachment(data)
+    if (text := _utf8(data)) is not None:
+        return from_text(text)
+    return _attachment(data) if len(data) * 4 // 3 > _LONGEST_VALUE else None
 
 
 def from_text(text: str) -> Json | None:

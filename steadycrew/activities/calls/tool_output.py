@@ -7,6 +7,7 @@ or a model that takes no images, still says what there was.
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import re
 import uuid
@@ -23,6 +24,8 @@ from steadycrew.core.wire.data import Message
 # The methods by which an object gives its own file: FastMCP's helpers, and a picture's for a notebook.
 _EXPORTS = ("to_image_content", "to_audio_content", "to_resource_content", "_repr_png_")
 _MAY_HOLD_FILES = re.compile(r'base64|mimeType|mime_type|"[A-Za-z0-9+/_-]{200}')
+# A long run of base64 in quotes or brackets, as in Markdown's images.
+_ENCLOSED_DATA = re.compile(r"""(?<=["'(])(data:[\w.+/-]*;base64,)?[A-Za-z0-9+/]{1000,}+=*(?=["')])""")
 _DEEPEST = 100
 
 
@@ -79,7 +82,7 @@ class _Reader:
         return as_text(jsonable(value))
 
     def _read_text(self, text: str) -> str:
-        """Text stays as it is, unless it is a file, or is JSON with files in it."""
+        """Text stays as it is, unless it is a file or has files in it."""
         if attachment := attachments.from_text(text):
             return str(jsonable(self._label(attachment)))
         if text.startswith(("[", "{")) and _MAY_HOLD_FILES.search(text):
@@ -88,7 +91,7 @@ class _Reader:
                 read = self._read_json(text)
                 if self._labels > before:
                     return read
-        return str(jsonable(text))
+        return str(jsonable(_ENCLOSED_DATA.sub(lambda found: self._without_files(found[0]), text)))
 
     def _read_json(self, text: str) -> str:
         """Numbers pass through as marked strings, since a float would round an amount or drop its zeros."""
@@ -114,6 +117,8 @@ class _Reader:
         if isinstance(value, str):
             attachment = attachments.from_text(value)
             return self._label(attachment) if attachment else value
+        if isinstance(value, io.BytesIO):
+            value = value.getvalue()
         if isinstance(value, bytes | bytearray):
             attachment = attachments.from_bytes(bytes(value))
             return self._label(attachment) if attachment else value

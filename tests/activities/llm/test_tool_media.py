@@ -1,6 +1,7 @@
 """Images and files in what an `llm` agent's tools return."""
 
 import base64
+import io
 import json
 
 import pytest
@@ -53,6 +54,8 @@ IMAGES = {
     "FastMCP's class": Image(data=PNG_BYTES),
     "notebook picture": Picture(),
     "bytes": PNG_BYTES,
+    "buffer": io.BytesIO(PNG_BYTES),
+    "bare base64 left as bytes": PNG.encode(),
     "data URL": PNG_URL,
     "data URL in a block": {"type": "image", "url": PNG_URL},
     "bare base64": PNG,
@@ -99,8 +102,11 @@ def test_a_pdf_in_any_form_is_one_attachment(given):
         (IMAGE | RECORD, json.dumps({"attachment": LABEL} | RECORD)),
         (AMOUNTS % PNG_URL, AMOUNTS % LABEL),
         (f'[10.10, "{PNG_URL}"]', f"10.10\n{LABEL}"),
+        (f"See ![the chart]({PNG_URL}).", f"See ![the chart]({LABEL})."),
+        (f'Done\n{{"shot": "{PNG}"}}', f'Done\n{{"shot": "{LABEL}"}}'),
+        (f'{{"fee": 1, "fee": 2, "logo": "{PNG_URL}"}}', f'{{"fee": 1, "fee": 2, "logo": "{LABEL}"}}'),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
     outcome = outcome_of("t", given)
@@ -119,9 +125,7 @@ def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
         [{"type": "document", "data": "memo"}, {"type": "image", "source": "camera"}, {"type": ["image"]}],
         {"type": "image", "url": "file:///etc/a.png"},
         {"key": encoded(b"\x01\x02" * 2000)},
-        f'<img src="{PNG_URL}">',
         '{ "encoding":   "base64" }',
-        f'{{"fee": 1, "fee": 2, "logo": "{PNG_URL}"}}',
         [{"type": "text", "id": "msg-325708", "text": "Refund me"}],
         [{"type": "text", "text": "Refund me", "annotations": ["urgent"]}],
         [{"type": "text", "text": "Refund me", "paid_on": None}],
@@ -134,7 +138,7 @@ def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
         {"type": "image", "mime_type": "image/png", "data": "pending"},
         {"type": "file", "base64": True, "total": 129},
     ],
-    ids=range(23),
+    ids=range(21),
 )
 def test_data_that_only_looks_like_a_file_stays_data(data):
     outcome = outcome_of("t", data)
