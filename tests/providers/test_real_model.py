@@ -112,7 +112,7 @@ async def test_the_billing_agent_looks_an_order_up_and_refunds_it_once_a_person_
     assert approval.args == {"order": 1042, "amount": 129} and refunds() == []
 
     await lab.client.approve(approval.id, by="ops")
-    result = await outcome(lab, turn)
+    result = await turn.result()
     assert refunds() == [(1042, 12900, "ops")]
     assert calls_in(result) == [("refund", approval.args)]
     *_, told, answer = result.messages
