@@ -118,9 +118,11 @@ def check_finished(model: BaseChatModel, message: AIMessage) -> None:
 
 def check_ending_is_known(model: BaseChatModel, message: AIMessage) -> None:
     """For the crew's models. Code that made its own model may know what to do with any other ending."""
+    if model.require_finish_signal is False:
+        return
     if _PROMISES_CALLS.fullmatch(_reason(message)) and not (message.tool_calls or message.invalid_tool_calls):
         raise IncompleteStreamError(f'the reply ended with "{_reason(message)}", but has no tool call')
-    if _ending(message) == "unknown" and model.require_finish_signal is not False:
+    if _ending(message) == "unknown":
         raise IncompleteStreamError(
             f'the reply ended with "{_reason(message)}", which isn\'t known to mean that it is complete (if'
             " it does, put `require_finish_signal: false` in the model's `params`)"

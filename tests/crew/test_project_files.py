@@ -59,8 +59,8 @@ LAYOUTS = {
     ),
     "a library beside the project": (
         "./graph.py",
-        [".", "../shared", "langchain_openai"],
-        {"graph.py": graph_file("from common import WORD"), "../shared/src/common.py": WORD},
+        [".", "../library", "langchain_openai"],
+        {"graph.py": graph_file("from common import WORD"), "../library/src/common.py": WORD},
     ),
     "a file outside the project": ("../other/flow.py", ["."], {"../other/flow.py": graph_file(WORD)}),
     "a module path": ("desk.graph", ["."], package("src/desk", "from desk.words import WORD")),

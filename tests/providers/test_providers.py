@@ -44,7 +44,7 @@ async def test_a_constant_429_is_tried_as_often_as_set_and_spaced_as_asked(lab, 
 async def test_a_refusal_that_would_repeat_is_one_request_and_names_its_cause(lab, provider, wire):
     await lab.serve(crew(provider, wire), TOOLS)
     refusals = {
-        "Check the API key": fail(401),
+        "no key unless api_key_env": fail(401),
         "temperature is too high": fail(400, message="temperature is too high"),
         "Add credit": fail(429, code="insufficient_quota"),
         "402": fail(402),

@@ -100,7 +100,7 @@ def other_fields(block: Json, attachment: Json) -> Json:
 
 def is_bookkeeping(key: str, value: Any) -> bool:
     """Whether a field is one that libraries give to any block. LangChain makes up ids that start with lc_."""
-    if key in ("id", "extras", "annotations", "_meta"):
+    if key in ("id", "extras", "annotations", "_meta", "meta", "citations", "logprobs"):
         return value in (None, [], {}) or (key == "id" and str(value).startswith("lc_"))
     return key in ("type", "cache_control")
 

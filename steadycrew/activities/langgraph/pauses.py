@@ -81,7 +81,7 @@ class Pauses:
         unfinished = [task for task in snapshot.tasks if task.result is None and not task.interrupts]
         can_move = answers or unfinished or any(interrupt.value == PAUSE for interrupt in pending)
         self.blocked = at_breakpoint or (bool(self.approvals) and not can_move)
-        self.resumes = bool(answers or found or hidden)
+        self.resumes = bool(answers or found)
         return Command(resume=answers) if answers else None
 
     async def _breakpoints(self, graph: Pregel[Any], snapshot: StateSnapshot) -> AsyncIterator[Breakpoint]:

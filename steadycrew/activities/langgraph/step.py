@@ -225,7 +225,8 @@ class _GraphStep:
             return step_limit(context)
         if refused := self._calls.exceptions.refusal_behind(error):
             # The next step of a pipeline would take such a reply for the result of the work.
-            is_read = context.assignment.visible or context.assignment.caller
+            assigned = context.assignment
+            is_read = assigned.visible or assigned.caller or (assigned.root and not context.node.targets)
             return Stopped(refused) if is_read else AgentError(f'Agent "{context.agent}": {refused}')
         failure = provider_failure(self._calls, error)
         await self._calls.exceptions.step_ended_by(error, from_provider=failure is not None)

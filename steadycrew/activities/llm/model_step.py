@@ -13,7 +13,7 @@ from steadycrew.activities.calls.model_call import ModelCall, UnusableReply, mak
 from steadycrew.activities.calls.model_request import Prompt, Reply
 from steadycrew.activities.context import StepContext, with_slot_changes
 from steadycrew.activities.llm import react
-from steadycrew.activities.llm.passes import cut_to_fit, longest_result, read_passes, shortened
+from steadycrew.activities.llm.passes import cut_each, cut_to_fit, longest_result, read_passes
 from steadycrew.activities.llm.prompts import as_functions, offered, system_prompt
 from steadycrew.activities.llm.replies import ReplyReader
 from steadycrew.authoring.slots import Slots
@@ -73,7 +73,7 @@ class _Pass:
             context, min(room, node.max_history_tokens or room), lists_calls=left_out.window is not None
         )
         if left_out.result_chars:
-            passes = [shortened(message, left_out.result_chars) for message in passes]
+            passes = cut_each(passes, left_out.result_chars, but_newest=left_out.step != context.step.id)
         if left_out.window is not None:
             passes = cut_to_fit(context, passes, left_out.window)
         room = 0 if self._input.changes.messages else room - size(context, passes)

@@ -80,10 +80,18 @@ def _is_long_result(message: Message) -> bool:
 def cut_to_fit(context: StepContext[ModelStep], passes: list[Message], budget: int) -> list[Message]:
     """Shorten each long result by the same share, for a model that hasn't room even for the last pass."""
     needed = size(context, passes)
-    return [shortened(one, len(one.text) * budget // needed) for one in passes] if needed > budget else passes
+    return (
+        [_shortened(one, len(one.text) * budget // needed) for one in passes] if needed > budget else passes
+    )
 
 
-def shortened(message: Message, chars: int) -> Message:
+def cut_each(passes: list[Message], chars: int, *, but_newest: bool) -> list[Message]:
+    replies = [position for position, message in enumerate(passes) if message.role == "assistant"]
+    stop = max(replies, default=0) if but_newest else len(passes)
+    return [*(_shortened(message, chars) for message in passes[:stop]), *passes[stop:]]
+
+
+def _shortened(message: Message, chars: int) -> Message:
     return with_text_cut(message, max(SHORTEST_RESULT_CHARS, chars)) if _is_long_result(message) else message
 
 

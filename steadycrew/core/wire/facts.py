@@ -81,6 +81,8 @@ class LeftOut(Frozen):
     window: int | None = None
     # How much is still sent of each result that the agent has had in this turn.
     result_chars: int | None = None
+    # The step whose request was refused last. A later step first tries its newest results whole.
+    step: str = ""
 
 
 # A flag is a fact that is either absent or set to 1.

@@ -9,6 +9,7 @@ from tests.support.provider import call, fail, say
 
 CODE = """
     from langchain.agents import create_agent
+    from langchain.agents.middleware import PIIMiddleware
     from langchain_core.messages import get_buffer_string
     from langchain_openai import ChatOpenAI
     from langgraph.graph import START, MessagesState, StateGraph
@@ -31,6 +32,15 @@ CODE = """
     def quoting(model):
         def answer(state):
             return {"messages": [model.invoke(f"Answer this:\\n{get_buffer_string(state['messages'])}")]}
+        return StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+
+    def redacting(model):
+        return create_agent(model, [], middleware=[PIIMiddleware("email")])
+
+    def in_system(model):
+        def answer(state):
+            chat = " | ".join(f"User: {one.text}" for one in state["messages"] if one.type == "human")
+            return {"messages": [model.invoke([("system", f"The chat: {chat}"), ("human", "Answer")])]}
         return StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
 
     RULE = "Never refund more than $50"
@@ -180,6 +190,23 @@ async def test_a_result_that_alone_is_too_long_is_cut_further(lab, provider, wor
     (warning,) = await chat(lab, "Read the manual")
     assert "ends of long results" in warning
     assert 4500 < len(provider.requests[-1].last) < 9000 and "[cut:" in provider.requests[-1].last
+
+
+@pytest.mark.parametrize("graph", ["redacting", "in_system"])
+async def test_a_refused_first_message_is_left_out_though_the_graph_reworks_it(lab, provider, graph):
+    await lab.serve(f"agents: {{a: {{type: graph, graph: 'parts:{graph}'}}}}", {"parts.py": CODE})
+    provider.respond = filtering()
+    with pytest.raises(ModelError):
+        await chat(lab, "Send a FORBIDDEN word to kim@example.com")
+    assert await chat(lab, "Good morning") and "Good morning" in provider.requests[-1].text
+
+
+async def test_a_result_that_comes_after_a_stray_refusal_is_sent_whole(lab, provider):
+    await serve(lab)
+    provider.queue(call("manual"), fail(400), call("manual"), say("Done"))
+    await chat(lab, "Read it all")
+    whole, halved, again = (len(request.last) for request in provider.requests[1:])
+    assert halved < whole == again
 
 
 async def test_a_stray_refusal_never_makes_an_agent_forget_its_own_calls(lab, provider):

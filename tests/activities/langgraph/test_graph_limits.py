@@ -207,6 +207,14 @@ async def test_a_pipeline_does_not_go_on_from_a_rejection_that_its_step_did_not_
     assert noted(lab) == []
 
 
+async def test_an_agent_with_a_guardrail_still_tells_of_a_rejection(lab, provider):
+    await lab.serve(*crew(OWN_TOOL_NODE, gate("refund"), "guardrails: {output: [{type: secrets}]}"))
+    provider.queue(call("refund", order=1))
+    turn = await lab.send()
+    await lab.client.reject((await lab.approval(turn)).id)
+    assert "stopped before refund" in (await turn.result()).output
+
+
 async def test_a_ban_stops_it_too_but_wrong_arguments_are_the_graphs_own_fault(lab, provider):
     await lab.serve(*crew(OWN_TOOL_NODE, "policy: {tools: {refund: {allow: false}}}"))
     provider.queue(call("refund", order=1), call("look", order="many"))

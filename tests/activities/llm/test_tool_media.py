@@ -105,8 +105,10 @@ def test_a_pdf_in_any_form_is_one_attachment(given):
         (f"See ![the chart]({PNG_URL}).", f"See ![the chart]({LABEL})."),
         (f'Done\n{{"shot": "{PNG}"}}', f'Done\n{{"shot": "{LABEL}"}}'),
         (f'{{"fee": 1, "fee": 2, "logo": "{PNG_URL}"}}', f'{{"fee": 1, "fee": 2, "logo": "{LABEL}"}}'),
+        ({"report": f"![chart]({PNG_URL})"}, f'{{"report": "![chart]({LABEL})"}}'),
+        ([{"type": "text", "text": "Home", "meta": None, "citations": None}, IMAGE], f"Home\n{LABEL}"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_an_image_inside_other_data_leaves_that_data_as_it_was(given, text):
     outcome = outcome_of("t", given)

@@ -26,6 +26,7 @@ from steadycrew.providers.refusals import Refusal
 
 # A shorter text, such as "yes", is in many prompts by chance.
 _SHORTEST_QUOTE = 4
+_USERS_LABEL = re.compile(r"\b(human|user|customer)\]?[:>] *", re.IGNORECASE)
 
 
 class EarlierTurns:
@@ -132,14 +133,20 @@ def _holds(group: list[Message], turn: PastTurn) -> bool:
     """Whether these messages are that turn's. The graph may have added to the user's text, or changed it."""
     asked = [one.text for one in turn.messages if one.role == "user"]
     answers = [one.text for one in turn.messages if one.final]
-    return any(text in group[0].text for text in asked) or group[-1].text in answers
+    opening = group[0].text
+    return any(text in opening or _are_alike(text, opening) for text in asked) or group[-1].text in answers
+
+
+def _are_alike(first: str, second: str) -> bool:
+    ours, theirs = set(first.split()), set(second.split())
+    return 2 * len(ours & theirs) >= len(ours | theirs)
 
 
 def _without_quotes(
     messages: list[BaseMessage], asked: str, past: list[PastTurn], left_out: LeftOut
 ) -> tuple[list[BaseMessage], Dispensable]:
-    replies = [one.text for turn in past for one in turn.messages if one.final]
-    prompts = [message for message in messages if _may_quote(message, replies)]
+    said = [message for turn in past for message in turn.messages]
+    prompts = [message for message in messages if _may_quote(message, said)]
     joined = "\n".join(message.text for message in prompts)
 
     def quotes(turn: PastTurn) -> list[str]:
@@ -153,16 +160,20 @@ def _without_quotes(
     return [_blanked(one, texts) if one in prompts else one for one in messages], Dispensable(turns)
 
 
-def _may_quote(message: BaseMessage, replies: list[str]) -> bool:
+def _may_quote(message: BaseMessage, said: list[Message]) -> bool:
     """A user must not be able to have the graph's instructions left out, by having sent the same words."""
-    if message.type == "system" and not any(_is_quoted(reply, message.text) for reply in replies):
-        return False
+    if message.type == "system":
+        text = message.text
+        has_reply = any(one.final and _is_quoted(one.text, text) for one in said)
+        starts = [label.end() for label in _USERS_LABEL.finditer(text)]
+        if not (has_reply or any(text.startswith(one.text, at) for at in starts for one in said if one.text)):
+            return False
     return message.type in ("human", "system") and isinstance(message.content, str)
 
 
 def _as_quote(text: str) -> str:
-    """The pattern for `text` as a quote, which ends its line or is closed by a quotation mark or a tag."""
-    return rf"""(?<!\w){re.escape(text)}(?=[ \t]*(?:[\n"'<]|\Z))"""
+    """The pattern for `text` as a quote, and not as the first words of some other sentence."""
+    return rf"(?<!\w){re.escape(text)}(?! ?\w)"
 
 
 def _is_quoted(text: str, prompt: str) -> bool:
