@@ -58,8 +58,8 @@ class Omissions:
         left_out = await self.current()
         if not (more := _next_part(left_out, refusal, sent)):
             return False
-        more["step"] = self._context.step.id
-        self._left_out = changed(left_out, refusal=cut(str(refusal), _REFUSAL_CHARS), **more)
+        reason = cut(str(refusal), _REFUSAL_CHARS)
+        self._left_out = changed(left_out, refusal=reason, step=self._context.step.id, **more)
         await self._context.journal.remember(self._fact, self._left_out)
         return True
 

@@ -91,7 +91,7 @@ class _Reader:
                 read = self._read_json(text)
                 if self._labels > before:
                     return read
-        return str(jsonable(self._without_files(text)))
+        return str(jsonable(self._without_enclosed_files(text)))
 
     def _read_json(self, text: str) -> str:
         """Numbers pass through as marked strings, since a float would round an amount or drop its zeros."""
@@ -116,7 +116,7 @@ class _Reader:
             return value
         if isinstance(value, str):
             attachment = attachments.from_text(value)
-            return self._label(attachment) if attachment else _ENCLOSED_DATA.sub(self._label_or_text, value)
+            return self._label(attachment) if attachment else self._without_enclosed_files(value)
         if isinstance(value, io.BytesIO):
             value = value.getvalue()
         if isinstance(value, bytes | bytearray):
@@ -137,6 +137,9 @@ class _Reader:
             return {key: self._without_files(item, depth + 1) for key, item in value.items()}
         others = attachments.other_fields(value, attachment)
         return {"attachment": label, **self._without_files(others, depth + 1)} if others else label
+
+    def _without_enclosed_files(self, text: str) -> str:
+        return _ENCLOSED_DATA.sub(self._label_or_text, text)
 
     def _label_or_text(self, found: re.Match[str]) -> str:
         attachment = attachments.from_text(found[0])

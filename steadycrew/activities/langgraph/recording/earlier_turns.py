@@ -162,13 +162,17 @@ def _without_quotes(
 
 def _may_quote(message: BaseMessage, said: list[Message]) -> bool:
     """A user must not be able to have the graph's instructions left out, by having sent the same words."""
-    if message.type == "system":
-        text = message.text
-        has_reply = any(one.final and _is_quoted(one.text, text) for one in said)
-        starts = [label.end() for label in _USERS_LABEL.finditer(text)]
-        if not (has_reply or any(text.startswith(one.text, at) for at in starts for one in said if one.text)):
-            return False
-    return message.type in ("human", "system") and isinstance(message.content, str)
+    if not isinstance(message.content, str):
+        return False
+    return message.type == "human" or (message.type == "system" and _shows_chat(message.text, said))
+
+
+def _shows_chat(prompt: str, said: list[Message]) -> bool:
+    """Whether the prompt quotes a reply, or has a message after a label such as "User:"."""
+    if any(one.final and _is_quoted(one.text, prompt) for one in said):
+        return True
+    texts = tuple(one.text for one in said if one.text)
+    return any(prompt.startswith(texts, label.end()) for label in _USERS_LABEL.finditer(prompt))
 
 
 def _as_quote(text: str) -> str:
