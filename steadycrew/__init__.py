@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
     from steadycrew.authoring.context import ToolContext, tool_context
     from steadycrew.authoring.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
+    from steadycrew.authoring.waits import Wait, ask_user
     from steadycrew.client.client import Client
     from steadycrew.client.handle import TurnHandle
     from steadycrew.core.errors import RetryableToolError, SteadycrewError
@@ -63,7 +64,9 @@ __all__ = [
     "Turn",
     "TurnHandle",
     "Usage",
+    "Wait",
     "Worker",
+    "ask_user",
     "load_crew",
     "local_servers",
     "tool_context",
@@ -77,6 +80,7 @@ _HOMES = {
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
     "authoring.context": "ToolContext tool_context",
     "authoring.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
+    "authoring.waits": "Wait ask_user",
     "crew.crew": "Crew",
     "crew.loader": "load_crew",
     "client.client": "Client",

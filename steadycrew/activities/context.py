@@ -8,12 +8,16 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
+from temporalio.service import RPCError
+
 from steadycrew.activities.runtime import Runtime
 from steadycrew.authoring.context import ToolContext
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, digest
+from steadycrew.core.errors import RetryableToolError
 from steadycrew.core.eviction import live_slots
+from steadycrew.core.requests import check_request, unstored_request
 from steadycrew.core.wire.data import AuditEvent, Event, Message
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.plan import Node, Plan, agent_of
@@ -109,7 +113,22 @@ class StepContext(Generic[S]):
             resources=self.runtime.resources,
             idempotency_key=self.idempotency_key(call),
             approver=approver,
+            _start_turn=self._start_turn,
         )
+
+    async def _start_turn(self, call_key: str, message: str, session_id: str | None, given: Any) -> str:
+        fields = self.ticket.model_dump(include={"user_id", "tenant_id", "context"})
+        fields |= {"message": message, "session_id": session_id, "input": given}
+        turn_id = f"turn-{digest(call_key, fields)}"
+        # A trial's turns stay on its own version. Any other new turn gets the newest.
+        request = unstored_request({**fields, "crew_version": self.plan.version if self.plan.trial else None})
+        check_request(turn_id, request, takes_input=self.plan.is_verified_task)
+        await self.journal.confirm_lease()
+        try:
+            await self.runtime.workflows.start(turn_id, self.ticket.crew, request)
+        except RPCError as error:
+            raise RetryableToolError(f"Temporal didn't take the new turn: {error.message}") from None
+        return turn_id
 
     def correlation(self) -> Json:
         """The fields that tie logs, messages and callbacks to this step."""

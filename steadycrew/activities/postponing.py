@@ -8,7 +8,7 @@ from __future__ import annotations
 import random
 
 from steadycrew.core.settings.sections import Retry
-from steadycrew.core.wire.results import AwaitedApproval, Postponed
+from steadycrew.core.wire.results import Awaited, Postponed
 
 _LONGEST_BACKOFF = 3600.0
 
@@ -24,12 +24,12 @@ class WorkflowWait(Postponement):
         self.result = result
 
 
-class WaitForDecision(WorkflowWait):
-    """Wait until a person has decided one of these approvals."""
+class WaitForAny(WorkflowWait):
+    """Wait until one of these approvals, questions, events or sleeps has ended."""
 
-    def __init__(self, approvals: list[AwaitedApproval]) -> None:
-        super().__init__(Postponed(approvals=approvals))
-        self.approvals = approvals
+    def __init__(self, awaited: list[Awaited]) -> None:
+        super().__init__(Postponed(awaited=awaited))
+        self.awaited = awaited
 
 
 class WaitForTimer(WorkflowWait):

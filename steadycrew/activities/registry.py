@@ -9,7 +9,6 @@ from typing import Any
 from temporalio import activity
 
 from steadycrew.activities.attempts import Work
-from steadycrew.activities.calls.decisions import record_decision
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.step import step_graph
 from steadycrew.activities.langgraph.store import store_for
@@ -29,6 +28,7 @@ from steadycrew.activities.runner import (
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions import turn_steps
 from steadycrew.activities.sessions.summaries import summarize_session
+from steadycrew.activities.waiting.decisions import record_decision
 from steadycrew.core.base import Json
 from steadycrew.core.wire import activities as defined
 from steadycrew.core.wire.activities import Activity

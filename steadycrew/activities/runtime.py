@@ -20,6 +20,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.turns.namespaces import NamespaceGuard
+from steadycrew.turns.notifications import Notifier
 from steadycrew.turns.queue import SessionQueue
 from steadycrew.turns.workflows import TurnWorkflows
 
@@ -43,7 +44,8 @@ class Runtime:
         self.redact_pii = redact_pii
         self.workflows = TurnWorkflows(temporal)
         self.namespaces = NamespaceGuard(store, temporal)
-        self.session_queue = SessionQueue(store, self.workflows, self.namespaces)
+        self.notifier = Notifier(temporal)
+        self.session_queue = SessionQueue(store, self.workflows, self.namespaces, self.notifier)
         self.loops = Loops(store)
         self._loop = asyncio.get_running_loop()
         # Done once a stopping worker's steps have had their time to finish.

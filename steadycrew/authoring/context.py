@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from steadycrew.core.errors import UsageError
@@ -35,8 +35,21 @@ class ToolContext:
     resources: Any
     # The same on every attempt of one call, and different for every other call.
     idempotency_key: str
-    # Who approved the call, if it needed approval.
+    # Who approved the call, if it needed approval. Several people are listed with commas.
     approver: str | None = None
+    _start_turn: Callable[[str, str, str | None, Any], Awaitable[str]] | None = field(
+        default=None, repr=False
+    )
+
+    async def send(self, message: str = "", *, session_id: str | None = None, input: Any = None) -> str:
+        """Start another turn of this crew, for the same user, tenant and context, and return its id.
+
+        By default it has a session of its own, so it can wait for days while this one goes on. If this call
+        is made again, it gets the same turn.
+        """
+        if self._start_turn is None:
+            raise UsageError("send() works only while a worker runs the turn.")
+        return await self._start_turn(self.idempotency_key, message, session_id, input)
 
 
 _current: ContextVar[ToolContext] = ContextVar("steadycrew_tool_context")

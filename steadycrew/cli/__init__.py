@@ -8,18 +8,18 @@ from __future__ import annotations
 
 import typer
 
-from steadycrew.cli.commands import approvals, crews, records, serving, turns
+from steadycrew.cli.commands import approvals, crews, records, schedules, serving, turns
 
 app = typer.Typer(
     name="steadycrew",
     help="Run teams of LLM agents durably on Temporal. Exit codes: 0 done, 1 failed or refused, 2"
-    " bad usage or a bad crew, 3 waiting for an approval.",
+    " bad usage or a bad crew, 3 waiting for a person or an event.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (serving, turns, approvals, records, crews):
+for commands in (serving, turns, approvals, schedules, records, crews):
     app.add_typer(commands.app)
 
 

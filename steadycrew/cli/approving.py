@@ -5,22 +5,24 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import sys
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from steadycrew.cli.output import Output
 from steadycrew.cli.parsing import parse_json
-from steadycrew.cli.rendering import question
+from steadycrew.cli.rendering import commands_for, question
 from steadycrew.cli.terminal import login_name, read_line
 from steadycrew.client import for_cli
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
 from steadycrew.core.errors import DecisionError, UsageError
+from steadycrew.core.wire.ballots import fits, person
 from steadycrew.core.wire.data import Approval, Receipt
 
 # The calls of one reply ask for approval at about the same time. A command that can't answer waits this long
 # before it leaves, so that it can list all of them.
-_GATHER_SECONDS = 0.3
+GATHER_SECONDS = 0.3
 
 
 @dataclass(frozen=True)
@@ -31,45 +33,108 @@ class Approver:
     approves_all: bool
     # The name to decide under, if it is not the login name.
     by: str | None
+    roles: Sequence[str] = ()
+    # In a chat, the next line answers a question even if the lines come from a pipe.
+    is_chat: bool = False
+
+    @property
+    def is_at_terminal(self) -> bool:
+        return sys.stdin is not None and sys.stdin.isatty() and not self.output.as_json
 
     async def handle(self, turn: TurnHandle, approval: Approval) -> bool:
         """Have the approval decided if that can be done from here. Returns False if it goes on waiting."""
-        if not await self._is_open(approval):
+        current = await for_cli.as_it_stands(self.client, approval)
+        if current is None:
             return True
-        # `--approve` is given in advance, when nobody can know whether a call that was cut off should be
-        # made again.
-        if self.approves_all and approval.kind != "unknown_outcome":
+        # `--approve` is given in advance, when nobody can know a question's answer, or whether a call that
+        # was cut off should be made again. And it stands for no person, so it meets no rule.
+        if self.approves_all and approval.kind not in ("unknown_outcome", "question") and not current.needs:
             self.output.note(question(approval), "yellow")
             with contextlib.suppress(UsageError):
                 granting = self.client.approve(approval.id, by=self._name, reason="granted by --approve")
                 return await self._send(approval, granting)
         # A decision that was sent while no worker was running may be about to take effect.
         await for_cli.catch_up(turn)
-        if not await self._is_open(approval):
+        current = await for_cli.as_it_stands(self.client, approval)
+        if current is None:
             return True
-        can_ask = sys.stdin is not None and sys.stdin.isatty() and not self.output.as_json
-        if not can_ask:
-            await asyncio.sleep(_GATHER_SECONDS)
+        if not (self.is_at_terminal or (self.is_chat and approval.kind == "question")):
+            await asyncio.sleep(GATHER_SECONDS)
             return not await self._is_open(approval)
-        return await self._ask_while_open(approval)
+        return await self._ask_while_open(current)
 
     @property
     def _name(self) -> str:
         return self.by or login_name()
 
     async def _is_open(self, approval: Approval) -> bool:
-        return await for_cli.approval_is_open(self.client, approval)
+        return await for_cli.as_it_stands(self.client, approval) is not None
 
     async def _ask_while_open(self, approval: Approval) -> bool:
-        """Ask at the terminal, and drop the question if someone decides the approval elsewhere meanwhile."""
-        self.output.note(question(approval), "yellow")
-        asking = asyncio.create_task(self._ask(approval))
-        try:
-            while not asking.done() and await self._is_open(approval):
-                await asyncio.wait([asking], timeout=0.5)
-            return asking.result() if asking.done() else True
-        finally:
-            asking.cancel()
+        """Ask at the terminal. Drop the question if it is decided elsewhere, and ask anew if it is edited."""
+        current: Approval | None = approval
+        while current:
+            if not self._can_help(current):
+                self.output.note(f"{question(current)}\n{commands_for(current)}", "yellow")
+                self.output.note("Waiting for that. This terminal can vote with --by NAME --role ROLE.")
+                current = await self._next_change(current)
+                continue
+            self.output.note(question(current), "yellow")
+            asking = asyncio.create_task(
+                (self._ask_question if current.kind == "question" else self._ask)(current)
+            )
+            watching = asyncio.create_task(self._next_change(current))
+            try:
+                # A line that is being read from a pipe can't be given back, so that read is never dropped.
+                await asyncio.wait(
+                    [asking, watching] if self.is_at_terminal else [asking],
+                    return_when=asyncio.FIRST_COMPLETED,
+                )
+                if asking.done() and not asking.result():
+                    return False
+                current = await for_cli.as_it_stands(self.client, current)
+                if asking.done() and current and not current.needs:  # It was sent, and no worker has seen it.
+                    return True
+            finally:
+                asking.cancel()
+                watching.cancel()
+        return True
+
+    def _can_help(self, approval: Approval) -> bool:
+        """Whether the person here could approve it."""
+        if any(person(vote.by) == person(self._name) for vote in approval.votes):
+            return False
+        return not approval.needs or any(
+            fits(need, self._name, list(self.roles), approval.user_id) for need in approval.needs
+        )
+
+    async def _next_change(self, approval: Approval) -> Approval | None:
+        """The approval once it has been edited, or None once it is decided."""
+        while (
+            current := await for_cli.as_it_stands(self.client, approval)
+        ) and current.revision == approval.revision:
+            await asyncio.sleep(0.5)
+        return current
+
+    async def _ask_question(self, approval: Approval) -> bool:
+        """Prompt until an answer has taken effect. Returns False at the end of the input."""
+        choices = approval.payload["choices"]
+        numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+        while True:
+            if self.is_at_terminal:
+                self.output.prompt("> ")
+            line = await read_line()
+            if line is None:
+                return False
+            answer = line if line.strip() in choices else numbered.get(line.strip(), line)
+            by = self.by or approval.user_id or login_name()
+            try:
+                if line.strip() and await self._send(
+                    approval, self.client.answer(approval.id, answer, by=by)
+                ):
+                    return True
+            except UsageError as error:
+                self.output.note(error.message, "red")
 
     async def _ask(self, approval: Approval) -> bool:
         """Prompt until an answer has taken effect. Returns False if the person puts it off."""
@@ -92,14 +157,19 @@ class Approver:
         """Send the decision that was typed. Returns False if it made no sense, or was refused."""
         word, _, rest = answer.partition(" ")
         word = word.lower().rstrip(",:")
+        approve = partial(
+            self.client.approve, approval.id, by=self._name, roles=self.roles, revision=approval.revision
+        )
         if word in ("n", "no"):
-            deciding = self.client.reject(approval.id, by=self._name, reason=rest.strip() or None)
+            deciding = self.client.reject(
+                approval.id, by=self._name, reason=rest.strip() or None, roles=self.roles
+            )
         elif word in ("y", "yes") and not rest:
-            deciding = self.client.approve(approval.id, by=self._name)
+            deciding = approve()
         elif word == "e":
-            deciding = self.client.approve(approval.id, by=self._name, args=parse_json(rest, word))
+            deciding = approve(args=parse_json(rest, word))
         elif word == "v":
-            deciding = self.client.approve(approval.id, by=self._name, value=parse_json(rest, word))
+            deciding = approve(value=parse_json(rest, word))
         else:
             return False
         return await self._send(approval, deciding)

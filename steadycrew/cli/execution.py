@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 DONE = 0
 FAILED = 1
 BAD_USAGE = 2
-WAITING = 3  # The turn waits for an approval.
+WAITING = 3  # The turn waits for a person, an event or the end of a sleep.
 
 
 class StopSignal:

@@ -1,23 +1,24 @@
-"""Following a turn in the terminal, to its end or to an approval that nobody here can give."""
+"""Following a turn in the terminal, to its end or to a wait that nobody here can see out."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import shlex
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from steadycrew.cli.approving import Approver
+from steadycrew.cli.approving import GATHER_SECONDS, Approver
 from steadycrew.cli.execution import DONE, FAILED, WAITING
 from steadycrew.cli.output import Output
-from steadycrew.cli.rendering import EventPrinter, commands_for, footer, question, waiting_for_worker
+from steadycrew.cli.rendering import EventPrinter, footer, waiting_for_worker, what_it_waits_for
 from steadycrew.client import for_cli
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
 from steadycrew.core.display import quoted_lines
 from steadycrew.core.errors import ServerError, SteadycrewError
-from steadycrew.core.wire.data import Turn
+from steadycrew.core.wire.data import Event, OpenWait, Turn
 
 _WORKER_CHECK_SECONDS = 2
 
@@ -26,30 +27,63 @@ _WORKER_CHECK_SECONDS = 2
 class Follower:
     client: Client
     output: Output
-    # The options `--approve`, `--by` and `--output`.
+    # The options `--approve`, `--by`, `--role` and `--output`.
     approve: bool = False
     by: str | None = None
+    roles: Sequence[str] = ()
     save_to: Path | None = None
     # The command that, with `--turn-id`, takes an unfinished turn up again. If it is None, `watch` does.
     resume_command: str | None = None
     # The crew that a worker in this same process serves, if any.
     own_crew: str | None = None
+    is_chat: bool = False
 
     async def follow(self, turn: TurnHandle) -> int:
         """Print the turn's events and its result, and return the exit code."""
         printer = EventPrinter(self.output)
-        approver = Approver(self.client, self.output, approves_all=self.approve, by=self.by)
         explaining = asyncio.create_task(self._explain_delays(turn))
         try:
             async with contextlib.aclosing(turn.events()) as events:  # type: ignore[type-var]
-                async for event in events:
-                    printer.print(event)
-                    asked = event.approval if event.type == "approval" else None
-                    if asked and not await approver.handle(turn, asked):
-                        return await self._leave_waiting(turn)
+                has_ended = await self._read(turn, events, printer)
         finally:
             explaining.cancel()
-        return await self.report(turn, already_shown=printer.shown)
+        return (
+            await self.report(turn, already_shown=printer.shown)
+            if has_ended
+            else await self._leave_waiting(turn)
+        )
+
+    async def _read(self, turn: TurnHandle, events: AsyncIterator[Event], printer: EventPrinter) -> bool:
+        """Returns True at the turn's end, or False if it is to be left waiting."""
+        approver = Approver(self.client, self.output, self.approve, self.by, self.roles, self.is_chat)
+        # With no terminal, these end the command once the events have stopped for a moment.
+        waits: list[OpenWait] = []
+        while True:
+            reading = asyncio.ensure_future(anext(events, None))
+            try:
+                while waits and not (await asyncio.wait([reading], timeout=GATHER_SECONDS))[0]:
+                    # A delivery that was sent while no worker was running may be about to take effect.
+                    await for_cli.catch_up(turn)
+                    waits = [
+                        one for one in waits if await for_cli.wait_is_open(self.client, turn.turn_id, one)
+                    ]
+                    if waits and not reading.done():
+                        return False
+                event = await reading
+            finally:
+                reading.cancel()
+                await asyncio.wait([reading])
+            if event is None:
+                return True
+            printer.print(event)
+            if event.type == "wait" and event.wait and not approver.is_at_terminal:
+                waits.append(event.wait)
+            if (
+                event.type == "approval"
+                and event.approval
+                and not await approver.handle(turn, event.approval)
+            ):
+                return False
 
     async def report(self, turn: TurnHandle, already_shown: str = "") -> int:
         """Wait for the turn's end, print its result unless that was streamed, and return the exit code."""
@@ -96,12 +130,12 @@ class Follower:
             await asyncio.sleep(_WORKER_CHECK_SECONDS)
 
     async def _leave_waiting(self, turn: TurnHandle) -> int:
-        """Print what the turn waits for, with the commands that decide that and finish the turn."""
+        """Print what the turn waits for, with the commands that end that and finish the turn."""
         state = await turn.state()
         if state.ended_at:
             return await self.report(turn)
-        for approval in state.approvals:
-            self.output.note(f"{question(approval)}\n{commands_for(approval)}", "yellow")
+        for text in what_it_waits_for(state):
+            self.output.note(text, "yellow")
         turn_id = shlex.quote(turn.turn_id)
         if self.resume_command:
             command = f"{self.resume_command} --turn-id {turn_id}"
@@ -110,7 +144,7 @@ class Follower:
         if self.save_to:
             command += f" --output {shlex.quote(str(self.save_to))}"
         self.output.note(
-            f"Turn {turn.turn_id} goes on waiting. Decide as above, then finish it with:\n  {command}",
+            f"Turn {turn.turn_id} goes on waiting. When the above is over, finish it with:\n  {command}",
             "yellow",
         )
         self.output.document(state)

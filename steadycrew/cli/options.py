@@ -58,10 +58,16 @@ Attachments = Annotated[
 MaxSteps = Annotated[int | None, typer.Option(help="Lower the crew's step limit for this turn.")]
 Approve = Annotated[
     bool,
-    typer.Option("--approve", help="Grant each approval, on the record. A call that was cut off still asks."),
+    typer.Option(
+        "--approve", help="Grant each approval, on the record. Questions, rules and cut-off calls still ask."
+    ),
 ]
 By = Annotated[
     str | None, typer.Option(help="Who decides. By default, your login name.", callback=_not_blank)
+]
+Roles = Annotated[
+    list[str] | None,
+    typer.Option("--role", metavar="ROLE", help="A role of the one who decides. Repeat it for several."),
 ]
 OutputFile = Annotated[
     Path | None, typer.Option("--output", metavar="FILE", help="Save the turn's output to a file too.")

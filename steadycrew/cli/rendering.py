@@ -9,13 +9,16 @@ from steadycrew.core.base import Json
 from steadycrew.core.display import (
     approval_subject,
     call_text,
+    deliver_command,
     inline,
     one_line,
     quoted_lines,
     value_text,
+    votes_and_needs,
     where_to_read_all,
 )
-from steadycrew.core.wire.data import Approval, Event, Turn
+from steadycrew.core.wire.ballots import needs_text
+from steadycrew.core.wire.data import Approval, Event, OpenWait, Turn
 from steadycrew.core.wire.money import format_usd
 from steadycrew.turns.transcript import MAY_HAVE_RUN, UNKNOWN_OUTCOME
 
@@ -43,6 +46,9 @@ def brief_subject(approval: Approval) -> str:
 
 def question(approval: Approval) -> str:
     """What an approver is shown. It has every argument, and cuts only values that are very long."""
+    if approval.kind == "question":
+        choices = [f"  {number}. {inline(one)}" for number, one in enumerate(approval.payload["choices"], 1)]
+        return "\n".join([quoted_lines(f"{approval.agent} asks: {approval.reason}"), *choices])
     shown = approval_subject(approval, _FULL_VALUE_CHARS)
     lines = [
         f"Approval needed, for {inline(approval.agent or '')}: {shown}{where_to_read_all(approval, shown)}"
@@ -53,14 +59,35 @@ def question(approval: Approval) -> str:
     lines.append(f"  {one_line(approval.reason, _SCREEN_CHARS)}")
     if approval.approvers:
         lines.append(f"  Only {inline(', '.join(approval.approvers))} may decide.")
+    lines += [f"  {line}" for line in votes_and_needs(approval)]
     return "\n".join(lines)
 
 
 def commands_for(approval: Approval) -> str:
     arguments = shlex.quote(inline(approval.id))
-    if approval.approvers:
+    if approval.kind == "question":
+        return f"  steadycrew answer {arguments} '...'"
+    if approval.approvers or approval.needs:
         arguments += " --by NAME"
-    return f"  steadycrew approve {arguments}\n  steadycrew reject {arguments} --reason '...'"
+    if role := next((need.role for need in approval.needs if need.role), None):
+        arguments += f" --role {shlex.quote(inline(role))}"
+    revision = f" --revision {approval.revision}" if approval.needs else ""
+    return f"  steadycrew approve {arguments}{revision}\n  steadycrew reject {arguments} --reason '...'"
+
+
+def wait_text(wait: OpenWait) -> str:
+    what = f"waits for {wait.key}" if wait.key else "sleeps"
+    note = f": {one_line(wait.note, _SCREEN_CHARS)}" if wait.note else ""
+    return inline(f"{what} until {wait.expires_at.astimezone():%Y-%m-%d %H:%M:%S}{note}")
+
+
+def what_it_waits_for(turn: Turn) -> list[str]:
+    """Each approval and each wait, with the commands that end it."""
+    parts = [f"{question(approval)}\n{commands_for(approval)}" for approval in turn.approvals]
+    for wait in turn.waits:
+        command = f"\n  {deliver_command(turn.crew, turn.tenant_id, wait.key)}" if wait.key else ""
+        parts.append(f"The turn {wait_text(wait)}{command}")
+    return parts
 
 
 def waiting_for_worker(crew: str) -> str:
@@ -147,12 +174,29 @@ def _line(event: Event) -> tuple[str, str] | None:
             return f"  {event.text}", "yellow"
         case "approval_resolved" if event.approval:
             return f"  {_resolution(event, event.approval)}", "dim"
+        case "vote" if event.approval:
+            needs = needs_text(event.approval.needs)
+            return f"  {_resolution(event, event.approval)}. It still needs {needs}", "dim"
+        case "wait" if event.wait:
+            return f"  {event.agent} {wait_text(event.wait)}", "yellow"
+        case "wait_ended" if event.wait and event.wait.key:
+            return (
+                f"  {event.wait.key} {'was delivered' if event.decision == 'deliver' else 'did not come'}",
+                "dim",
+            )
     return None
 
 
 def _resolution(event: Event, approval: Approval) -> str:
     outcome = _DECIDED.get(event.decision or "", "decided")
-    if event.decision == "approve" and event.args is not None:
+    if approval.kind == "question":
+        outcome = {"approve": "answered", "reject": "declined"}.get(event.decision or "", outcome)
+    # Under rules, the last vote carries an edit that somebody else may have made.
+    if (
+        event.decision == "approve"
+        and event.args is not None
+        and (not approval.votes or approval.votes[-1].edited)
+    ):
         outcome = "edited and approved"
         approval = approval.model_copy(update={"args": event.args})
     by = f" by {_person(event.by)}" if event.by else ""
@@ -210,7 +254,7 @@ def describe_turn(turn: Turn) -> str:
     ]
     if turn.slots:
         lines.append(f"slots: {value_text(turn.slots, _BRIEF_VALUE_CHARS, _SCREEN_CHARS)}")
-    lines += [f"{question(approval)}\n{commands_for(approval)}" for approval in turn.approvals]
+    lines += what_it_waits_for(turn)
     if turn.error:
         lines.append(quoted_lines(f"{turn.error.type}: {turn.error.message}"))
     if turn.output:

@@ -61,16 +61,16 @@ async def retry_all(client: Client, output: Output, newest_first: Sequence[Turn]
         }
     )
     if counts["waiting"]:
-        output.note("`steadycrew approvals` lists what they wait for.", "yellow")
+        output.note("`steadycrew show TURN` says what each waits for.", "yellow")
     if any(turn.error for turn in turns):
         return FAILED
     return WAITING if wait and counts["waiting"] else DONE
 
 
 async def _wait_until_settled(turn: TurnHandle) -> Turn:
-    """The turn's state once it has ended, or waits for a person."""
+    """The turn's state once it has ended, or waits."""
     while (state := await turn.state()).status in ("queued", "running"):
-        # `result` returns as soon as the turn ends. Only polling shows that it waits for a person.
+        # `result` returns as soon as the turn ends. Only polling shows that it waits.
         with contextlib.suppress(SteadycrewError, TimeoutError):
             await asyncio.wait_for(turn.result(), _POLL_SECONDS)
     return state

@@ -95,6 +95,7 @@ class RunCommand:
     max_steps: int | None
     approve: bool
     by: str | None
+    roles: list[str] | None
     save_to: Path | None
 
     async def run(self, output: Output) -> int:
@@ -123,9 +124,11 @@ class RunCommand:
                 output,
                 approve=self.approve,
                 by=self.by,
+                roles=self.roles or (),
                 save_to=self.save_to,
                 resume_command=self.crew_options.run_command_line(self.path),
                 own_crew=crew.name,
+                is_chat=mode == "chat",
             )
             if mode == "chat":
                 return await _chat(follower, crew, new_turn)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from steadycrew.core.errors import AccessError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, AuditEvent, Turn
+from steadycrew.core.wire.schedules import ScheduleEntry
 from steadycrew.core.wire.stored import Owner
 
-Owned = Owner | Turn | Approval | AuditEvent
+Owned = Owner | Turn | Approval | AuditEvent | ScheduleEntry
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,13 @@ from zoneinfo import ZoneInfo
 
 import temporalio.client
 
-from steadycrew.client import deciding, deletion, listing, retrying, sending, sessions
+from steadycrew.client import deciding, deletion, delivering, listing, retrying, sending, sessions
 from steadycrew.client.access import Caller
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
 from steadycrew.client.requests import build_request
+from steadycrew.client.schedules import ScheduleMethods
 from steadycrew.core.base import Json
 from steadycrew.core.errors import UsageError
 from steadycrew.core.requests import check_id
@@ -33,13 +34,14 @@ from steadycrew.core.wire.data import (
     Turn,
 )
 from steadycrew.core.wire.stored import Owner
+from steadycrew.core.wire.waits import Delivery
 from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
 
 _DECISIONS = ("allow", "deny", "approve", "edit", "expire")
 
 
-class Client:
+class Client(ScheduleMethods):
     """Starts turns, follows them and decides approvals.
 
     Reads take `user_id` and `tenant_id`, and refuse what belongs to others.
@@ -145,14 +147,17 @@ class Client:
         session_id: str | None = None,
         tool: str | None = None,
         kind: str | None = None,
+        role: str | None = None,
         user_id: str | None = None,
         tenant_id: str | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Approval]:
-        """List the approvals that wait for a decision, oldest first."""
+        """List the approvals that wait, oldest first. With `role`, only those that still need it."""
         caller = Caller(user_id, tenant_id)
-        wanted = listing.ApprovalFilter(turn_id=turn_id, session_id=session_id, tool=tool, kind=kind)
+        wanted = listing.ApprovalFilter(
+            turn_id=turn_id, session_id=session_id, tool=tool, kind=kind, role=role
+        )
         return await listing.approvals(self._connections, crew, caller, wanted, limit, cursor)
 
     async def watch_approvals(
@@ -176,14 +181,18 @@ class Client:
         reason: str | None = None,
         args: Json | None = None,
         value: Any = None,
+        roles: Sequence[str] = (),
+        revision: int | None = None,
         user_id: str | None = None,
         tenant_id: str | None = None,
     ) -> Receipt:
         """`args` replaces the call's arguments, and `value` answers a question or supplies a result.
 
+        Under rules, `roles` are those of `by`, and `revision` is that of the approval as they read it.
         Raises `DecisionError` if the decision is invalid, or another came first.
         """
         fields = {"approval_id": approval_id, "by": by, "reason": reason, "args": args, "value": value}
+        fields |= {"roles": roles, "revision": revision}
         return await deciding.decide(self._connections, Caller(user_id, tenant_id), "approve", fields)
 
     async def reject(
@@ -192,12 +201,35 @@ class Client:
         *,
         by: str | None = None,
         reason: str | None = None,
+        roles: Sequence[str] = (),
         user_id: str | None = None,
         tenant_id: str | None = None,
     ) -> Receipt:
         """Refuse what was asked. The turn goes on, and the model is told the `reason`."""
-        fields = {"approval_id": approval_id, "by": by, "reason": reason}
+        fields = {"approval_id": approval_id, "by": by, "reason": reason, "roles": roles}
         return await deciding.decide(self._connections, Caller(user_id, tenant_id), "reject", fields)
+
+    async def answer(
+        self,
+        approval_id: str,
+        value: Any,
+        *,
+        by: str | None = None,
+        user_id: str | None = None,
+        tenant_id: str | None = None,
+    ) -> Receipt:
+        """Answer a question from `ask_user`. Raises `DecisionError` if the answer is refused."""
+        fields = {"approval_id": approval_id, "by": by, "value": value}
+        return await deciding.decide(self._connections, Caller(user_id, tenant_id), "answer", fields)
+
+    async def deliver(
+        self, crew: str, key: str, value: Any = None, *, tenant_id: str | None = None
+    ) -> Delivery:
+        """End every `Wait` on `key` with `value`, in exactly that crew and tenant, now or when it begins.
+
+        The same value again is harmless. Another value for the same key raises `TurnConflictError`.
+        """
+        return await delivering.deliver(self._connections, crew, key, value, tenant_id)
 
     async def session(
         self,
@@ -231,7 +263,7 @@ class Client:
         return await deletion.delete_session(self._connections, owner)
 
     async def delete_user(self, user_id: str, *, tenant_id: str | None = None) -> Deletion:
-        """Delete the user's sessions, long-term slots and memories, in every crew."""
+        """Delete the user's schedules, sessions, long-term slots and memories, in every crew."""
         check_id("user id", user_id)
         check_id("tenant id", tenant_id)
         return await deletion.delete_user(self._connections, user_id, tenant_id)

@@ -19,7 +19,9 @@ from steadycrew.core.wire.protocol import WORKFLOW
 from steadycrew.core.wire.stored import CrewInfo
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.namespaces import NamespaceGuard
+from steadycrew.turns.notifications import Notifier
 from steadycrew.turns.queue import SessionQueue
+from steadycrew.turns.schedules import Schedules
 from steadycrew.turns.workflows import TurnWorkflows
 from steadycrew.worker.connecting import Backends
 
@@ -46,7 +48,10 @@ class Connections:
         self.temporal = backends.temporal
         self.workflows = TurnWorkflows(self.temporal)
         self.namespaces = NamespaceGuard(self.store, self.temporal)
-        self.session_queue = SessionQueue(self.store, self.workflows, self.namespaces)
+        self.session_queue = SessionQueue(
+            self.store, self.workflows, self.namespaces, Notifier(self.temporal)
+        )
+        self.schedules = Schedules(self.store, self.temporal)
 
     def workflow(self, turn_id: str) -> WorkflowHandle[object, object]:
         return self.temporal.get_workflow_handle(turn_id)
@@ -102,6 +107,10 @@ class Connections:
         if known and all(others):
             await self.namespaces.check_crew(next(iter(known)))
         return {name: info for (name, info), other in zip(known.items(), others, strict=True) if not other}
+
+    async def crew_names(self, crew: str | None) -> list[str]:
+        """The one crew, once it has been looked up, or else all of them."""
+        return list(await self.crews()) if crew is None else [(await self.crew(crew)).name]
 
     async def head(self, turn_id: str, caller: Caller) -> Head:
         """Look a turn up. Raises if it is unknown, is not the caller's, or runs in another namespace."""

@@ -17,13 +17,16 @@ from temporalio.service import RPCError
 from steadycrew.client.access import Caller
 from steadycrew.client.connections import Connections
 from steadycrew.core import limits
-from steadycrew.core.base import Json, jsonable, sentence
+from steadycrew.core.base import Json, changed, jsonable, sentence
 from steadycrew.core.errors import DecisionError, LimitError, NotFoundError, UsageError
 from steadycrew.core.wire import protocol
-from steadycrew.core.wire.data import Receipt
+from steadycrew.core.wire.data import Approval, Receipt
 from steadycrew.core.wire.protocol import Decision
+from steadycrew.core.wire.stored import Pending
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import lost
+from steadycrew.turns.commit import plan_of
+from steadycrew.turns.versions import newest_plan, rule_entries
 
 _CONFIRM_SECONDS = 30.0
 # With no live worker, nobody will confirm. But a busy worker may be late with its report, so wait this long.
@@ -32,10 +35,10 @@ _PAST = {"approve": "approved", "reject": "rejected", "expire": "left to expire"
 
 
 async def decide(
-    connections: Connections, caller: Caller, choice: Literal["approve", "reject"], fields: Json
+    connections: Connections, caller: Caller, choice: Literal["approve", "reject", "answer"], fields: Json
 ) -> Receipt:
     """`fields` are the other fields of the `Decision`, as the user passed them and not yet checked."""
-    decision = _build_decision({"decision": choice, **fields})
+    decision = _build_decision({"decision": "approve" if choice == "answer" else choice, **fields})
     turn = connections.store.turn(protocol.turn_of(decision.approval_id))
     head = await turn.find()
     pending, earlier = await turn.approvals.find(decision.approval_id)
@@ -51,27 +54,59 @@ async def decide(
     if pending and pending.approval.expires_at.timestamp() <= time.time():
         raise _already_decided(Decision(approval_id=decision.approval_id, decision="expire"))
 
+    if choice == "answer" and pending and not _is_question(pending.approval):
+        raise DecisionError("That is no question, so an answer doesn't decide it. Approve it or reject it.")
+
     if head is None or not head.ended:
-        await _signal(connections, turn.id, head, decision)
+        await _signal(connections, turn.id, head, await _as_signal(connections, head, pending, decision))
     if head is None:
         raise lost(turn.id, "its state")
+    confirmed = await _wait_for_outcome(connections, head.ticket.crew, decision)
+    pending, winner = await turn.approvals.find(decision.approval_id)
     return Receipt(
         approval_id=decision.approval_id,
         turn_id=turn.id,
         decision=decision.decision,
         by=decision.by,
-        confirmed=await _wait_for_outcome(connections, head.ticket.crew, decision),
+        confirmed=confirmed,
+        needs=pending.approval.needs if pending and not winner else [],
     )
 
 
+def _is_question(approval: Approval) -> bool:
+    """A graph's `interrupt()` is one too, unless it is about a tool call."""
+    return approval.kind == "question" or (approval.kind == "interrupt" and approval.tool is None)
+
+
+async def _as_signal(
+    connections: Connections, head: Head | None, pending: Pending | None, decision: Decision
+) -> Decision:
+    if head is None or pending is None:
+        return changed(decision, roles=[], revision=None)
+    store = connections.store
+    if pending.guards_answer:
+        said = json.dumps({"value": decision.value, "reason": decision.reason})
+        await store.turn(head.ticket.turn_id).approvals.hold_answer(str(decision.request_id), said)
+        decision = changed(decision, value=None, reason=None)
+    plans = [await plan_of(store, head), await newest_plan(store, head.ticket.crew)]
+    if not (pending.ballot.rules or rule_entries(pending.approval, plans)):
+        return changed(decision, roles=[], revision=None)
+    # An edit that is still on its way must not gain this vote.
+    revision = pending.approval.revision if decision.revision is None else decision.revision
+    return changed(decision, revision=revision)
+
+
 def _build_decision(fields: Json) -> Decision:
+    roles = fields.get("roles") or []
+    fields = {**fields, "roles": [roles] if isinstance(roles, str) else roles}
     try:
         size = len(json.dumps(fields, allow_nan=False, default=str))
         # By the request id, the sender later tells its own decision from anyone else's.
         decision = Decision.model_validate({**jsonable(fields), "request_id": secrets.token_hex(8)})
     except ValueError:
         raise UsageError(
-            "A decision's args must be a JSON object, its value JSON, and its by and reason text."
+            "A decision's args must be a JSON object, its value JSON, its by and reason text, and its"
+            " roles a list of text."
         ) from None
     if size > limits.DECISION_BYTES - 1024:
         raise LimitError(
@@ -111,7 +146,7 @@ def _already_decided(earlier: Decision) -> DecisionError:
 
 
 async def _wait_for_outcome(connections: Connections, crew: str, decision: Decision) -> bool:
-    """Returns True once the decision has taken effect, or False if no worker has looked at it in time.
+    """Returns True once the decision has taken effect or been counted, or False if no worker saw it in time.
 
     Raises `DecisionError` if it is invalid, another came first, or the turn has ended.
     """
@@ -122,11 +157,12 @@ async def _wait_for_outcome(connections: Connections, crew: str, decision: Decis
         # two reads, and that would look like a turn that ended without it.
         head = await turn.head()
         _, winner = await turn.approvals.find(decision.approval_id)
-        if winner and winner.request_id != decision.request_id:
-            raise _already_decided(winner)
-        if winner:
+        counted, refusal = await turn.approvals.outcome(str(decision.request_id))
+        if counted or (winner and winner.request_id == decision.request_id):
             return True
-        if refusal := await turn.approvals.refusal(str(decision.request_id)):
+        if winner:
+            raise _already_decided(winner)
+        if refusal:
             raise DecisionError(f"The decision was refused: {sentence(refusal)} The approval still waits.")
         if head.ended:
             raise DecisionError(

@@ -22,6 +22,7 @@ from steadycrew.core.errors import UsageError
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
 from steadycrew.core.wire.stored import CrewInfo, Owner
+from steadycrew.store.crew.deliveries import EventKey
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5
@@ -76,6 +77,7 @@ async def delete_user(connections: Connections, user_id: str, tenant_id: str | N
     if tenant_id is None:
         await _check_no_tenant_is_needed(connections, list(crews), user_id)
     for crew, info in crews.items():
+        done += await _delete_schedules(connections, crew, user_id, tenant_id)
         user = store.user(crew, tenant_id, user_id)
         owner = partial(Owner, crew=crew, user_id=user_id, tenant_id=tenant_id)
         # The user may begin a new session meanwhile, so go on until none is left.
@@ -90,15 +92,37 @@ async def delete_user(connections: Connections, user_id: str, tenant_id: str | N
     return done
 
 
+async def _delete_schedules(
+    connections: Connections, crew: str, user_id: str, tenant_id: str | None
+) -> Deletion:
+    """These go before the sessions, since they would begin new ones."""
+    schedules, done = connections.schedules, Deletion()
+    for entry in await connections.store.schedules(crew).all():
+        if (entry.user_id, entry.tenant_id) != (user_id, tenant_id):
+            continue
+        with contextlib.suppress(RPCError):
+            await connections.rpc(schedules.handle(entry).pause)
+        last = await connections.rpc(partial(schedules.describe, entry))
+        # A turn that no worker has opened yet is in no session, and would run after its user had gone.
+        if last and last.running and not await connections.store.turn(last.running).find():
+            done += Deletion(histories=await _delete_histories(connections, crew, last.running))
+        await connections.rpc(partial(schedules.delete, entry))
+        done += Deletion(schedules=1)
+    return done
+
+
 async def _check_no_tenant_is_needed(connections: Connections, crews: list[str], user_id: str) -> None:
     """Refuse if the user exists only within tenants.
 
     Otherwise a caller who forgot to name the tenant would see a delete succeed that had deleted nothing.
     """
     store = connections.store
-    if any([await store.user(crew, None, user_id).exists() for crew in crews]):
+    scheduled = {
+        one.tenant_id for crew in crews for one in await store.schedules(crew).all() if one.user_id == user_id
+    }
+    if None in scheduled or any([await store.user(crew, None, user_id).exists() for crew in crews]):
         return
-    tenants = {
+    tenants = set(filter(None, scheduled)) | {
         tenant
         for crew in crews
         for tenant in await store.crews.tenants(crew)
@@ -168,7 +192,20 @@ async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> 
         return Deletion()
     for pending in await turn.approvals.undecided():
         await store.crews.remove_from_inbox(owner.crew, pending.approval.id)
-    runs = await _runs(connections, owner.crew, turn_id)
+    for key in filter(None, {posted.wait.key for posted in await turn.waits.all()}):
+        await store.deliveries(owner.crew).leave(EventKey(owner.tenant_id, key), turn_id)
+    histories = await _delete_histories(connections, owner.crew, turn_id)
+    # The turn's own keys go first. Without its head, a step that is still running can write nothing more.
+    await turn.delete()
+    stripped = await store.audit(owner.crew).strip(turn_id)
+    await store.ledger(owner.crew).forget("turn", owner, turn_id)
+    await store.crews.forget_turn(owner.crew, turn_id)
+    return Deletion(turns=1, histories=histories, audit_events_stripped=stripped)
+
+
+async def _delete_histories(connections: Connections, crew: str, turn_id: str) -> int:
+    """Temporal also terminates a run that is still open."""
+    runs = await _runs(connections, crew, turn_id)
     for run_id in runs:
         execution = WorkflowExecution(workflow_id=turn_id, run_id=run_id)
         request = DeleteWorkflowExecutionRequest(
@@ -178,12 +215,7 @@ async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> 
             await connections.rpc(
                 partial(connections.temporal.workflow_service.delete_workflow_execution, request)
             )
-    # The turn's own keys go first. Without its head, a step that is still running can write nothing more.
-    await turn.delete()
-    stripped = await store.audit(owner.crew).strip(turn_id)
-    await store.ledger(owner.crew).forget("turn", owner, turn_id)
-    await store.crews.forget_turn(owner.crew, turn_id)
-    return Deletion(turns=1, histories=len(runs), audit_events_stripped=stripped)
+    return len(runs)
 
 
 async def _runs(connections: Connections, crew: str, turn_id: str) -> set[str]:

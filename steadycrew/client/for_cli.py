@@ -6,22 +6,43 @@ one. So they are functions here. No other module of the package uses those class
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
+
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
-from steadycrew.core.wire.data import Approval
+from steadycrew.core.wire.data import Approval, OpenWait
 from steadycrew.store.turn.head import Head
+from steadycrew.turns.reading import open_waits
+from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 
 def uses_local_servers(client: Client) -> bool:
     return client._connections.backends.local
 
 
-async def approval_is_open(client: Client, approval: Approval) -> bool:
-    """Whether the approval has no decision yet, and its turn has not ended."""
-    turn = client._connections.store.turn(approval.turn_id)
+async def as_it_stands(client: Client, approval: Approval) -> Approval | None:
+    """The approval with its latest votes and edits. None once it is decided, or its turn has ended."""
+    store = client._connections.store
+    turn = store.turn(approval.turn_id)
     pending, decision = await turn.approvals.find(approval.id)
     head = await turn.find()
-    return pending is not None and decision is None and head is not None and not head.ended
+    if pending is None or decision or head is None or head.ended:
+        return None
+    return with_current_approvers(pending.approval, await newest_plan(store, approval.crew))
+
+
+async def wait_is_open(client: Client, turn_id: str, wait: OpenWait) -> bool:
+    """One whose time is up counts as over, though a worker has yet to record that."""
+    store = client._connections.store
+    head = await store.turn(turn_id).find()
+    return head is not None and wait.expires_at > datetime.now(UTC) and wait in await open_waits(store, head)
+
+
+async def roles_in_rules(client: Client, crew: str | None) -> set[str]:
+    connections = client._connections
+    infos = [await connections.crew(name) for name in await connections.crew_names(crew)]
+    plans = [await connections.store.crews.plan(info.name, info.version) for info in infos]
+    return {rule.role for plan in plans for rule in plan.policy.approval_rules if rule.role}
 
 
 async def current_head(turn: TurnHandle) -> Head:

@@ -7,7 +7,6 @@ import contextlib
 import time
 from collections.abc import AsyncIterator
 from datetime import timedelta
-from urllib.parse import quote
 
 from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
@@ -20,6 +19,7 @@ from steadycrew.core.wire.protocol import WORKFLOW
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import lost
 from steadycrew.turns.reading import read_turn
+from steadycrew.turns.workflows import ui_url_of
 from steadycrew.workflows.scheduling import error_of
 
 _READ_SECONDS = 1.0
@@ -49,11 +49,8 @@ class TurnHandle:
     @property
     def ui_url(self) -> str | None:
         """The turn's page in the Temporal UI, if the servers are local or TEMPORAL_UI_URL is set."""
-        base = self._connections.backends.ui_url
-        if not base:
-            return base
-        namespace = quote(self._connections.temporal.namespace)
-        return f"{base.rstrip('/')}/namespaces/{namespace}/workflows/{quote(self.turn_id, safe='')}"
+        connections = self._connections
+        return ui_url_of(connections.backends.ui_url, connections.temporal.namespace, self.turn_id)
 
     async def state(self) -> Turn:
         """The turn as it is now."""

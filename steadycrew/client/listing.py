@@ -49,6 +49,7 @@ class ApprovalFilter:
     session_id: str | None = None
     tool: str | None = None
     kind: str | None = None
+    role: str | None = None
 
     def matches(self, approval: Approval) -> bool:
         return (
@@ -56,6 +57,7 @@ class ApprovalFilter:
             and self.session_id in (None, approval.session_id)
             and self.tool in (None, approval.tool)
             and self.kind in (None, approval.kind)
+            and (self.role is None or any(need.role == self.role for need in approval.needs))
         )
 
 
@@ -109,7 +111,7 @@ async def turns(
     batches = scan_index(
         connections.store.connection,
         "turns",
-        await _crew_names(connections, crew),
+        await connections.crew_names(crew),
         cursor,
         batch_size=min(limit, _MAX_CONCURRENT_READS),
         since=wanted.since.timestamp() if wanted.since else 0,
@@ -162,7 +164,7 @@ async def approvals(
             return None
         return with_current_approvers(approval, await newest_plan(store, entry.crew))
 
-    crews = await _crew_names(connections, crew)
+    crews = await connections.crew_names(crew)
     batch_size = min(limit, _MAX_CONCURRENT_READS)
     batches = scan_index(store.connection, "inbox", crews, cursor, batch_size=batch_size)
     return await _page(batches, read, limit)
@@ -204,12 +206,6 @@ async def audit(
                 return Page(items=found, next_cursor=found[-1].id)
             found.append(event)
     return Page(items=found)
-
-
-async def _crew_names(connections: Connections, crew: str | None) -> list[str]:
-    if crew is None:
-        return list(await connections.crews())
-    return [(await connections.crew(crew)).name]
 
 
 async def _page(

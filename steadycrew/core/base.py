@@ -7,7 +7,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -79,6 +79,15 @@ def jsonable(value: Any, _depth: int = 0) -> Any:
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def map_text(value: Any, change: Callable[[str], Any]) -> Any:
+    """JSON data with each text in it changed. Keys stay as they are."""
+    if isinstance(value, dict):
+        return {key: map_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def text_of(content: Content) -> str:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from steadycrew.core import limits
 from steadycrew.core.base import cut
+from steadycrew.core.wire.ballots import needs_text
 
 if TYPE_CHECKING:
     from steadycrew.core.wire.data import Approval
@@ -171,11 +172,22 @@ def value_text(value: Any, limit: int | None = None, total: int | None = None) -
 
 
 def approval_subject(approval: Approval, limit: int | None = None, total: int | None = None) -> str:
-    """What an approval is about: a call, or else a graph's question. It is cut as `call_text` cuts."""
+    """What an approval is about: a call, or else a question. It is cut as `call_text` cuts."""
     if approval.tool:
         args = approval.args or {}
         defaults = {name: value for name, value in approval.defaults.items() if name not in args}
-        return call_text(approval.tool, args | defaults, limit, total)
+        call = call_text(approval.tool, args | defaults, limit, total)
+        is_supplied = approval.kind == "unknown_outcome" and approval.payload
+        return (
+            f"{call}, with the result {value_text(approval.payload['result'], limit, total)}"
+            if is_supplied
+            else call
+        )
+    if approval.kind == "question":
+        question, choices = (
+            value_text(approval.payload[part], limit, total) for part in ("question", "choices")
+        )
+        return f"{question} {choices}".removesuffix(" []")
     return "" if approval.payload is None else value_text(approval.payload, limit, total)
 
 
@@ -191,7 +203,31 @@ def approval_for_history(approval: Approval) -> str:
     """The short form of an approval that goes into Temporal's history, where its UI shows it."""
     shown = approval_subject(approval, _HISTORY_VALUE_CHARS, _HISTORY_BYTES)
     reason = one_line(approval.reason, _HISTORY_REASON_CHARS)
-    return f"{inline(approval.agent or '')}: {shown}{where_to_read_all(approval, shown)}\n{reason}"
+    lines = [f"{inline(approval.agent or '')}: {shown}{where_to_read_all(approval, shown)}"]
+    lines += [] if approval.kind == "question" else [reason]
+    return "\n".join([*lines, *votes_and_needs(approval)])
+
+
+def votes_and_needs(approval: Approval) -> list[str]:
+    """For an approval under rules: a sentence on who has approved it, and one on what it still needs."""
+    if not approval.needs:
+        return []
+    voters = [
+        _quoted(vote.by, _NAME_CHARS) + (" (who edited it)" if vote.edited else "") for vote in approval.votes
+    ]
+    needs = inline(needs_text(approval.needs))
+    return [f"Approved by {', '.join(voters)}.", f"Still needs {needs}."] if voters else [f"Needs {needs}."]
+
+
+def deliver_command(crew: str, tenant_id: str | None, key: str) -> str:
+    tenant = ["--tenant", tenant_id] if tenant_id else []
+    # A key that starts with a dash would be read as an option.
+    names = (
+        ["--value", "JSON", *tenant, "--", crew, key]
+        if key.startswith("-")
+        else [crew, key, *tenant, "--value", "JSON"]
+    )
+    return inline(shlex.join(["steadycrew", "deliver", *names]))
 
 
 def summary(text: str) -> str:

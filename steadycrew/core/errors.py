@@ -28,6 +28,10 @@ class CrewError(SteadycrewError):
     """A crew can't be loaded or served. The message lists every problem."""
 
 
+class OldWorkerError(CrewError):
+    """The crew uses something that one of its live workers, of an earlier steadycrew, would get wrong."""
+
+
 class LimitError(UsageError):
     """A message, a slot or a map is larger than its stated limit."""
 
@@ -43,7 +47,7 @@ class ServerError(SteadycrewError):
 
 
 class NotFoundError(SteadycrewError):
-    """There is no such turn, session or approval."""
+    """There is no such turn, session, approval or schedule."""
 
 
 class UnknownCrewError(NotFoundError):
@@ -55,7 +59,7 @@ class AccessError(SteadycrewError):
 
 
 class TurnConflictError(SteadycrewError):
-    """The turn id is taken by another request, or the turn can't be retried."""
+    """An id or a key is taken by another request, or the turn can't be retried."""
 
 
 class SessionBusyError(SteadycrewError):

@@ -8,13 +8,19 @@ TOOL_RESULT_BYTES = 16 * MB
 CONTEXT_BYTES = 48 * 1024
 # A decision on an approval, with any edited arguments or answer.
 DECISION_BYTES = 256 * 1024
+# The value of one delivery, as JSON.
+DELIVERY_BYTES = 256 * 1024
+# What a schedule or a tool sends to start a turn: its message, input and context together.
+UNSTORED_REQUEST_BYTES = 256 * 1024
+# The longest wait.
+WAIT_SECONDS = 10 * 366 * 86400
 # One value that a graph sends to its stream writer, as JSON.
 EVENT_BYTES = 1 * MB
 # One slot, or one memory.
 SLOT_BYTES = 1 * MB
 # The number of memories that one user may have.
 MEMORIES = 10_000
-# An id, or the key of a slot or a memory.
+# An id, or the key of a slot, a memory or a wait.
 ID_CHARS = 200
 # The number of items in one map.
 MAP_WIDTH = 10_000

@@ -6,7 +6,7 @@ import json
 import time
 
 from steadycrew.core import limits
-from steadycrew.core.base import digest, text_of
+from steadycrew.core.base import Json, digest, jsonable, text_of
 from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.protocol import Request
@@ -44,6 +44,20 @@ def check_request(turn_id: str, request: Request, *, takes_input: bool) -> None:
         )
     if len(json.dumps(request.context)) > limits.CONTEXT_BYTES:
         raise LimitError(f"The context is over {limits.CONTEXT_BYTES // 1024} kB. Send ids, not documents.")
+
+
+def unstored_request(fields: Json) -> Request:
+    """A request that reaches its workflow through Temporal alone, and so has to be small."""
+    try:
+        request = Request.model_validate(jsonable(fields))
+    except ValueError as error:
+        raise UsageError(f"The request must be text and JSON values: {error}") from None
+    if len(json.dumps(request.wire())) > limits.UNSTORED_REQUEST_BYTES:
+        raise LimitError(
+            f"The message, input and context are over {limits.UNSTORED_REQUEST_BYTES // 1024} kB together."
+            " Put the content where a tool can read it, and send its name."
+        )
+    return request
 
 
 def ticket_for(turn_id: str, crew: str, request: Request) -> Ticket:

@@ -15,8 +15,10 @@ from steadycrew.store.connection import Connection
 from steadycrew.store.crew.audit import AuditLog
 from steadycrew.store.crew.breakers import Breakers
 from steadycrew.store.crew.crews import Crews
+from steadycrew.store.crew.deliveries import Deliveries
 from steadycrew.store.crew.ledger import Ledger
 from steadycrew.store.crew.permits import Permits
+from steadycrew.store.crew.schedules import ScheduleIndex
 from steadycrew.store.crew.workers import Workers
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
@@ -70,6 +72,12 @@ class Store:
 
     def ledger(self, crew: str) -> Ledger:
         return Ledger(self.connection, crew)
+
+    def deliveries(self, crew: str) -> Deliveries:
+        return Deliveries(self.connection, crew)
+
+    def schedules(self, crew: str) -> ScheduleIndex:
+        return ScheduleIndex(self.connection, crew)
 
     def audit(self, crew: str) -> AuditLog:
         return AuditLog(self.connection, crew)

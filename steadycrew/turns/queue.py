@@ -11,8 +11,10 @@ from steadycrew.core.wire.stored import Ticket
 from steadycrew.store import Store
 from steadycrew.store.session.sessions import MovedOn
 from steadycrew.store.turn.head import Head
-from steadycrew.turns.commit import commit
+from steadycrew.turns.commit import commit, plan_of
 from steadycrew.turns.namespaces import NamespaceGuard
+from steadycrew.turns.notifications import Notifier, notifying_plan, of_ending
+from steadycrew.turns.versions import newest_plan
 from steadycrew.turns.workflows import NOT_STARTED, TurnWorkflows
 
 # A client queues its turn before it starts the workflow, and may be held up by an outage in between. So a
@@ -29,7 +31,10 @@ def moved_on(ticket: Ticket) -> TurnConflictError:
 class SessionQueue:
     """A session runs one turn at a time. The first turn in its queue is the one that holds it."""
 
-    def __init__(self, store: Store, workflows: TurnWorkflows, namespaces: NamespaceGuard) -> None:
+    def __init__(
+        self, store: Store, workflows: TurnWorkflows, namespaces: NamespaceGuard, notifier: Notifier
+    ) -> None:
+        self._notifier = notifier
         self._store = store
         self._workflows = workflows
         self._namespaces = namespaces
@@ -108,7 +113,13 @@ class SessionQueue:
         )
         next_turn = await commit(self._store, request)
         await self._workflows.wake(next_turn)
-        return await turn.find() or head
+        head = await turn.find() or head
+        if head.ended:
+            plan = notifying_plan(
+                await plan_of(self._store, head), await newest_plan(self._store, head.ticket.crew)
+            )
+            await self._notifier.announce(plan, of_ending(head))
+        return head
 
     async def _is_abandoned(self, head: Head, why_not_running: ErrorInfo) -> bool:
         """Rule out that the turn's workflow has yet to start, or runs in a namespace that we can't see."""

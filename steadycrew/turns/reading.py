@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from steadycrew.core.base import Json, attachments_of, with_attachments
 from steadycrew.core.eviction import live_slots
-from steadycrew.core.wire.data import Approval, Turn
+from steadycrew.core.wire.data import Approval, OpenWait, Turn
 from steadycrew.core.wire.records import Record
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
@@ -18,12 +18,13 @@ from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 async def read_turn(store: Store, head: Head, *, full: bool) -> Turn:
     """Without `full`, the turn's messages, steps and slots are left out, and its journal isn't read."""
-    journal, approvals = store.turn(head.ticket.turn_id).journal, await _open_approvals(store, head)
+    journal = store.turn(head.ticket.turn_id).journal
+    approvals, waits = await _open_approvals(store, head), await open_waits(store, head)
     if not full:
         output = (await journal.find([head.output])).get(head.output) if head.output else None
-        return _summary(head, approvals, output)
+        return _summary(head, approvals, waits, output)
     contents = await journal.everything()
-    summary = _summary(head, approvals, contents.records.get(head.output) if head.output else None)
+    summary = _summary(head, approvals, waits, contents.records.get(head.output) if head.output else None)
     return summary.model_copy(update=await _details(store, head, contents))
 
 
@@ -33,16 +34,22 @@ async def _open_approvals(store: Store, head: Head) -> list[Approval]:
     return [with_current_approvers(pending.approval, newest) for pending in undecided]
 
 
-def _summary(head: Head, approvals: list[Approval], output: Record | None) -> Turn:
+async def open_waits(store: Store, head: Head) -> list[OpenWait]:
+    posted = [] if head.ended else await store.turn(head.ticket.turn_id).waits.all(only_open=True)
+    return [one.wait for one in posted]
+
+
+def _summary(head: Head, approvals: list[Approval], waits: list[OpenWait], output: Record | None) -> Turn:
     ticket = head.ticket
     return Turn(
         **ticket.model_dump(include={"turn_id", "crew", "session_id", "user_id", "tenant_id"}),
         crew_version=head.plan,
-        status="waiting" if approvals else head.status,
+        status="waiting" if approvals or waits else head.status,
         output=output.text if output else "",
         data=output.data if output else None,
         usage=head.spend.usage(),
         approvals=approvals,
+        waits=waits,
         error=head.error,
         started_at=datetime.fromtimestamp(ticket.created_at, UTC),
         ended_at=datetime.fromtimestamp(head.ended_at, UTC) if head.ended_at else None,

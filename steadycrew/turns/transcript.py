@@ -110,13 +110,23 @@ def _calls_of_reply(
         if result and result.message:
             results.append((made, result.message))
         elif if_unstarted:
-            text = UNKNOWN_OUTCOME if made in marks and marks[made].attempts else if_unstarted
+            text = _why_unfinished(made, journal) if made in marks and marks[made].attempts else if_unstarted
             results.append((NO_STEP, _no_result(call, record.agent, text)))
     if not calls:
         return []
     # Text that no guardrail has checked, and a ReAct agent's raw tags, are no part of the conversation.
     hidden = {"content": "", "native": None} if record.draft or record.thought else {}
     return [(NO_STEP, record.message.model_copy(update={"tool_calls": calls, **hidden})), *results]
+
+
+def _why_unfinished(call: StepId, journal: Records) -> str:
+    """The result to give a call that was started, and has none."""
+    made = journal.get(call.made)
+    if not (isinstance(made, ToolRecord) and made.details.wait):
+        return UNKNOWN_OUTCOME
+    if made.details.wait.question:
+        return "The turn ended before the question was answered."
+    return "This call was made. The turn ended during its wait, so its outcome is unknown."
 
 
 def _call_of(step: StepId, record: ToolRecord, result: Message) -> ToolCall:
@@ -133,11 +143,11 @@ def _call_in_graph(step: StepId, record: ToolRecord, result: Message) -> list[Li
 
 
 def _cut_off_calls_in_graphs(journal: Records, marks: Mapping[StepId, Marks]) -> list[Line]:
-    asked = [mark.begun for step, mark in marks.items() if mark.begun and step not in journal]
+    asked = {step: mark.begun for step, mark in marks.items() if mark.begun and step not in journal}
     return [
         (NO_STEP, message)
-        for call in asked
-        for message in (call, _no_result(call.tool_calls[0], call.agent, UNKNOWN_OUTCOME))
+        for step, call in asked.items()
+        for message in (call, _no_result(call.tool_calls[0], call.agent, _why_unfinished(step, journal)))
     ]
 
 
@@ -186,8 +196,16 @@ def closing_note(messages: list[Message], status: str, error: ErrorInfo | None, 
 
 def trace(journal: Records) -> list[TraceStep]:
     steps: list[TraceStep] = []
+    # A call that has waited is one step: its own record replaces the one that says it was made.
+    replaced = {
+        step.made
+        for step, record in journal.items()
+        if step.made in journal and journal[step.made].at <= record.at
+    }
     for step, record in in_order(journal):
-        if not isinstance(record, ModelRecord | ToolRecord | GraphRecord | KnowledgeRecord):
+        if step in replaced or not isinstance(
+            record, ModelRecord | ToolRecord | GraphRecord | KnowledgeRecord
+        ):
             continue
         message = record.message or Message(role="assistant")
         calls, said = message.tool_calls, ""

@@ -6,14 +6,26 @@ import asyncio
 import contextlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
+from urllib.parse import quote
 
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowFailureError
-from temporalio.exceptions import ApplicationError
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.core.errors import InternalError, ServerError, TurnCancelledError, TurnTimeoutError
 from steadycrew.core.wire.data import ErrorInfo
-from steadycrew.core.wire.protocol import UNCOMMITTED, WAKE, LookAgain
+from steadycrew.core.wire.protocol import (
+    DELIVERED,
+    UNCOMMITTED,
+    WAKE,
+    WORKFLOW,
+    WORKFLOW_TASK_SECONDS,
+    Delivered,
+    LookAgain,
+    Request,
+    task_queue,
+)
 from steadycrew.store.turn.journal import rolled_back
 
 # For requests whose caller can do without an answer, and should not be held up by a Temporal that is down.
@@ -28,6 +40,11 @@ _FORCED_ENDINGS = {
     WorkflowExecutionStatus.TIMED_OUT: TurnTimeoutError("The turn's workflow timed out in Temporal."),
 }
 _UNCOMMITTED = InternalError("The turn's workflow closed before it committed. The Temporal UI shows why.")
+
+
+def ui_url_of(base: str | None, namespace: str, turn_id: str) -> str | None:
+    """The turn's page in the Temporal UI, if `base` says where that is."""
+    return base and f"{base.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(turn_id, safe='')}"
 
 
 class TurnWorkflows:
@@ -99,6 +116,27 @@ class TurnWorkflows:
                     break
             await asyncio.sleep(1)
         return False
+
+    async def deliver(self, turn_id: str, delivered: Delivered) -> bool:
+        """Returns false if this has to be tried again. A workflow that has closed needs no signal."""
+        handle = self._temporal.get_workflow_handle(turn_id)
+        try:
+            await handle.signal(DELIVERED, delivered.wire(), rpc_timeout=SHORT_TIMEOUT)
+        except RPCError as error:
+            return error.status == RPCStatusCode.NOT_FOUND
+        return True
+
+    async def start(self, turn_id: str, crew: str, request: Request) -> None:
+        """Start a turn that Redis doesn't know yet, unless its id has been used. Raises `RPCError`."""
+        with contextlib.suppress(WorkflowAlreadyStartedError):
+            await self._temporal.start_workflow(
+                WORKFLOW,
+                request.wire(),
+                id=turn_id,
+                task_queue=task_queue(crew),
+                task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
+                id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+            )
 
     async def wake(self, turn_id: str | None) -> None:
         """Tell a queued turn that its session may be free. It also polls, so the signal may be lost."""

@@ -16,7 +16,7 @@ _RESTART_SECONDS = 1.0
 
 
 class Polling:
-    """Runs the Temporal SDK's workers, one for each crew.
+    """Runs the Temporal SDK's workers, one for each task queue.
 
     They can't be paused. So a pause shuts them down, and `build` makes new ones when it is over.
     """

@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import secrets
 import socket
 import time
@@ -23,15 +24,16 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from steadycrew.activities.runtime import Runtime
-from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
 from steadycrew.core.secrets import describe
 from steadycrew.core.tasks import BackgroundTasks
 from steadycrew.core.wire.protocol import task_queue
 from steadycrew.core.wire.stored import CrewInfo, Namespace, WorkerReport
 from steadycrew.crew.code.models import key_variable
+from steadycrew.crew.code.tools import body_of
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.crew.workers import PRESENT_SECONDS, Acknowledged
+from steadycrew.turns import features
 from steadycrew.turns.crew_info import info_from_plan
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.sweep import sweep
@@ -44,7 +46,6 @@ _MOST_MISSES = 3
 # A timeout that fires later than this shows that our own event loop was blocked.
 _LOOP_LAG_SECONDS = 0.5
 _PROBE_SECONDS = 3.0
-_DELETION_SECONDS = 2.0
 
 
 def info_of(crew: Crew) -> CrewInfo:
@@ -61,6 +62,14 @@ def info_of(crew: Crew) -> CrewInfo:
     return info_from_plan(plan).model_copy(
         update={"key_variables": is_set, "has_store": crew.plugins.store is not None}
     )
+
+
+def _new_features(crew: Crew) -> list[str]:
+    """Those that show in the crew. A tool that returns a `Wait` without saying so is refused when it does."""
+    returned = [getattr(body_of(tool), "__annotations__", {}).get("return") for tool in crew.tools.values()]
+    has_waits = any(re.search(r"\bWait\b", str(annotation)) for annotation in returned)
+    used = {features.RULES: crew.plan.policy.approval_rules, features.WAITS: has_waits}
+    return [feature for feature, is_used in used.items() if is_used]
 
 
 def _lost_writes(last: Acknowledged, answer: Acknowledged) -> bool:
@@ -92,7 +101,8 @@ class Presence:
     async def reporting(self) -> AsyncIterator[None]:
         """Register the crews, keep reporting while the block runs, and then sign off.
 
-        Raises `UsageError` if a crew runs in another Temporal namespace.
+        Raises `UsageError` if a crew runs in another Temporal namespace, and `OldWorkerError` if it uses
+        what one of its live workers predates.
         """
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._store.close)
@@ -100,6 +110,8 @@ class Presence:
             self._namespace = await self._runtime.namespaces.refresh_own()
             for crew in crews:
                 await self._runtime.namespaces.check_worker(crew.plan)
+                for feature in _new_features(crew):
+                    await features.check_workers_know(self._store, crew.name, feature, "start this one")
             stack.push_async_callback(self._leave)
             for crew in crews:
                 self._runtime.store.crews.cache_plan(crew.plan)
@@ -109,7 +121,7 @@ class Presence:
                     self._tasks.start(
                         sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=False)
                     )
-            for work in (self._keep_reporting(), self._keep_probing_temporal(), self._keep_deleting()):
+            for work in (self._keep_reporting(), self._keep_probing_temporal()):
                 self._tasks.start(work)
             yield
 
@@ -132,6 +144,7 @@ class Presence:
             polling=self._polling.is_active and self._reaches_temporal,
             reaches_temporal=self._reaches_temporal,
             starved=threads.starved,
+            features=features.KNOWN,
             hung=dict((+threads.hung).most_common(5)),  # The plus drops the tools whose count is zero.
         )
 
@@ -232,14 +245,3 @@ class Presence:
             await asyncio.sleep(_PROBE_SECONDS)
             self._reaches_temporal = await self.reaches_temporal(_PROBE_SECONDS)
             self._namespace = await self._runtime.namespaces.refresh_own()
-
-    async def _keep_deleting(self) -> None:
-        """Pass clients' deletes on to each crew's own `session.store`."""
-        while True:
-            await asyncio.sleep(_DELETION_SECONDS)
-            for crew in self._runtime.crews.values():
-                try:
-                    await OwnStore(self._runtime.store, crew).forget_deleted()
-                except Exception as error:
-                    cause = str(error) if isinstance(error, StoreFailed) else describe(error)
-                    log.warning("upkeep failed", crew=crew.name, error=cause)

@@ -19,6 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import WORKFLOW, task_queue
+from steadycrew.store.turn.head import TurnData
 
 log = structlog.get_logger("steadycrew")
 
@@ -34,7 +35,7 @@ async def sweep(runtime: Runtime, temporal: Client, crew: str, since: float, *, 
 
     With `after_outage`, every open turn is signalled, unless another worker has begun a sweep since then.
     Without it the sweep is only a precaution. It then skips the turns that began later, and those whose
-    approval is still in Redis.
+    wait is still in Redis.
     """
     noticed = datetime.now(UTC)
     await asyncio.sleep(random.uniform(*_DELAY_SECONDS))
@@ -52,6 +53,9 @@ async def sweep(runtime: Runtime, temporal: Client, crew: str, since: float, *, 
                 return
         await asyncio.sleep(random.uniform(*_DELAY_SECONDS))
     for run in runs:
-        approvals = runtime.store.turn(run.id).approvals
-        if after_outage or (run.start_time < noticed and not await approvals.undecided()):
+        if after_outage or (run.start_time < noticed and not await _shows_a_wait(runtime.store.turn(run.id))):
             await runtime.workflows.ask_to_recheck(run.id)
+
+
+async def _shows_a_wait(turn: TurnData) -> bool:
+    return bool(await turn.approvals.undecided() or await turn.waits.all(only_open=True))

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import httpx2
 import structlog
 import temporalio.worker
 from langchain_core.callbacks import BaseCallbackHandler
@@ -21,11 +22,13 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 from steadycrew.activities.exits import contain_exits
 from steadycrew.activities.langgraph.self_check import check_interception, install_interception
 from steadycrew.activities.mcp.tools import connect_servers
+from steadycrew.activities.notifications import Poster, receivers_of
 from steadycrew.activities.registry import activities
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore
 from steadycrew.core.errors import CrewError, ServerError, UsageError
 from steadycrew.core.secrets import describe
+from steadycrew.core.wire import notifications
 from steadycrew.core.wire.protocol import task_queue
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.crew.crew import Crew
@@ -35,7 +38,9 @@ from steadycrew.worker.connecting import connect
 from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.presence import Presence
+from steadycrew.worker.upkeep import Upkeep
 from steadycrew.workflows import TurnWorkflow
+from steadycrew.workflows.notify import NotifyWorkflow
 
 log = structlog.get_logger("steadycrew")
 
@@ -80,6 +85,7 @@ class Worker:
                 "A Temporal client brings its own runtime. Set its Prometheus address there, and leave"
                 " `metrics` out."
             )
+        self._receivers = {name: receivers_of(crew) for name, crew in self._crews.items() if crew.plan.notify}
         self._temporal, self._redis = temporal, redis
         self._lifespan = lifespan
         self._callbacks = callbacks
@@ -132,9 +138,19 @@ class Worker:
         }
         runtime = Runtime(backends.store, backends.temporal, self._crews, **settings)
         stack.push_async_callback(runtime.close, min(self._drain, 5.0))
-        polling = Polling(lambda: [self._temporal_worker(backends.temporal, runtime, crew) for crew in crews])
+        posters = await self._posters(stack, runtime, backends.ui_url)
+        polling = Polling(
+            lambda: [
+                *(self._temporal_worker(backends.temporal, runtime, crew) for crew in crews),
+                *(
+                    self._notifying_worker(backends.temporal, name, poster)
+                    for name, poster in posters.items()
+                ),
+            ]
+        )
         presence = Presence(runtime, backends.temporal, polling)
         await stack.enter_async_context(presence.reporting())
+        await stack.enter_async_context(Upkeep(runtime, backends.temporal).running())
         if self._health:
             checks = partial(self._check, runtime, presence, polling)
             await stack.enter_async_context(health_endpoint(self._health, checks))
@@ -161,12 +177,7 @@ class Worker:
             task_queue=task_queue(crew.name),
             workflows=[TurnWorkflow],
             activities=activities(runtime),
-            # Every module is passed through the sandbox, because the garbage collector can run any library's
-            # finalizer in a workflow's thread. A finalizer that imports, as redis-py's does, would otherwise
-            # load its library anew there, and time the workflow's task out.
-            workflow_runner=SandboxedWorkflowRunner(
-                restrictions=SandboxRestrictions.default.with_passthrough_all_modules()
-            ),
+            workflow_runner=_sandbox(),
             max_cached_workflows=self._cached,
             max_concurrent_activities=self._steps,
             max_concurrent_local_activities=self._steps,
@@ -177,6 +188,28 @@ class Worker:
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             default_heartbeat_throttle_interval=timedelta(seconds=1),
+            graceful_shutdown_timeout=timedelta(seconds=self._drain),
+        )
+
+    async def _posters(
+        self, stack: AsyncExitStack, runtime: Runtime, ui_url: str | None
+    ) -> dict[str, Poster]:
+        """One for each crew that has webhooks."""
+        if not self._receivers:
+            return {}
+        http = await stack.enter_async_context(httpx2.AsyncClient(timeout=None))
+        return {name: Poster(runtime, receivers, http, ui_url) for name, receivers in self._receivers.items()}
+
+    def _notifying_worker(self, client: Client, crew: str, poster: Poster) -> temporalio.worker.Worker:
+        return temporalio.worker.Worker(
+            client,
+            task_queue=notifications.task_queue(crew),
+            workflows=[NotifyWorkflow],
+            activities=[poster.post],
+            workflow_runner=_sandbox(),
+            max_cached_workflows=0,
+            workflow_task_poller_behavior=_FEW_POLLS,
+            activity_task_poller_behavior=_FEW_POLLS,
             graceful_shutdown_timeout=timedelta(seconds=self._drain),
         )
 
@@ -201,6 +234,13 @@ class Worker:
             probes = (answers(OwnStore(runtime.store, crew).healthy()) for crew in crews)
             checks["session_store"] = all(await asyncio.gather(*probes))
         return checks
+
+
+def _sandbox() -> SandboxedWorkflowRunner:
+    # Every module is passed through the sandbox, because the garbage collector can run any library's
+    # finalizer in a workflow's thread. A finalizer that imports, as redis-py's does, would otherwise load its
+    # library anew there, and time the workflow's task out.
+    return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
 
 
 def load_for_worker(path: str | Path, **options: Any) -> Crew:

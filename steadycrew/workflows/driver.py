@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 from temporalio import workflow
 
-from steadycrew.core.display import fenced
 from steadycrew.core.wire import activities
-from steadycrew.core.wire.protocol import DECIDE, Decision, LookAgain
-from steadycrew.core.wire.results import AwaitedApproval
+from steadycrew.core.wire.protocol import Decision, LookAgain
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.workflows import scheduling
+from steadycrew.workflows.details import details_of, timer_summary
 from steadycrew.workflows.interpreter.interpreter import Interpreter
 
-_APPROVALS_SHOWN = 10
 # With `execution.local_steps`, these run as local activities too.
 _LOCAL_STEPS = (activities.CALL_MODEL.name, activities.CALL_TOOL.name)
 
@@ -47,7 +44,7 @@ class Driver:
         self._progressed = False
         self._cancel_seen = False
         self._unpatched = 0
-        run.decisions.keeps_unmatched = self._keeps_unmatched
+        run.waits.keeps_unmatched = self._keeps_unmatched
 
     def _keeps_unmatched(self) -> bool:
         """False while older code's history is replayed, and true from where that history ends.
@@ -70,7 +67,7 @@ class Driver:
                 workflow.set_current_details("")
                 return
             self._set_timer(self._run.next_wake())
-            workflow.set_current_details(_waiting_for(self._run.approvals()))
+            workflow.set_current_details(details_of(self._run.waits.awaited()))
             await workflow.wait_condition(self._has_news)
 
     def _history_is_long(self) -> bool:
@@ -96,10 +93,10 @@ class Driver:
             self._cancel_seen = True
             run.stop("cancelled", scheduling.CANCELLED, hard=True)
         while self._mail.decisions:
-            run.decisions.receive(self._mail.decisions.pop(0))
+            run.waits.receive(self._mail.decisions.pop(0))
         while self._mail.rechecks:
             if approval_id := self._mail.rechecks.pop(0).approval_id:
-                run.decisions.look_again(approval_id)
+                run.waits.look_again(approval_id)
             else:
                 run.state.must_check_receipts = True
         while self._returned:
@@ -151,26 +148,9 @@ class Driver:
         self._timer = None
         if due:
             seconds = max(due - workflow.time(), 0.001)
-            awaited = (
-                f"the signal {DECIDE}: see User Metadata"
-                if self._run.approvals()
-                else "a delay or a deadline"
-            )
-            self._timer = asyncio.create_task(workflow.sleep(seconds, summary=f"waiting for {awaited}"))
+            label = timer_summary(self._run.waits.awaited())
+            self._timer = asyncio.create_task(workflow.sleep(seconds, summary=label))
 
 
 def _report(append: Callable[[StepId], None], step: StepId, _: object) -> None:
     append(step)
-
-
-def _waiting_for(approvals: list[AwaitedApproval]) -> str:
-    parts = [
-        "**Waiting for a decision**"
-        f" until {datetime.fromtimestamp(awaited.expires_at, UTC):%Y-%m-%d %H:%M} UTC\n"
-        f"{fenced(awaited.about)}\n"
-        f"Send the signal `{DECIDE}` with this input, or with `reject`:\n{fenced(awaited.example_signal)}"
-        for awaited in approvals[:_APPROVALS_SHOWN]
-    ]
-    if len(approvals) > _APPROVALS_SHOWN:
-        parts.append(f"…and {len(approvals) - _APPROVALS_SHOWN} more. `steadycrew approvals` lists them all.")
-    return "\n\n".join(parts)

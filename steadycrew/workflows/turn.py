@@ -20,6 +20,7 @@ with workflow.unsafe.imports_passed_through():
         CommitRequest,
         CommitResult,
         Decision,
+        Delivered,
         LookAgain,
         OpenRequest,
         OpenResult,
@@ -117,6 +118,14 @@ class TurnWorkflow:
             self._mail.decisions.append(decision)
         else:
             workflow.logger.warning("Ignored a decide signal that is no {approval_id, decision} object")
+
+    @workflow.signal(name=protocol.DELIVERED)
+    def delivered(self, *args: Any) -> None:
+        for argument in args[:1]:
+            with contextlib.suppress(ValueError):
+                sent = Delivered.model_validate(jsonable(argument))
+                event = protocol.event_id(workflow.info().workflow_id, sent.key)
+                self._mail.decisions.append(Decision(approval_id=event, decision="deliver", value=sent.value))
 
     @workflow.signal(name=protocol.WAKE)
     def wake(self, *args: Any) -> None:

@@ -3,7 +3,7 @@
 from steadycrew.core.base import digest
 from steadycrew.core.wire.plan import NodeOutline, Outline
 from steadycrew.core.wire.protocol import Decision
-from steadycrew.core.wire.results import AwaitedApproval, Postponed
+from steadycrew.core.wire.results import Awaited, Postponed
 from steadycrew.workflows.interpreter.interpreter import Interpreter
 from tests.support.desk import DESK, TOOLS
 from tests.support.graphs import crew
@@ -69,5 +69,5 @@ def test_a_decision_is_kept_behind_any_number_of_others():
     ((model, _),) = run.take_ready()
     for name in [*(f"other.{number}" for number in range(2000)), "t.valid"]:
         run.decisions.receive(Decision(approval_id=name, decision="approve"))
-    run.resolve(model.id, Postponed(approvals=[AwaitedApproval(approval_id="t.valid", expires_at=99)]))
+    run.resolve(model.id, Postponed(approvals=[Awaited(approval_id="t.valid", expires_at=99)]))
     assert [step["decision"]["approval_id"] for _, step in run.take_ready()] == ["t.valid"]

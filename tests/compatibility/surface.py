@@ -8,14 +8,27 @@ import importlib
 import inspect
 
 import typer
+from langchain_core.tools import StructuredTool
 from pydantic import BaseModel
 
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
 from steadycrew.cli import app
 from steadycrew.client.doctor import Check
-from steadycrew.core.wire.data import BudgetReport, Deletion, ErrorInfo, Receipt, ToolCall, TraceStep
+from steadycrew.core.wire.data import (
+    BudgetReport,
+    Deletion,
+    ErrorInfo,
+    Need,
+    OpenWait,
+    Receipt,
+    ToolCall,
+    TraceStep,
+    Vote,
+)
 from steadycrew.core.wire.protocol import Decision
+from steadycrew.core.wire.schedules import Schedule, ScheduleEntry
+from steadycrew.core.wire.waits import Delivery
 from steadycrew.crew.file.schema import CrewFile
 from steadycrew.worker.local.servers import Servers
 
@@ -32,13 +45,19 @@ RETURNED = (
     Check,
     Decision,
     Deletion,
+    Delivery,
     ErrorInfo,
+    Need,
+    OpenWait,
     Receipt,
+    Schedule,
+    ScheduleEntry,
     Servers,
     SessionHandle,
     Slots,
     ToolCall,
     TraceStep,
+    Vote,
 )
 # A crew's other methods and properties are for the worker.
 PUBLIC_ON_A_CREW = ("version", "warnings", "describe", "draw", "native_graph")
@@ -61,8 +80,10 @@ def _class(name, kind):
         else name
     )
     is_data = issubclass(kind, BaseModel | dict) or dataclasses.is_dataclass(kind)
-    yield from (f"{name}.{field}" for field in inspect.get_annotations(kind) if is_data)
-    for member, value in vars(kind).items():
+    yield from (f"{name}.{field}" for field in inspect.get_annotations(kind) if is_data and field[0] != "_")
+    # `Client` has some of its methods from a class of its own package.
+    parts = [base for base in kind.__bases__ if base.__module__.startswith("steadycrew.client.")]
+    for member, value in [item for part in (*parts, kind) for item in vars(part).items()]:
         if kind.__name__ == "Crew" and member not in PUBLIC_ON_A_CREW:
             continue
         constructs = member == "__init__" and not is_data and kind.__name__ not in NEVER_CONSTRUCTED
@@ -86,6 +107,7 @@ def surface():
     exported = [(module, name) for module in MODULES for name in importlib.import_module(module).__all__]
     for module, name in exported:
         value = getattr(importlib.import_module(module), name)
+        value = value.func if isinstance(value, StructuredTool) else value
         lines.update((_class if inspect.isclass(value) else _function)(f"{module}.{name}", value))
     for kind in RETURNED:
         lines.update(_class(f"({kind.__name__})", kind))

@@ -9,10 +9,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
 
-from steadycrew.activities.calls.approvals import Question, ask, id_of_approval, refusal_text
 from steadycrew.activities.calls.renewal import renewing
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import WaitForTimer
+from steadycrew.activities.waiting.approvals import Question, ask, id_of_approval, refusal_text
 from steadycrew.core.errors import BudgetExceededError
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import AuditEvent

@@ -12,23 +12,19 @@ from typing import Any
 
 from langgraph.errors import GraphBubbleUp
 
-from steadycrew.activities.calls.approvals import (
-    Kind,
-    Occasion,
-    Question,
-    ask,
-    refusal_text,
-    schema_of,
-    withdraw_unknown_outcome,
-)
 from steadycrew.activities.calls.budget import pay_for_tool
-from steadycrew.activities.calls.gates import approval_reason
-from steadycrew.activities.calls.tool_record import CallInProgress, edit_note, record_outcome
+from steadycrew.activities.calls.tool_approval import ToolApproval
+from steadycrew.activities.calls.tool_record import CallInProgress, record_outcome
 from steadycrew.activities.calls.tool_request import Outcome, OutcomeUnknown, ToolRequest
 from steadycrew.activities.calls.tool_run import ToolRun
+from steadycrew.activities.calls.tool_wait import finish_wait, outcome_before_wait, record_and_marks
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.postponing import RetryElsewhere, RetryLater, WaitForDecision, backoff_seconds
+from steadycrew.activities.postponing import RetryElsewhere, RetryLater, WaitForAny, backoff_seconds
 from steadycrew.activities.threads import MOST_HUNG
+from steadycrew.activities.waiting.approvals import (
+    refusal_text,
+    withdraw_unknown_outcome,
+)
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, changed, sentence
 from steadycrew.core.errors import RetryableToolError, ToolChangedError
@@ -36,10 +32,9 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.money import Spend, dollars, nanos
 from steadycrew.core.wire.plan import Plan
-from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.steps import Step
-from steadycrew.crew.code.arguments import checked_arguments, defaults_of
+from steadycrew.crew.code.arguments import checked_arguments
 from steadycrew.turns.versions import newest_plan
 
 _NOT_MADE = "The call was not made"
@@ -55,12 +50,13 @@ _CUT_OFF_QUESTION = (
 async def make_tool_call(context: StepContext[Step], request: ToolRequest, slots: Slots) -> ToolRecord:
     """Returns the call's record. A call that has one already is never made again."""
     (record, marks), newest = await asyncio.gather(
-        context.look_up(request.id), newest_plan(context.store, context.plan.name)
+        record_and_marks(context, request.id), newest_plan(context.store, context.plan.name)
     )
-    if record:
-        return record.of_type(ToolRecord)
     call = CallInProgress(request, marks, slots, request.args)
-    return await _Stages(context, call, newest or context.plan).run()
+    record = record or await _Stages(context, call, newest or context.plan).run()
+    if record.details.wait and not context.is_nested:
+        return await finish_wait(context, call, record)
+    return record
 
 
 class _Stages:
@@ -71,7 +67,7 @@ class _Stages:
         self._call = call
         self._request = call.request
         self._name = call.request.tool.name
-        self._newest = newest
+        self._approval = ToolApproval(context, call, newest)
         self._rule = context.plan.policy.rule(context.agent, self._name)
         self._newest_rule = newest.policy.rule(context.agent, self._name)
 
@@ -93,7 +89,7 @@ class _Stages:
         if self._rule.allow is False:
             return await self._deny("policy", ban)
         if self._newest_rule.allow is False:
-            return await self._deny("policy", self._by_newest(ban))
+            return await self._deny("policy", self._approval.by_newest(ban))
         return None
 
     async def _apply_earlier_approval(self) -> ToolRecord | None:
@@ -109,11 +105,13 @@ class _Stages:
             if gate_needs_them or not self._context.is_nested:
                 return await self._refuse_arguments(error)
             checked = {}  # For a nested call, LangChain decides what becomes of such arguments.
-        reason = None if self._call.marks.gated else self._approval_reason(checked)
+        reason = None if self._call.marks.gated else self._approval.reason(checked)
         if reason is None:
             return None
         if self._context.is_nested:
             return await self._deny("policy", f"{reason} {_cannot_wait(self._name)}")
+        if fault := self._approval.why_unmeetable():
+            return await self._deny("policy", f"Nobody could approve it: {fault}")
         await self._mark(gated=reason)
         return await self._get_approval(reason)
 
@@ -148,14 +146,16 @@ class _Stages:
             return await self._end_with_error(f"{_NOT_MADE_AGAIN}. {_cannot_wait(self._name)}")
         try:
             allowed = ["approve", "value", "reject"]
-            decision = await self._ask("unknown_outcome", _CUT_OFF_QUESTION, allowed, (marks.attempts,))
-        except WaitForDecision:
+            decision = await self._approval.ask(
+                "unknown_outcome", _CUT_OFF_QUESTION, allowed, (marks.attempts,)
+            )
+        except WaitForAny:
             # The result may have been recorded just before the question was posted, so look again.
-            record, _ = await context.look_up(self._request.id)
+            record, _ = await record_and_marks(context, self._request.id)
             if record is None:
                 raise
             await withdraw_unknown_outcome(context, self._request.id)
-            return record.of_type(ToolRecord)
+            return record
         if decision.decision != "approve":
             return await self._end_with_error(f"{_NOT_MADE_AGAIN}. {refusal_text(decision)}")
         if decision.value is None:
@@ -211,51 +211,11 @@ class _Stages:
         default = "ask" if self._call.marks.gated else "retry"
         return (self._rule.on_crash or default) == "ask"
 
-    def _approval_reason(self, args: Json) -> str | None:
-        context, source = self._context, self._request.source
-        reason = approval_reason(context, context.plan, self._name, args, source)
-        # A newer version's gate doesn't reopen a call that has been started.
-        if reason or self._call.marks.attempts or self._newest.version == context.plan.version:
-            return reason
-        reason = approval_reason(context, self._newest, self._name, args, source)
-        return reason and self._by_newest(reason)
-
-    def _by_newest(self, reason: str) -> str:
-        return f"{reason} That is a rule of the crew's newest version, {self._newest.version}."
-
     async def _get_approval(self, reason: str) -> ToolRecord | None:
-        decision = await self._ask("tool", reason, ["approve", "edit", "reject"], ())
+        decision = await self._approval.ask("tool", reason, ["approve", "edit", "reject"], ())
         if decision.decision == "approve":
             return None
         return await self._end_with_error(f"{self._not_made}. {refusal_text(decision)}")
-
-    async def _ask(self, kind: Kind, reason: str, allowed: list[str], occasion: Occasion) -> Decision:
-        """Get the decision, and make the call's arguments those that the person saw or gave."""
-        call, schema = self._call, schema_of(self._request.tool)
-        defaults = defaults_of(schema or {})
-        question = Question(
-            kind,
-            reason,
-            allowed,
-            schema,
-            tool=self._name,
-            args=call.args,
-            defaults={name: value for name, value in defaults.items() if name not in call.args},
-            approvers=self._rule.approvers or [],
-        )
-        approval, decision = await ask(self._context, self._request.id, occasion, question)
-        call.args = approval.args or {}
-        if decision.decision == "approve":
-            call.approver = decision.by or call.approver
-            if decision.args is not None:
-                call.args = decision.args
-                call.preface = edit_note(decision.args)
-        # A deploy may have changed a default since the approver saw it. The call gets the one that they saw.
-        known = (schema or {}).get("properties", {})
-        shown = {name: value for name, value in approval.defaults.items() if name in known}
-        as_shown = {name: value for name, value in shown.items() if (name, value) not in defaults.items()}
-        call.args = as_shown | call.args
-        return decision
 
     # Ending.
 
@@ -299,6 +259,8 @@ class _Stages:
     async def _record_result(self, outcome: Outcome) -> ToolRecord:
         """What the tool itself gave is recorded however late it comes, if nothing else has been."""
         context = self._context
+        if outcome.wait:
+            outcome = outcome_before_wait(context, self._call, outcome.wait)
         by_react_agent = not self._request.from_code and context.node.reply_format != "tools"
         record = await record_outcome(
             context, self._call, outcome, unusable=outcome.is_error and by_react_agent, has_happened=True

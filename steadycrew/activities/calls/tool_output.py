@@ -18,6 +18,7 @@ from pydantic import BaseModel
 
 from steadycrew.activities.calls import tool_attachments as attachments
 from steadycrew.activities.calls.tool_request import Outcome
+from steadycrew.authoring.waits import Wait
 from steadycrew.core.base import Json, as_text, attachments_of, changed, jsonable, with_attachments
 from steadycrew.core.wire.data import Message
 
@@ -30,6 +31,8 @@ _DEEPEST = 100
 
 
 def outcome_of(name: str, output: Any) -> Outcome:
+    if isinstance(output, Wait):
+        return Outcome("", wait=output)
     reader, is_message = _Reader(), isinstance(output, ToolMessage)
     try:
         text = reader.read(output.content, as_blocks=True) if is_message else reader.read(output)
@@ -117,6 +120,8 @@ class _Reader:
         if isinstance(value, str):
             attachment = attachments.from_text(value)
             return self._label(attachment) if attachment else self._without_enclosed_files(value)
+        if isinstance(value, Wait):
+            raise ValueError("a Wait has to be the whole result, and not a part of it")
         if isinstance(value, io.BytesIO):
             value = value.getvalue()
         if isinstance(value, bytes | bytearray):

@@ -41,6 +41,8 @@ class CallInProgress:
     preface: str = ""
     spend: Spend = Spend()
     began: float = field(default_factory=time.monotonic)
+    # It was recorded as made, with its spend, before its wait.
+    has_waited: bool = False
 
 
 async def record_outcome(
@@ -54,6 +56,7 @@ async def record_outcome(
     """Returns the record that stands. `has_happened` means that the outcome is the tool's own."""
     request, name = call.request, call.request.tool.name
     outcome = _within_size_limit(name, outcome)
+    begins_wait = outcome.details.wait is not None and not context.is_nested
     text = call.preface + outcome.text or "(no output)"
     shown = cut(text, context.plan.limits.max_tool_result_chars)
     record = ToolRecord(
@@ -70,11 +73,14 @@ async def record_outcome(
         details=outcome.details,
         spend=call.spend,
         result=ToolResult(unusable=unusable, spend=call.spend),
-        within_step=context.step.id if request.from_code else None,
-        draft=context.is_nested,  # A call inside other code is no part of the conversation.
+        within_step=context.step.id if request.from_code or begins_wait else None,
+        # Neither a call inside other code nor one that still waits is part of the conversation.
+        draft=context.is_nested or begins_wait,
         cut=shown != text,
         latency_ms=(time.monotonic() - call.began) * 1000,
     )
+    if begins_wait:
+        return await context.save(Entry(record, has_happened=True), call.slots, under=request.id.made)
     event = context.emission(
         "tool_result",
         request.id,
@@ -84,7 +90,13 @@ async def record_outcome(
         attempt=call.marks.attempts or 1,
     )
     count("tool_calls", crew=context.ticket.crew, tool=name, outcome="error" if outcome.is_error else "ok")
-    entry = Entry(record, full_text=text if record.cut else "", events=[event], has_happened=has_happened)
+    entry = Entry(
+        record,
+        full_text=text if record.cut else "",
+        events=[event],
+        has_happened=has_happened,
+        is_counted=call.has_waited,
+    )
     standing = await context.save(entry, call.slots, under=request.id)
     if has_happened and standing.at != record.at:
         await _keep_late_result(context, call, record)

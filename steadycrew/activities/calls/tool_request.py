@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from langchain_core.tools import BaseTool
 
+from steadycrew.authoring.waits import Wait
 from steadycrew.core.base import Json
 from steadycrew.core.wire.records import ToolDetails
 from steadycrew.core.wire.step_ids import StepId
@@ -24,6 +25,8 @@ class Outcome:
     details: ToolDetails = ToolDetails()
     # Images and files, each of which has a label in `text`.
     attachments: Sequence[Json] = ()
+    # The tool returned this, so its real outcome is still to come.
+    wait: Wait | None = None
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from steadycrew.activities.calls.approvals import RAW_VALUE, refusal_text
+from steadycrew.activities.waiting.approvals import RAW_VALUE, refusal_text
 from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.wire.protocol import Decision
 

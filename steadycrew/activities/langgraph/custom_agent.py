@@ -15,11 +15,14 @@ from steadycrew.activities.agents.state import agent_state
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.graph_agent import GraphAgent, as_response
+from steadycrew.activities.waiting.events import stored_wait, wait_for_event
 from steadycrew.authoring.agents import AgentResponse, BaseAgent
 from steadycrew.authoring.slots import Slots
+from steadycrew.authoring.waits import Wait
 from steadycrew.core.base import Json
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.steps import GraphStep
+from steadycrew.core.wire.waits import StoredWait
 from steadycrew.crew.code.calling import call_user_code, takes
 from steadycrew.crew.verified import TASK_CONFIG_KEY
 
@@ -51,7 +54,20 @@ class CustomAgent(GraphAgent):
         return {"response": {}}
 
     async def response(self, graph: Pregel[Any], values: Any) -> AgentResponse:
+        if "wait" in values["response"]:
+            return await self._after_wait(StoredWait.model_validate(values["response"]["wait"]))
         return AgentResponse(**values["response"])
+
+    async def _after_wait(self, wait: StoredWait) -> AgentResponse:
+        """The handler returned a `Wait`. That is in the graph's last checkpoint, so it doesn't run again."""
+        context = self.context
+        result = await wait_for_event(context, context.step.frame.child("wait"), wait)
+        if result.is_error:
+            return AgentResponse(context.agent, result.text, data={"timed_out": True, "key": wait.key})
+        if wait.key is None and not (context.assignment.root or context.assignment.caller):
+            source = (await read_agent_input(context)).source  # In a pipeline, a sleep hands its input on.
+            return AgentResponse(context.agent, source.text, data=source.data)
+        return as_response(context.agent, result.text if result.value is None else result.value)
 
     async def _run(self, state: _CustomState, config: RunnableConfig) -> _CustomState:
         context, handler = self.context, self._handler
@@ -68,6 +84,8 @@ class CustomAgent(GraphAgent):
         else:
             function = handler.process if isinstance(handler, BaseAgent) else handler
             value = await call_user_code(function, *([given, config] if takes(function, 2) else [given]))
+        if isinstance(value, Wait):
+            return {"response": {"wait": stored_wait(context, value).wire()}}
         return {"response": dataclasses.asdict(as_response(context.agent, "" if value is None else value))}
 
     async def _stream(self, chunks: Any) -> AgentResponse:

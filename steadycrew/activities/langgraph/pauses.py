@@ -9,16 +9,16 @@ from langgraph.constants import START
 from langgraph.pregel import Pregel
 from langgraph.types import Command, Interrupt, StateSnapshot
 
-from steadycrew.activities.calls.approvals import Occasion, Question, ask, id_of_approval, refusal_text
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.agent_inbox import InboxRequest, answers_all, inbox_requests
 from steadycrew.activities.langgraph.recording.step_calls import PAUSE, StepCalls
-from steadycrew.activities.postponing import WaitForDecision
+from steadycrew.activities.postponing import WaitForAny
+from steadycrew.activities.waiting.approvals import Occasion, Question, ask, id_of_approval, refusal_text
 from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.facts import Breakpoint
 from steadycrew.core.wire.protocol import Decision
-from steadycrew.core.wire.results import AwaitedApproval
+from steadycrew.core.wire.results import Awaited
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.arguments import check_against
 from steadycrew.turns.versions import newest_plan, with_current_approvers
@@ -34,7 +34,7 @@ class Stopped(Exception):
 class Pauses:
     def __init__(self, context: StepContext[GraphStep], graph: Pregel[Any]) -> None:
         # After `resumption`: the approvals that are still open, and whether they leave nothing to run.
-        self.approvals: list[AwaitedApproval] = []
+        self.approvals: list[Awaited] = []
         self.blocked = False
         # After `resumption`: whether the graph goes on from a pause of its own.
         self.resumes = False
@@ -105,8 +105,8 @@ class Pauses:
         try:
             question = Question("interrupt", reason, allowed, **fields)
             _, decision = await ask(self._context, self._context.step.frame, occasion, question)
-        except WaitForDecision as wait:
-            self.approvals += wait.approvals
+        except WaitForAny as wait:
+            self.approvals += wait.awaited
             return None
         return decision
 
@@ -213,7 +213,7 @@ class Pauses:
         )
         decision = await context.turn.approvals.decide(context.lease, pending, covered)
         await context.store.crews.remove_from_inbox(context.ticket.crew, name)
-        self.approvals = [one for one in self.approvals if one.approval_id != name]
+        self.approvals = [one for one in self.approvals if one.id != name]
         return decision
 
     async def _review(self, occasion: Occasion, action: Json, review: Json) -> Json | None:

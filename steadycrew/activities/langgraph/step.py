@@ -32,7 +32,7 @@ from steadycrew.activities.postponing import (
     Abandoned,
     Postponement,
     RetryLater,
-    WaitForDecision,
+    WaitForAny,
 )
 from steadycrew.activities.threads import NoThread
 from steadycrew.activities.user_code import blamed, runnable_config, user_code
@@ -123,15 +123,14 @@ class _GraphStep:
             raise lost(context.step.turn, f'the state of the graph of "{context.agent}"')
         try:
             after = await self._advance(before) if started else await self._begin(before)
+            response = None if after.tasks else await self._response(after)
         except Stopped as stopped:
             return await self._finish(AgentResponse(context.agent, str(stopped)), "", checked=False)
         except Postponement:
             await tally.save()
             raise
         ran = _names(before) if started else context.node.first_nodes
-        if not after.tasks:
-            with user_code(context, f'The output of "{context.agent}"'):
-                response = await self._agent.response(self._graph, after.values)
+        if response:
             return await self._finish(response, ran)
         # Old checkpoints can go only between supersteps. A node that is under way needs those of its
         # subgraphs, and a breakpoint after a node is found from the checkpoint before.
@@ -144,6 +143,10 @@ class _GraphStep:
         return await context.save(
             Entry(GraphRecord(**context.record_fields(), node=ran, result=result)), self._agent.slots
         )
+
+    async def _response(self, last: StateSnapshot) -> AgentResponse:
+        with user_code(self._context, f'The output of "{self._context.agent}"'):
+            return await self._agent.response(self._graph, last.values)
 
     async def _begin(self, before: StateSnapshot) -> StateSnapshot:
         if before.tasks:
@@ -161,27 +164,27 @@ class _GraphStep:
         pauses = Pauses(self._context, self._graph)
         given = await pauses.resumption(before)
         if pauses.blocked:
-            raise WaitForDecision(pauses.approvals)
+            raise WaitForAny(pauses.approvals)
         if pauses.resumes:
             self._tally.before_resuming = self._tally.supersteps
         return await self._raise_if_stopped(await self._invoke(given, _number(before)))
 
     async def _raise_if_stopped(self, after: StateSnapshot) -> StateSnapshot:
-        """Raise whatever keeps the step from being done: an error, a retry, a wait or open approvals."""
+        """Raise whatever keeps the step from being done: an error, a retry, a timer or open waits."""
         stops, pauses = self._calls.stops, Pauses(self._context, self._graph)
-        # Approvals come last, since those of all the nodes are waited for together.
-        others = [stop for stop in stops if not isinstance(stop, WaitForDecision)]
+        # Waits come last, since those of all the nodes are waited for together.
+        others = [stop for stop in stops if not isinstance(stop, WaitForAny)]
         for kind in (SteadycrewError, RetryLater, Postponement):
             if stop := next((stop for stop in others if isinstance(stop, kind)), None):
                 await self._calls.exceptions.step_ended_by(stop, from_provider=False)
                 raise stop
-        approvals = [ask for stop in stops if isinstance(stop, WaitForDecision) for ask in stop.approvals]
+        awaited = [one for stop in stops if isinstance(stop, WaitForAny) for one in stop.awaited]
         hidden = not stops and await pauses.note_hidden(after, self._calls)
-        if not (approvals or hidden or _is_midway(after) or (after.tasks and not self._stepped)):
+        if not (awaited or hidden or _is_midway(after) or (after.tasks and not self._stepped)):
             return after
         await pauses.resumption(after)
-        if approvals or pauses.approvals:
-            raise WaitForDecision([*approvals, *pauses.approvals])
+        if awaited or pauses.approvals:
+            raise WaitForAny([*awaited, *pauses.approvals])
         return after
 
     def _supersteps_allowed(self) -> int:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from steadycrew.activities.agents.output import apply_slots, next_hop, structured
-from steadycrew.activities.calls.gates import approval_reason
 from steadycrew.activities.calls.model_call import model_record
 from steadycrew.activities.calls.model_request import Reply
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.llm import react
 from steadycrew.activities.llm.prompts import reachable
+from steadycrew.activities.waiting.gates import approval_reason
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, changed, cut

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from steadycrew.activities.agents.input import AgentInput
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.middleware.guardrails import apply_guardrails
-from steadycrew.core.base import Content
+from steadycrew.activities.guardrails.checks import WHOLE_TEXT_RULES, apply_guardrails
+from steadycrew.core.base import Content, map_text
 from steadycrew.core.settings.guardrail import Guardrail
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import (
@@ -19,9 +19,6 @@ from steadycrew.core.wire.records import (
 from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.events import Emission
 
-# These judge a whole text, and make no sense for one string inside structured data.
-_WHOLE_TEXT_RULES = ("required_patterns", "length")
-
 
 class Guard:
     """The guardrails on one side of an agent. Each method returns what it is given, as they leave it."""
@@ -30,7 +27,7 @@ class Guard:
         own: list[Guardrail] = getattr(context.node.guardrails, side)
         crews: list[Guardrail] = getattr(context.plan.guardrails, side) if context.assignment.root else []
         self.rules = [*crews, *own] if side == "input" else [*own, *crews]
-        self._piece_rules = [rule for rule in self.rules if rule.type not in _WHOLE_TEXT_RULES]
+        self._piece_rules = [rule for rule in self.rules if rule.type not in WHOLE_TEXT_RULES]
         self._context = context
         self._where = f"the {side}" if context.assignment.root else f"{context.agent}'s {side}"
         self._warnings: list[str] = []
@@ -43,13 +40,7 @@ class Guard:
 
     def data(self, value: Any) -> Any:
         """Every piece of text in `value`, under the rules that make sense for a piece."""
-        if isinstance(value, dict):
-            return {key: self.data(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.data(item) for item in value]
-        if not isinstance(value, str):
-            return value
-        return self.text(value, self._piece_rules)
+        return map_text(value, lambda text: self.text(text, self._piece_rules))
 
     def content(self, content: Content, rules: Sequence[Guardrail] | None) -> Content:
         if isinstance(content, str):

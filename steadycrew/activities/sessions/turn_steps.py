@@ -22,7 +22,8 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest, CommitResult, OpenRequest, OpenResult
 from steadycrew.core.wire.stored import Exchange, Pin, SlotWrite, Ticket
 from steadycrew.store.turn.journal import lost
-from steadycrew.turns.commit import commit
+from steadycrew.turns.commit import commit, plan_of
+from steadycrew.turns.notifications import notifying_plan, of_ending
 from steadycrew.turns.reading import read_turn
 
 log = structlog.get_logger("steadycrew")
@@ -125,7 +126,11 @@ async def commit_turn(runtime: Runtime, request: CommitRequest) -> CommitResult:
     if head.ended:
         await export()
     await runtime.workflows.wake(await commit(store, request, crew.plugins.eviction, export))
-    turn = await read_turn(store, await store.turn(request.turn).head(), full=False)
+    committed = await store.turn(request.turn).head()
+    plan = notifying_plan(await plan_of(store, committed), runtime.newest.get(crew.name))
+    if committed.ended and not await runtime.notifier.announce(plan, of_ending(committed)):
+        raise RetryLater("Temporal didn't take a notification", 1)
+    turn = await read_turn(store, committed, full=False)
     if not head.ended:
         count("turns", crew=crew.name, status=turn.status)
         error = turn.error and turn.error.type

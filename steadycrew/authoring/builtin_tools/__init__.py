@@ -9,10 +9,11 @@ from langchain_core.tools import BaseTool
 from steadycrew.authoring.builtin_tools.files import read_file_tool, write_file_tool
 from steadycrew.authoring.builtin_tools.shell import run_bash_tool
 from steadycrew.authoring.builtin_tools.sql import query_sql_tool
+from steadycrew.authoring.waits import ask_user
 from steadycrew.core.errors import CrewError
 from steadycrew.core.settings.builtin_tools import BuiltinSettings
 
-NAMES = ("read_file", "write_file", "query_sql", "run_bash")
+NAMES = ("read_file", "write_file", "query_sql", "run_bash", "ask_user")
 
 
 def can_run_code(name: str, settings: BuiltinSettings, folder: Path) -> bool:
@@ -26,6 +27,8 @@ def builtin_tool(name: str, settings: BuiltinSettings, folder: Path) -> BaseTool
     """Build the tool called `name` for the crew in `folder`. Nothing on disk is touched until a call."""
     root = folder.absolute() / Path(settings.root).expanduser()
     match name:
+        case "ask_user":
+            return ask_user
         case "read_file":
             return read_file_tool(root, settings)
         case "write_file":

@@ -31,6 +31,7 @@ def run(
     max_steps: options.MaxSteps = None,
     approve: options.Approve = False,
     by: options.By = None,
+    roles: options.Roles = None,
     output_file: options.OutputFile = None,
     lifespan: options.Lifespan = None,
     as_json: options.AsJson = False,
@@ -57,6 +58,7 @@ def run(
         max_steps=max_steps,
         approve=approve,
         by=by,
+        roles=roles,
         save_to=output_file,
     )
     execute(command.run, as_json)

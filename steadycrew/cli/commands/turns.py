@@ -54,6 +54,7 @@ def send(
     max_steps: options.MaxSteps = None,
     approve: options.Approve = False,
     by: options.By = None,
+    roles: options.Roles = None,
     output_file: options.OutputFile = None,
     no_wait: NoWait = False,
     as_json: options.AsJson = False,
@@ -82,7 +83,9 @@ def send(
             await _print_started(client, output, turn)
             return DONE
         output.note(f"Turn {turn.turn_id}" + (f": {turn.ui_url}" if turn.ui_url else ""))
-        return await Follower(client, output, approve=approve, by=by, save_to=output_file).follow(turn)
+        return await Follower(
+            client, output, approve=approve, by=by, roles=roles or (), save_to=output_file
+        ).follow(turn)
 
     with_client(command, as_json)
 
@@ -93,16 +96,17 @@ def watch(
     user: options.UserId = None,
     tenant: options.TenantId = None,
     by: options.By = None,
+    roles: options.Roles = None,
     output_file: options.OutputFile = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Follow a turn to its end, or to its next approval."""
+    """Follow a turn to its end. With no terminal, stop at its next wait."""
 
     async def command(client: Client, output: Output) -> int:
         from steadycrew.cli.following import Follower
 
         handle = client.turn(turn, user_id=user, tenant_id=tenant)
-        return await Follower(client, output, by=by, save_to=output_file).follow(handle)
+        return await Follower(client, output, by=by, roles=roles or (), save_to=output_file).follow(handle)
 
     with_client(command, as_json)
 
@@ -138,7 +142,7 @@ def cancel(
     tenant: options.TenantId = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Stop a turn, and withdraw its approvals."""
+    """Stop a turn, and withdraw its approvals and waits."""
 
     async def command(client: Client, output: Output) -> None:
         import asyncio

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from steadycrew.core.settings.sections import Count, Period, Plugin, Setting, Usd
 
@@ -19,15 +19,42 @@ def _normal_gate(value: Any) -> Any:
     return _SWITCHES.get(str(value).strip().lower(), value)
 
 
+def _role(name: str) -> str:
+    if not name or name != name.strip() or not name.isprintable() or "," in name:
+        raise ValueError(f'"{name:.80}" is no role. Name one, such as finance, and give another its own rule')
+    return name
+
+
+Gate = Annotated[str, BeforeValidator(_normal_gate, json_schema_input_type=str | bool)]
+
+
+class ApprovalRule(Setting):
+    """Who must approve the calls for which `when` holds.
+
+    That is `count` different people who have `role`. With `not_requester`, the turn's own user is not one.
+    """
+
+    when: Gate = "always"
+    role: Annotated[str, AfterValidator(_role)] | None = None
+    count: Annotated[Count, Field(le=100)] = 1
+    not_requester: bool = False
+
+
+GateOrRules = Annotated[
+    Annotated[Gate, Tag("gate")] | Annotated[list[ApprovalRule], Field(min_length=1), Tag("rules")],
+    Discriminator(lambda value: "rules" if isinstance(value, list | dict) else "gate"),
+]
+
+
 class ToolRule(Setting):
     """What the policy says about a tool. A key that is left out comes from other rules, or its default.
 
     `approval` is "always", "never", or an expression that says when to ask. That can use `args`, `context`,
-    `agent`, `user_id` and `tenant_id`.
+    `agent`, `user_id` and `tenant_id`. It may also be a list of rules, and all that match must then be met.
     """
 
     allow: bool | None = None
-    approval: Annotated[str, BeforeValidator(_normal_gate, json_schema_input_type=str | bool)] | None = None
+    approval: GateOrRules | None = None
     # Who may decide. With no names, anyone may.
     approvers: list[str] | None = None
     # What to do about a call that was cut off, and so may have had its effect.
@@ -45,9 +72,21 @@ class ToolRule(Setting):
         return self.approval not in (None, "never")
 
     @property
+    def rules(self) -> list[ApprovalRule]:
+        return self.approval if isinstance(self.approval, list) else []
+
+    @property
+    def gates(self) -> list[str]:
+        """The conditions under which it asks: `approval` itself, or each rule's `when`."""
+        return [self.approval] if isinstance(self.approval, str) else [rule.when for rule in self.rules]
+
+    @property
     def has_expression_gate(self) -> bool:
-        """Whether `approval` is an expression, which has to be evaluated for each call."""
-        return self.approval not in (None, "never", "always")
+        """Whether a gate is an expression, which has to be evaluated for each call."""
+        return any(gate not in ("never", "always") for gate in self.gates)
+
+    def stated(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}
 
 
 class AgentPolicy(Setting):
@@ -123,8 +162,14 @@ class Policy(Setting):
             for name, value in _by_pattern(table, tool).items():
                 fields[name] = _STRICTER[name](fields[name], value) if name in fields else value
             if tool in table:
-                fields |= table[tool].model_dump(exclude_none=True)
+                fields |= table[tool].stated()
         return ToolRule(**fields)
+
+    @property
+    def approval_rules(self) -> list[ApprovalRule]:
+        """Those of every tool and agent."""
+        tables = [self.tools, *(own.tools for own in self.agents.values())]
+        return [rule for table in tables for entry in table.values() for rule in entry.rules]
 
 
 def _by_pattern(table: dict[str, ToolRule], tool: str) -> dict[str, Any]:
@@ -136,15 +181,21 @@ def _by_pattern(table: dict[str, ToolRule], tool: str) -> dict[str, Any]:
     lengths: dict[str, int] = {}
     for pattern in sorted(table, key=lambda pattern: (len(pattern), pattern)):
         if pattern != tool and fnmatchcase(tool, pattern):
-            for name, value in table[pattern].model_dump(exclude_none=True).items():
+            for name, value in table[pattern].stated().items():
                 tied = lengths.get(name) == len(pattern)
                 fields[name] = _STRICTER[name](fields[name], value) if tied else value
                 lengths[name] = len(pattern)
     return fields
 
 
-def _either_gate(one: str, other: str) -> str:
-    """A gate that asks whenever one of the two would."""
+def _as_rules(gate: str | list[ApprovalRule]) -> list[ApprovalRule]:
+    return gate if isinstance(gate, list) else [] if gate == "never" else [ApprovalRule(when=gate)]
+
+
+def _either_gate(one: str | list[ApprovalRule], other: str | list[ApprovalRule]) -> str | list[ApprovalRule]:
+    """A gate that asks whenever one of the two would, and of whom they would."""
+    if isinstance(one, list) or isinstance(other, list):
+        return [*_as_rules(one), *_as_rules(other)]
     if "always" in (one, other):
         return "always"
     if "never" in (one, other) or one == other:

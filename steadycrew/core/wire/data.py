@@ -98,10 +98,29 @@ class TraceStep(Frozen):
     latency_ms: float = 0.0
 
 
-class Approval(Frozen):
-    """Something that waits for a person. `kind` is tool, unknown_outcome, interrupt or budget.
+class Need(Frozen):
+    """Approval by `count` different people who have `role`. With `not_requester`, the turn's user is none."""
 
-    `defaults` has what the tool will get for the arguments that `args` leaves out.
+    role: str | None = None
+    count: int = 1
+    not_requester: bool = False
+
+
+class Vote(Frozen):
+    """One person's approval under rules. It is `edited` if they changed the call."""
+
+    by: str
+    roles: list[str] = []
+    reason: str | None = None
+    edited: bool = False
+    time: datetime
+
+
+class Approval(Frozen):
+    """Something that waits for a person. `kind` is tool, unknown_outcome, interrupt, budget or question.
+
+    `defaults` has what the tool will get for the arguments that `args` leaves out. Under rules, `needs` is
+    what is still missing after `votes`, and `revision` counts the edits.
     """
 
     id: str
@@ -118,18 +137,33 @@ class Approval(Frozen):
     payload: Any = None
     reason: str = ""
     approvers: list[str] = []
+    needs: list[Need] = []
+    votes: list[Vote] = []
+    revision: int = 0
     created_at: datetime
     expires_at: datetime
 
 
+class OpenWait(Frozen):
+    """An outside event that a turn waits for. With no `key`, it is a sleep."""
+
+    key: str | None = None
+    note: str = ""
+    expires_at: datetime
+
+
 class Receipt(Frozen):
-    """The answer to a decision. It is not `confirmed` if no worker has looked at it yet."""
+    """The answer to a decision. It is not `confirmed` if no worker has looked at it yet.
+
+    If it has `needs`, it was counted as a vote, and the approval still waits for those.
+    """
 
     approval_id: str
     turn_id: str
     decision: str
     by: str | None = None
     confirmed: bool
+    needs: list[Need] = []
 
 
 class Event(Frozen):
@@ -153,6 +187,7 @@ class Event(Frozen):
     reason: str | None = None
     delay_seconds: float | None = None
     approval: Approval | None = None
+    wait: OpenWait | None = None
     decision: str | None = None
     by: str | None = None
     finished: int | None = None
@@ -179,6 +214,7 @@ class Turn(Frozen):
     usage: Usage = Usage()
     slots: Json = {}
     approvals: list[Approval] = []
+    waits: list[OpenWait] = []
     error: ErrorInfo | None = None
     started_at: datetime
     ended_at: datetime | None = None
@@ -240,6 +276,7 @@ class Deletion(Frozen):
     histories: int = 0
     memories: int = 0
     slots: int = 0
+    schedules: int = 0
     audit_events_stripped: int = 0
 
     def __add__(self, other: Deletion) -> Deletion:
@@ -262,6 +299,7 @@ class AuditEvent(Frozen):
     cost_usd: float = 0.0
     approval_id: str | None = None
     by: str | None = None
+    roles: list[str] = []
     reason: str | None = None
     args: Json | None = None
     session_id: str | None = None

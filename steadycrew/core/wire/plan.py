@@ -9,7 +9,9 @@ from pydantic import Field
 
 from steadycrew.core.base import Frozen, Json, digest, stored_as
 from steadycrew.core.settings.conditions import Condition, Predicate, leaves
+from steadycrew.core.settings.notify import EventType
 from steadycrew.core.settings.policy import Policy
+from steadycrew.core.settings.schedules import ScheduleSettings
 from steadycrew.core.settings.sections import (
     Guardrails,
     Limits,
@@ -243,6 +245,9 @@ class Plan(Frozen):
     trial: bool = False
     # The limits for which the crew file gives the very value that is their default. See `holds_in_graphs`.
     stated_defaults: list[LlmLimit] = Field([], exclude_if=lambda names: not names)
+    schedules: dict[str, ScheduleSettings] = Field({}, exclude_if=lambda named: not named)
+    # The events that each webhook is told of, by its `Webhook.id`.
+    notify: dict[str, list[EventType]] = Field({}, exclude_if=lambda webhooks: not webhooks)
 
     @cached_property
     def version(self) -> str:

@@ -12,7 +12,7 @@ from steadycrew.core.wire.plan import Outline
 from steadycrew.core.wire.step_ids import StepId
 
 WORKFLOW = "TurnWorkflow"
-DECIDE, WAKE = "decide", "wake"
+DECIDE, DELIVERED, WAKE = "decide", "delivered", "wake"
 # Added to the details of a workflow's failure if the turn couldn't be committed.
 UNCOMMITTED = "uncommitted"
 _QUEUE_PREFIX = "steadycrew."
@@ -33,6 +33,11 @@ def crew_of(queue: str) -> str:
 def approval_id(turn_id: str, *place: Any) -> str:
     """The same whenever the same question is asked. It starts with the turn's id, for `turn_of`."""
     return f"{turn_id}.{digest(turn_id, *place, length=8)}"
+
+
+def event_id(turn_id: str, key: str) -> str:
+    """Stands for an outside event in one turn, however many of its calls wait for that."""
+    return approval_id(turn_id, "event", key)
 
 
 def turn_of(approval: str) -> str:
@@ -64,15 +69,21 @@ class Request(Frozen):
 
 
 class Decision(Frozen):
-    """The `decide` signal. `expire` and `withdraw` come from the workflow alone."""
+    """What ends a wait. The `decide` signal holds an `approve` or a `reject`.
+
+    The workflow makes the others itself. For `deliver`, `approval_id` is an `event_id`.
+    """
 
     approval_id: str
-    decision: Literal["approve", "reject", "expire", "withdraw"]
+    decision: Literal["approve", "reject", "expire", "withdraw", "deliver"]
     by: str | None = None
     reason: str | None = None
     args: Json | None = None
     value: Any = None
     request_id: str | None = None
+    # The first release ignores a signal that has these, so they are sent only where rules apply.
+    roles: list[str] = []
+    revision: int | None = None
 
     @classmethod
     def parsed(cls, sent: Any) -> Decision | None:
@@ -86,6 +97,13 @@ class Decision(Frozen):
         # A misspelt "args" must not approve the call as it stands.
         known = set(sent) <= set(cls.model_fields)
         return decision if known and decision.decision in ("approve", "reject") else None
+
+
+class Delivered(Frozen):
+    """The `delivered` signal, which passes a delivery on to a turn that waits for it."""
+
+    key: str
+    value: Any = None
 
 
 class LookAgain(Frozen):

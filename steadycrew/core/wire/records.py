@@ -12,6 +12,7 @@ from steadycrew.core.wire import results
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.waits import StoredWait
 
 R = TypeVar("R", bound="Record")
 
@@ -159,8 +160,10 @@ class ToolDetails(Details):
     # What the tool returned, serialised.
     output: str | None = None
     raised: StoredException | None = None
-    # The result that a person gave for a call that was cut off.
+    # The result that a person gave for a call that was cut off, or that ended the call's wait.
     supplied: Any = None
+    # The tool returned a `Wait`. Unless the call is nested, this record is then under `StepId.made`.
+    wait: StoredWait | None = None
 
 
 class ToolRecord(Record):

@@ -11,21 +11,27 @@ from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
 
 
-class AwaitedApproval(Frozen):
-    """An approval that a step waits for."""
+class Awaited(Frozen):
+    """One thing that a step waits for. A `decision` is that of an approval, and an `answer` a question's."""
 
-    approval_id: str
+    id: Annotated[str, stored_as("approval_id")]
+    kind: Literal["decision", "answer", "event", "sleep"] = "decision"
     expires_at: float
-    # For a person who reads the Temporal UI: what is being asked, and the signal that would approve it.
+    # For an outside event: its `event_id`.
+    event: str | None = None
+    # For a person who reads the Temporal UI: what is waited for, and the signal or command that would end it.
     about: str = ""
-    example_signal: Annotated[str, stored_as("how")] = ""
+    how_to_end: Annotated[str, stored_as("how")] = ""
+
+    def is_ended_by(self, name: str) -> bool:
+        return name in (self.id, self.event)
 
 
 class Postponed(Frozen):
     """Any step's activity may return this: the step isn't done, and the workflow must run it again."""
 
-    # Run it again once one of these has been decided.
-    approvals: Annotated[list[AwaitedApproval], stored_as("asks")] = Field(default_factory=list)
+    # Run it again once one of these has ended.
+    awaited: Annotated[list[Awaited], stored_as("asks")] = Field(default_factory=list)
     # Run it again after this long.
     seconds: Annotated[float, stored_as("wait")] = 0.0
     # It was a local activity, and its worker lacks the code. Send it through the task queue.

@@ -104,6 +104,11 @@ class StepId(str):
         """The record that holds what this transfer call asks of the other agent."""
         return self.beside("task")
 
+    @property
+    def made(self) -> StepId:
+        """The record that this call was made, and returned a `Wait`. Its own record follows the wait."""
+        return self.beside("made")
+
     def unusable_reply(self, attempt: int) -> StepId:
         """The record of a reply to this model call that was paid for and couldn't be used."""
         return self._plus(f"!{attempt}")

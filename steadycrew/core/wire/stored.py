@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from steadycrew.core.base import Frozen, Json, digest, stored_as
+from steadycrew.core.base import Frozen, Json, changed, digest, stored_as
 from steadycrew.core.settings.policy import BudgetSettings
+from steadycrew.core.wire.ballots import Ballot
 from steadycrew.core.wire.data import Approval, Message, Slot
 from steadycrew.core.wire.step_ids import StepId
 
@@ -90,6 +91,19 @@ class Pending(Frozen):
     schema_: Json | None = None
     # The answers that make sense.
     allowed: list[str] = ["approve", "edit", "reject"]
+    # For a question: its answer has to pass input guardrails, so it is kept out of Temporal's history.
+    guards_answer: bool = False
+    ballot: Ballot = Ballot()
+
+    def with_ballot(self, ballot: Ballot) -> Pending:
+        """The approval as the ballot's votes and edits leave it."""
+        needs = ballot.needs(self.approval.user_id)
+        approval = changed(self.approval, needs=needs, votes=ballot.votes, revision=ballot.revision)
+        if ballot.args is not None:
+            approval = changed(approval, args=ballot.args, defaults=ballot.defaults)
+        if ballot.value is not None:
+            approval = changed(approval, payload={"result": ballot.value})
+        return changed(self, approval=approval, ballot=ballot)
 
 
 class Exchange(Frozen):
@@ -142,6 +156,8 @@ class WorkerReport(Frozen):
     starved: bool = False
     # How many threads are stuck in each tool.
     hung: dict[str, int] = {}
+    # What its steadycrew can do that the first release couldn't. See `turns.features`.
+    features: list[str] = []
 
 
 class CrewInfo(Frozen):

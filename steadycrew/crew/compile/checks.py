@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from steadycrew.core.errors import CrewError
 from steadycrew.core.secrets import describe
 from steadycrew.core.settings.policy import Policy, ToolRule
+from steadycrew.core.settings.schedules import check_timezone
 from steadycrew.core.suggestions import nearest
+from steadycrew.core.wire.ballots import person
 from steadycrew.core.wire.plan import SCRIPTED, Plan
-from steadycrew.crew.compile.policy_warnings import warn_about_policy
+from steadycrew.crew.compile.policy_warnings import expressions_of, warn_about_policy
 from steadycrew.crew.compile.tool_uses import ToolUse
 from steadycrew.crew.compile.tool_warnings import warn_about_tools
 from steadycrew.crew.file.problems import Place, Problems
@@ -40,12 +41,13 @@ def check_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, tools_k
         if tools_known and pattern != "*":
             with problems.at(*place):
                 _check_pattern(pattern, agent, tools_of)
-        if rule.has_expression_gate:
-            with problems.at(*place, "approval"):
-                check_expression(str(rule.approval), _GATE_VARIABLES)
+        for below, gate in expressions_of(rule):
+            with problems.at(*place, *below):
+                check_expression(gate, _GATE_VARIABLES)
     for use in uses:
         with problems.at("agents", use.agent, "tools"):
             _check_renaming(use, plan.policy)
+        _check_counts(use, plan.policy, problems)
     _check_timezone(plan.policy.budget.timezone, problems)
     if not problems.found:
         warn_about_tools(uses, problems)
@@ -80,6 +82,20 @@ def _check_pattern(pattern: str, agent: str, tools_of: dict[str, set[str]]) -> N
         raise CrewError(f'{whose} "{pattern}".{hint}')
 
 
+def _check_counts(use: ToolUse, policy: Policy, problems: Problems) -> None:
+    """A rule that needs more people than may decide would hold up every call that it matches."""
+    people = len({person(name) for name in use.rule.approvers or ()})
+    for place, agent, pattern, written in _rules(policy):
+        for index, rule in enumerate(written.rules):
+            applies = agent in ("*", use.agent) and fnmatchcase(use.name, pattern) and rule in use.rule.rules
+            if applies and 0 < people < rule.count:
+                problems.add(
+                    (*place, "approval", index, "count"),
+                    f"this needs {rule.count} different people, and the approvers of {use.name} are only"
+                    f" {people}. Add approvers, or lower the count.",
+                )
+
+
 def _check_renaming(use: ToolUse, policy: Policy) -> None:
     """Rules go by a tool's name, so a new name would shed those of the old one."""
     has_own_entry = any(
@@ -90,7 +106,7 @@ def _check_renaming(use: ToolUse, policy: Policy) -> None:
     old, new = policy.rule(use.agent, use.original_name), use.rule
     dropped = {
         "ban": old.allow is False,
-        "gate": old.has_gate and new.approval not in (old.approval, "always"),
+        "gate": old.has_gate and new.approval != old.approval and (old.rules or new.approval != "always"),
         "approvers": old.approvers and new.approvers != old.approvers,
         "price": old.cost_usd and new.cost_usd != old.cost_usd,
     }
@@ -103,12 +119,10 @@ def _check_renaming(use: ToolUse, policy: Policy) -> None:
 
 def _check_timezone(zone: str, problems: Problems) -> None:
     try:
-        ZoneInfo(zone)
-    except (ZoneInfoNotFoundError, ValueError, OSError):
-        hint = nearest(zone, available_timezones())
-        hint = hint if "Did you" in hint else " Use a name such as Europe/Paris."
+        check_timezone(zone)
+    except ValueError as error:
         place = ("timezone",) if ("timezone",) in problems.lines else ("policy", "budget", "timezone")
-        problems.add(place, f'there is no time zone "{zone}".{hint}')
+        problems.add(place, str(error))
 
 
 def check_prices(plan: Plan, file: CrewFile, problems: Problems) -> None:

@@ -21,6 +21,7 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.plan import Node, Pipeline, Plan, stated_defaults
 from steadycrew.crew.code.graphs import first_nodes
 from steadycrew.crew.code.live import LiveObjects
+from steadycrew.crew.compile.automation import schedules_of, webhooks_of
 from steadycrew.crew.compile.knowledge import FolderLoader, Library
 from steadycrew.crew.compile.model_choice import ModelOverride
 from steadycrew.crew.compile.nodes import NodeCompiler
@@ -72,6 +73,7 @@ class Compiler:
 
         main_pipeline = main_name if main_name in teams else None
         has_graphs = any(node.kind == "graph" for node in nodes.values())
+        budget = self._budget()
         plan = Plan(
             name=self._source.name,
             description=file.description,
@@ -85,7 +87,7 @@ class Compiler:
             # Plug-ins are left out of the plan. They are code, which no turn is pinned to, and their
             # arguments may hold secrets.
             policy=file.policy.model_copy(
-                update={"rate_limiter": None, "budget": self._budget(), "agents": self._agents_policies()}
+                update={"rate_limiter": None, "budget": budget, "agents": self._agents_policies()}
             ),
             slots=file.context.model_copy(
                 update={"token_counter": None, "eviction_strategy": file.context.eviction.use}
@@ -98,6 +100,8 @@ class Compiler:
             options={"pse": file.pse.model_dump()} if file.pse else {},
             local_steps=file.execution.local_steps,
             stated_defaults=stated_defaults(file.limits, file.session) if has_graphs else [],
+            schedules=schedules_of(self._source, budget.timezone),
+            notify=webhooks_of(self._source),
         )
         return plan, plugins
 
@@ -141,9 +145,7 @@ class Compiler:
                     rule = rules.pop(entry.use)
                     with contextlib.suppress(CrewError):  # A tool that can't be made has been reported.
                         tool = self._live.spec_at(entry.use).name
-                        rules[tool] = rule.model_copy(
-                            update=rules.get(tool, rule).model_dump(exclude_none=True)
-                        )
+                        rules[tool] = rule.model_copy(update=rules.get(tool, rule).stated())
             policies[name] = policies[name].model_copy(update={"tools": rules})
         return policies
 

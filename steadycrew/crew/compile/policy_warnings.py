@@ -44,9 +44,9 @@ def warn_about_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, to
             problems.warn(entry.place, message)
         for message in _odd_names(entry.rule.approvers or []):
             problems.warn((*entry.place, "approvers"), message)
-        if entry.rule.has_expression_gate:
-            for message in _gate_faults(entry, str(entry.rule.approval), agents):
-                problems.warn((*entry.place, "approval"), message)
+        for below, gate in expressions_of(entry.rule):
+            for message in _gate_faults(entry, gate, agents):
+                problems.warn((*entry.place, *below), message)
     for field, message in _budget_faults(plan.policy):
         problems.warn(("policy", "budget", field), message)
     turn_limit = plan.timeout.total_request_seconds
@@ -57,6 +57,13 @@ def warn_about_policy(plan: Plan, uses: list[ToolUse], problems: Problems, *, to
             f"no approval can wait this long, since timeout.total_request_seconds ends the turn after"
             f" {turn_limit:g} s. Raise that, or lower this.",
         )
+
+
+def expressions_of(rule: ToolRule) -> Iterator[tuple[Place, str]]:
+    """Each gate that is an expression, with its place below the tool's entry."""
+    for index, gate in enumerate(rule.gates):
+        if gate not in ("always", "never"):
+            yield ("approval", index, "when") if rule.rules else ("approval",), gate
 
 
 def _entries(plan: Plan, uses: list[ToolUse], tools_known: bool) -> Iterator[_Entry]:
@@ -162,7 +169,11 @@ def _gate_faults(entry: _Entry, source: str, agents: set[str]) -> Iterator[str]:
     elif answers == {True}:
         yield "every call meets this gate. Check its `or`s and its comparisons, or write always."
     # Only the tools on which this gate takes effect: not those that are banned, or have another rule's gate.
-    uses = [use for use in entry.uses if use.rule.allow is not False and source in (use.rule.approval or "")]
+    uses = [
+        use
+        for use in entry.uses
+        if use.rule.allow is not False and any(source in gate for gate in use.rule.gates)
+    ]
     complete = entry.complete and all(use.tool for use in uses)
     tools = [use.tool for use in uses if use.tool]
     yield from _missing_arguments(gate, tools, complete)

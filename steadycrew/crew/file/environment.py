@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
 
 from steadycrew.core import limits
-from steadycrew.core.base import Json, digest
+from steadycrew.core.base import Json, digest, map_text
 from steadycrew.core.errors import MissingKeyError
 from steadycrew.core.secrets import keep_secret
 from steadycrew.core.text_files import read_text
@@ -89,12 +88,12 @@ class Environment:
         return value or None
 
     def expand(self, value: Any) -> Any:
-        return _map_text(value, lambda text: _VARIABLE.sub(self._substitute, text))
+        return map_text(value, lambda text: _VARIABLE.sub(self._substitute, text))
 
     def expand_secrets(self, value: Any) -> Any:
         """Expand, and keep the values out of error messages from now on."""
         expanded = self.expand(value)
-        _map_text(expanded, keep_secret)
+        map_text(expanded, keep_secret)
         return expanded
 
     def expand_parameters(self, params: Json) -> Json:
@@ -128,15 +127,15 @@ class Environment:
     def _expand_entry(self, value: Any, problems: Problems, place: Place) -> Any:
         parent, key = place[:-1], place[-1]
         # In these sections the keys are names that the user chose, so an agent may be called "template".
-        if parent in (("agents",), ("teams",), ("mcp_servers",)) or parent[-1:] == ("tools",):
+        if parent in (("agents",), ("teams",), ("mcp_servers",), ("schedules",)) or parent[-1:] == ("tools",):
             return self.expand_settings(value, problems, place)
-        if key in _NEVER_EXPANDED:
+        if key in _NEVER_EXPANDED or (place[0] == "schedules" and key in ("message", "input", "context")):
             return value
         # The arguments of a plug-in or a callable are passed on as they are, with no later chance to expand.
         is_argument = "with" in place or "kw_args" in place
         if key not in _EXPANDED_ON_USE or is_argument:
             return self.expand_settings(value, problems, place)
-        if key == "base_url":
+        if key == "base_url" or place[0] == "notify":
             self.expand_settings(value, problems, place)  # Only to report an unset variable now.
         return value
 
@@ -163,11 +162,3 @@ class Environment:
         }
         url_has_password = address != (base_url or "")
         return kept, hidden(base_url, "base_url") if url_has_password else base_url
-
-
-def _map_text(value: Any, change: Callable[[str], Any]) -> Any:
-    if isinstance(value, dict):
-        return {key: _map_text(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_map_text(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value

@@ -15,7 +15,9 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from steadycrew.core.base import Json
 from steadycrew.core.settings.builtin_tools import BuiltinSettings
 from steadycrew.core.settings.conditions import Condition
+from steadycrew.core.settings.notify import Webhook
 from steadycrew.core.settings.policy import Policy
+from steadycrew.core.settings.schedules import ScheduleSettings
 from steadycrew.core.settings.sections import (
     Count,
     Guardrails,
@@ -301,6 +303,8 @@ class CrewFile(Setting):
     builtin_tools: BuiltinSettings = BuiltinSettings()
     python_path: list[str] = []
     execution: Execution = Execution()
+    schedules: dict[str, ScheduleSettings] = {}
+    notify: list[Webhook] = []
 
 
 def json_schema() -> Json:

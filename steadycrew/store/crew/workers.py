@@ -93,6 +93,18 @@ _LEAVE = NOW + _ELECT + "redis.call('ZREM', live, ARGV[1]); redis.call('HDEL', r
 # KEYS: workers:reports. Returns Redis's time and all reports, so that their ages go by one clock.
 _REPORTS = NOW + "return {tostring(now), redis.call('HVALS', KEYS[1])}"
 
+# KEYS: workers, workers:reports. Returns each live worker's id, with its report or ''.
+_LIVE = (
+    NOW
+    + """
+local found = {}
+for i, worker in ipairs(redis.call('ZRANGEBYSCORE', KEYS[1], now, '+inf')) do
+  found[i] = {worker, redis.call('HGET', KEYS[2], worker) or ''}
+end
+return found
+"""
+)
+
 # KEYS: versions, versions:served. ARGV: a version, another version, a number of seconds.
 # Returns 1 if the first was registered after the second, and was served within those seconds.
 _SERVED_LATER = (
@@ -180,6 +192,15 @@ class Workers:
 
     async def live(self) -> list[WorkerReport]:
         return [report for report, age in await self.reports() if age < PRESENT_SECONDS]
+
+    async def lacking(self, feature: str) -> list[str]:
+        """The live workers whose steadycrew predates `feature`. The first release's make no report."""
+        found = []
+        for worker, stored in await self._redis.lua(_LIVE, self._keys[:2]):
+            report = WorkerReport.model_validate_json(stored.split("|", 2)[2]) if stored else None
+            if report is None or feature not in report.features:
+                found.append(report.process if report else worker)
+        return found
 
     async def newest(self) -> str | None:
         """The crew's newest version. While no worker is live, it stays as it was."""

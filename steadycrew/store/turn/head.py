@@ -24,6 +24,7 @@ from steadycrew.store.turn.journal import FACT, Journal, lost, rolled_back
 from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.ordered import Fence, OrderedHash
 from steadycrew.store.turn.step_journal import StepJournal
+from steadycrew.store.turn.waits import Waits
 
 # Stores a fact, but only while the turn is running.
 # KEYS: head, journal, marks. ARGV: the fact's field, its value. Returns nothing.
@@ -34,7 +35,7 @@ _KEEP = (
 
 class Head(Frozen):
     ticket: Ticket
-    # One of queued, running, completed, failed and cancelled. A turn that waits for a person is running.
+    # One of queued, running, completed, failed and cancelled. A turn that waits is running.
     status: str
     # The version of the crew that the turn runs on. It is None until a worker has opened the turn.
     plan: str | None = None
@@ -76,6 +77,7 @@ class TurnData:
         self.journal = Journal(connection, turn_id)
         self.events = EventStream(connection, turn_id)
         self.approvals = Approvals(connection, turn_id)
+        self.waits = Waits(connection, turn_id)
 
     def _keys_of(self, *parts: str) -> list[str]:
         return [self._prefix + part for part in parts]

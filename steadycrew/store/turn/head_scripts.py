@@ -17,7 +17,7 @@ KEY_PARTS = (
     "marks",  # hash: leases, receipts, the state of unfinished calls, and small facts about steps
     "whole",  # hash: the full text of each record that was truncated
     "slots",  # hash: the slots that the turn inherited or wrote
-    "approvals",  # hash: approvals and their decisions
+    "approvals",  # hash: approvals and other waits, and how they ended
     "events",  # stream: the events that clients follow
     "seen",  # hash: the idempotency keys of the events published so far
     "graph",  # with the next, an `OrderedHash` of the LangGraph checkpoints that last only for this turn

@@ -67,6 +67,8 @@ class Entry(Generic[R]):
     events: Sequence[Emission] = ()
     # It is the outcome of a side effect, so it is written even if its attempt has lost the lease.
     has_happened: bool = False
+    # An earlier record of the same call has added its spend to the turn's.
+    is_counted: bool = False
 
 
 class Journal:

@@ -33,12 +33,13 @@ end
 """
 )
 
-# Arguments: the call's id, its new marks, and events. The same request twice gives 'started' twice.
+# Arguments: the call's id, its `made` id, its new marks, and events. The same request twice gives 'started'
+# twice.
 _START = (
     _ATTEMPTS
     + """
-local call, started, events = unpack(args)
-local record = redis.call('HGET', KEYS[5], call)
+local call, made, started, events = unpack(args)
+local record = redis.call('HGET', KEYS[5], call) or redis.call('HGET', KEYS[5], made)
 if record then return {'recorded', record} end
 if status ~= 'running' or stopping then return {'stopping'} end
 local stored = redis.call('HGET', marks, 'call:' .. call)
@@ -96,7 +97,7 @@ class StepJournal(Journal):
         """
         started = marks.model_copy(update={"holder": self._lease.holder}).dumps()
         outcome, *record = await self._lease.write(
-            self._redis, _START, ["journal"], call, started, json.dumps(encoded(events))
+            self._redis, _START, ["journal"], call, call.made, started, json.dumps(encoded(events))
         )
         if outcome == "recorded":
             return parse_record(record[0]).of_type(ToolRecord)
@@ -110,7 +111,9 @@ class StepJournal(Journal):
     async def record(self, step: StepId, entry: Entry[R]) -> R:
         """Write the entry, unless the step has a record already. The first record wins, and is returned."""
         extra = {
-            "spend": {name: str(count) for name, count in entry.record.spend if count},
+            "spend": {
+                name: str(count) for name, count in entry.record.spend if count and not entry.is_counted
+            },
             # Of two parallel writes to a slot, the one with the later stamp wins. As hex, a stamp compares
             # the same in every locale that Lua may run under.
             "stamp": (entry.record.within_step or step).sort_key.encode().hex(),

@@ -12,7 +12,7 @@ from steadycrew.core.base import Frozen, Json, Stored, changed, stored_as
 from steadycrew.core.wire.activities import Activity
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.money import Spend
-from steadycrew.core.wire.results import AwaitedApproval, StepResult
+from steadycrew.core.wire.results import Awaited, StepResult
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Assignment, Step
 
@@ -42,9 +42,9 @@ class Call(Stored):
     # It has yet to be counted against `max_steps`. It is counted once, however often it is postponed.
     uses_a_step: Annotated[bool, stored_as("counts")] = False
 
-    # What it waits for: a time, and a decision on any one of these approvals.
+    # What it waits for: a time, and the end of any one of these waits.
     not_before: float = 0.0
-    approvals: Annotated[list[AwaitedApproval], stored_as("asks")] = []
+    awaited: Annotated[list[Awaited], stored_as("asks")] = []
     # This worker couldn't run it as a local activity, so from now on it goes through the task queue.
     elsewhere: bool = False
 

@@ -18,16 +18,16 @@ from steadycrew.core.wire.activities import (
 )
 from steadycrew.core.wire.data import ErrorInfo, Event
 from steadycrew.core.wire.plan import Outline
-from steadycrew.core.wire.protocol import CarriedEvent, CommitRequest, Decision
-from steadycrew.core.wire.results import AwaitedApproval, DecisionResult, Postponed, StepResult
+from steadycrew.core.wire.protocol import CarriedEvent, CommitRequest
+from steadycrew.core.wire.results import DecisionResult, Postponed, StepResult
 from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.core.wire.steps import Assignment, Step
 from steadycrew.workflows.interpreter.courier import CHECKS_RECEIPTS, COURIER_STEP, Courier
-from steadycrew.workflows.interpreter.decisions import Decisions
 from steadycrew.workflows.interpreter.frames import ASKS_FIRST, SLEEP, Call, Done, Frame
 from steadycrew.workflows.interpreter.graph import GraphRun
 from steadycrew.workflows.interpreter.state import FRAME, Root, State
 from steadycrew.workflows.interpreter.visit import Visit
+from steadycrew.workflows.interpreter.waits import Waits
 
 # Temporal fails a workflow task that leaves over 2,000 activities pending.
 MAX_IN_FLIGHT = 200
@@ -44,7 +44,7 @@ class Interpreter:
         self.now = now
         self.running: dict[StepId, Call] = {}
         self.to_cancel: list[StepId] = []
-        self.decisions = Decisions(self)
+        self.waits = Waits(self)
         # While a failure is being dealt with, the path of the visit that it came from.
         self.failed_visit: StepId | None = None
         self._courier = Courier(state)
@@ -67,7 +67,7 @@ class Interpreter:
         run.state.steps_used = {}
         run._start_clocks()
         for call in list(run.state.calls.values()):
-            call.approvals = []
+            call.awaited = []
             run.reissue(call, max(0.0, call.not_before - now))
         return run
 
@@ -142,8 +142,7 @@ class Interpreter:
         for call in self._calls_below(path):
             del self.state.calls[call.id]
             self._cancel(call, hard=False)
-            for awaited in call.approvals:
-                self.decisions.record(Decision(approval_id=awaited.approval_id, decision="withdraw"), None)
+            self.waits.withdraw(call)
         for frame in [frame for frame in self.state.frames.values() if frame.path.startswith(path)]:
             if frame is not keep:
                 del self.state.frames[frame.path]
@@ -166,17 +165,10 @@ class Interpreter:
         cleaning_up = any(call.frame is None for call in self.state.calls.values())
         return self.state.ending is not None and not self.running and not cleaning_up
 
-    def approvals(self) -> list[AwaitedApproval]:
-        return (
-            []
-            if self.state.ending
-            else [awaited for call in self.state.calls.values() for awaited in call.approvals]
-        )
-
     def next_wake(self) -> float | None:
         if self.state.ending:
             return None
-        times = [self.state.deadline, *(awaited.expires_at for awaited in self.approvals())]
+        times = [self.state.deadline, *(awaited.expires_at for awaited in self.waits.awaited())]
         times += [call.not_before for call in self.state.calls.values()]
         times += [visit.deadline for visit in self.state.visits()]
         return min((time for time in times if time and time > self.now), default=None)
@@ -185,7 +177,7 @@ class Interpreter:
         """The calls to start now, each with its input. While `draining`, only clean-up starts."""
         self._check_deadlines()
         if not self.state.ending:
-            self.decisions.match()
+            self.waits.match()
         started: list[tuple[Call, Json]] = []
         while (call := self._next_due(draining) or self._send_courier(draining)) is not None:
             if call.activity == SLEEP.name:
@@ -202,7 +194,7 @@ class Interpreter:
             return None
         for call in self.state.calls.values():
             held_back = call.frame is not None and (draining or self.state.ending is not None)
-            if not (call.id in self.running or call.approvals or call.not_before > self.now or held_back):
+            if not (call.id in self.running or call.awaited or call.not_before > self.now or held_back):
                 return call
         return None
 
@@ -243,7 +235,7 @@ class Interpreter:
         if self.state.deadline and self.state.deadline <= self.now:
             message = (
                 f"The turn took over {self.outline.total_seconds:g} s. Raise timeout.total_request_seconds,"
-                " which counts waits for approval too."
+                " which counts waits too."
             )
             self.stop("failed", ErrorInfo.of(TurnTimeoutError(message)), hard=True)
         for visit in self.state.visits():
@@ -256,12 +248,12 @@ class Interpreter:
                 self._fail(visit.path, calls, visit.timeout_error())
 
     def resolve(self, step: StepId, result: StepResult | Postponed) -> None:
-        awaited = self.decisions.still_open(step, result.approvals if isinstance(result, Postponed) else [])
+        awaited = self.waits.still_open(step, result.awaited if isinstance(result, Postponed) else [])
         call = self._returned(step, result.receipt)
         if call is None:
             return
         if isinstance(result, Postponed):
-            call.approvals = awaited
+            call.awaited = awaited
             call.not_before = self.now + result.seconds if result.seconds else 0.0
             call.elsewhere |= result.elsewhere
             call.summary = call.summary.removesuffix(ASKS_FIRST)
@@ -269,14 +261,14 @@ class Interpreter:
         del self.state.calls[step]
         if call.frame is None:
             if isinstance(result, DecisionResult) and result.accepted:
-                self.decisions.accepted(call)
+                self.waits.accepted(call)
             return
         frame = self.state.frames[call.frame]
         frame.spend += result.spend
         frame.on_result(self, call, result)
 
     def reject(self, step: StepId, error: ErrorInfo, receipt: str = "") -> None:
-        self.decisions.still_open(step, [])
+        self.waits.still_open(step, [])
         call = self._returned(step, receipt)
         if call is None:
             return

@@ -24,7 +24,14 @@ if TYPE_CHECKING:
 
 # These end the turn, even where a stage has retries or a map collects errors.
 FATAL = frozenset(
-    {"StateLostError", "WorkerLostError", "BudgetExceededError", "TurnCancelledError", "InternalError"}
+    {
+        "StateLostError",
+        "WorkerLostError",
+        "BudgetExceededError",
+        "TurnCancelledError",
+        "InternalError",
+        "OldWorkerError",
+    }
 )
 
 

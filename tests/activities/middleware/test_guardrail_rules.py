@@ -3,7 +3,7 @@ import time
 import pytest
 from pydantic import ValidationError
 
-from steadycrew.activities.middleware.guardrails import apply_guardrails
+from steadycrew.activities.guardrails.checks import apply_guardrails
 from steadycrew.core.settings.guardrail import Guardrail
 from steadycrew.errors import GuardrailError
 

@@ -32,6 +32,7 @@ from steadycrew.core.base import digest
 from steadycrew.core.errors import (
     AgentError,
     BudgetExceededError,
+    OldWorkerError,
     StateLostError,
     StepLimitError,
     TurnCancelledError,
@@ -58,6 +59,7 @@ _STOPS = (
     Postponement,
     BudgetExceededError,
     LeaseLost,
+    OldWorkerError,
     StateLostError,
     StepLimitError,
     TurnCancelledError,

@@ -11,7 +11,6 @@ from langchain_core.outputs import ChatResult
 from langchain_core.tools import BaseTool
 from langgraph.constants import TAG_NOSTREAM
 
-from steadycrew.activities.calls.gates import is_governed
 from steadycrew.activities.langgraph.interception.callers import Caller
 from steadycrew.activities.langgraph.interception.recorder import CaughtModelCall, Recorder
 from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall
@@ -20,6 +19,7 @@ from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.tasks import Task
 from steadycrew.activities.langgraph.recording.tools import ToolUse
 from steadycrew.activities.llm.prompts import system_prompt
+from steadycrew.activities.waiting.gates import is_governed
 from steadycrew.core.base import Json
 
 T = TypeVar("T")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import functools
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,7 +15,6 @@ from langgraph.prebuilt import ToolRuntime
 from langgraph.types import Command
 
 from steadycrew import compat
-from steadycrew.activities.calls.gates import is_governed
 from steadycrew.activities.calls.tool_call import REFUSALS, make_tool_call
 from steadycrew.activities.calls.tool_output import outcome_of
 from steadycrew.activities.calls.tool_record import EDITED, edit_note
@@ -26,7 +26,9 @@ from steadycrew.activities.langgraph.recording.step_calls import StepCalls
 from steadycrew.activities.langgraph.recording.tasks import Task, enclosing_tool
 from steadycrew.activities.langgraph.recording.tool_config import namespace_part, own_config
 from steadycrew.activities.langgraph.serde import dumps, loads
+from steadycrew.activities.waiting.gates import is_governed
 from steadycrew.authoring.context import tool_context, using_tool_context
+from steadycrew.authoring.waits import Wait, WaitForUser
 from steadycrew.core.base import Content, Json, digest, jsonable, with_attachments
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
@@ -148,6 +150,8 @@ class ToolUse:
             self._calls.check_not_paused(path)
             raise
         self._calls.check_not_paused(path)
+        if isinstance(output, Wait):
+            return outcome_of(self._tool.name, output)
         self._live.append(output)
         return _outcome(self._tool.name, output)
 
@@ -179,6 +183,10 @@ class ToolUse:
         if self.call_id is not None:
             status = "error" if message.is_error else "success"
             return ToolMessage(message.content, tool_call_id=self.call_id, name=message.tool, status=status)
+        if wait := details.wait:  # The call is nested, and the tool around it may return this as its own.
+            if wait.question:
+                return WaitForUser(wait.question, wait.choices)
+            return Wait(wait.key, timeout_seconds=max(0.0, wait.expires_at - time.time()), note=wait.note)
         if message.is_error:
             error = ToolException(message.text)
             raise self._calls.exceptions.refused(self._tool.name, error) if _was_refused(record) else error

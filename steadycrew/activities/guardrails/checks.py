@@ -10,10 +10,13 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from steadycrew.activities.middleware.sensitive import PII, SECRETS, Finder
+from steadycrew.activities.guardrails.sensitive import PII, SECRETS, Finder
 from steadycrew.core.errors import GuardrailError
 from steadycrew.core.settings.guardrail import Guardrail
 from steadycrew.core.words import find_word
+
+# These judge a whole text, and make no sense for one string inside structured data.
+WHOLE_TEXT_RULES = ("required_patterns", "length")
 
 
 class _Hit(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
@@ -10,20 +11,24 @@ from typing import Any, Literal
 from langchain_core.tools import BaseTool
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.postponing import WaitForDecision
+from steadycrew.activities.postponing import RetryLater, WaitForAny
 from steadycrew.core.base import Json
 from steadycrew.core.display import approval_for_history
 from steadycrew.core.errors import CrewError
-from steadycrew.core.wire.data import Approval
+from steadycrew.core.settings.notify import EventType
+from steadycrew.core.wire.ballots import Ballot
+from steadycrew.core.wire.data import Approval, Need
 from steadycrew.core.wire.protocol import Decision, approval_id
-from steadycrew.core.wire.results import AwaitedApproval
+from steadycrew.core.wire.results import Awaited
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Pending
 from steadycrew.crew.code.tools import spec_of
+from steadycrew.turns.features import RULES, check_workers_know
+from steadycrew.turns.notifications import notifying_plan, of_approval
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 
-Kind = Literal["tool", "unknown_outcome", "interrupt", "budget"]
+Kind = Literal["tool", "unknown_outcome", "interrupt", "budget", "question"]
 # Whatever tells apart the questions of one kind that one step or call asks. It must be the same on every run.
 Occasion = tuple[str | int, ...]
 # Among a question's allowed answers: a list or an object, which goes to the graph as it is.
@@ -44,6 +49,9 @@ class Question:
     defaults: Json = field(default_factory=dict)
     payload: Any = None
     approvers: list[str] = field(default_factory=list)
+    # What the approval rules that match the call need.
+    rules: list[Need] = field(default_factory=list)
+    guards_answer: bool = False
 
 
 def id_of_approval(context: StepContext[Step], kind: Kind, call: StepId, occasion: Occasion) -> str:
@@ -53,14 +61,43 @@ def id_of_approval(context: StepContext[Step], kind: Kind, call: StepId, occasio
 async def ask(
     context: StepContext[Step], call: StepId, occasion: Occasion, question: Question
 ) -> tuple[Approval, Decision]:
-    """Return the decision on a question. If there is none yet, post it and raise `WaitForDecision`."""
+    """Return the decision on a question. If there is none yet, post it and raise `WaitForAny`."""
     identity = id_of_approval(context, question.kind, call, occasion)
     pending, decision = await context.turn.approvals.find(identity)
     if pending and decision:
         return pending.approval, decision
     newest = await newest_plan(context.store, context.ticket.crew)
+    if question.rules:
+        await check_workers_know(context.store, context.ticket.crew, RULES, "retry the turn")
     pending = pending or await _post(context, identity, call, question)
-    raise WaitForDecision([_awaited(with_current_approvers(pending.approval, newest))])
+    if not pending.ballot.revision:  # After an edit, `question` is about other arguments.
+        pending = await tighten(context, pending, question.rules)
+    await notify(context, "approval", pending.approval)
+    raise WaitForAny([_awaited(with_current_approvers(pending.approval, newest))])
+
+
+async def tighten(context: StepContext[Step], pending: Pending, rules: list[Need]) -> Pending:
+    """Add the rules that a newer version of the crew has brought since the approval was posted."""
+    ballot = pending.ballot.tightened(rules)
+    return pending if ballot == pending.ballot else await amend(context, pending, ballot)
+
+
+async def amend(
+    context: StepContext[Step], pending: Pending, ballot: Ballot, vote: Decision | None = None
+) -> Pending:
+    amended = await context.turn.approvals.amend(context.lease, pending, ballot, vote)
+    if amended is None:
+        raise RetryLater("the approval changed while it was being read", 0)
+    return amended
+
+
+async def notify(
+    context: StepContext[Step], event_type: EventType, approval: Approval, decision: str = ""
+) -> None:
+    plan = notifying_plan(context.plan, context.runtime.newest.get(context.plan.name))
+    notification = of_approval(event_type, context.head, approval, decision)
+    if not await context.runtime.notifier.announce(plan, notification):
+        raise RetryLater("Temporal didn't take a notification", 1)
 
 
 async def _post(context: StepContext[Step], identity: str, call: StepId, question: Question) -> Pending:
@@ -86,7 +123,8 @@ async def _post(context: StepContext[Step], identity: str, call: StepId, questio
         chain=context.chain,
         schema_=question.schema,
         allowed=question.allowed,
-    )
+        guards_answer=question.guards_answer,
+    ).with_ballot(Ballot().tightened(question.rules))
     # The inbox first, so that whoever sees the approval's event will find it listed.
     await context.store.crews.add_to_inbox(approval)
     return await context.turn.approvals.ask(context.lease, pending)
@@ -104,19 +142,29 @@ async def withdraw_unknown_outcome(context: StepContext[Step], call: StepId) -> 
             decision = Decision(approval_id=name, decision="withdraw", reason="its result arrived after all")
             await context.turn.approvals.decide(context.lease, pending, decision, "late")
             await context.store.crews.remove_from_inbox(context.ticket.crew, name)
+            with contextlib.suppress(RetryLater):
+                await notify(context, "approval_resolved", pending.approval, "withdraw")
 
 
-def _awaited(approval: Approval) -> AwaitedApproval:
-    signal = {
+def _awaited(approval: Approval) -> Awaited:
+    signal: Json = {
         "approval_id": approval.id,
         "decision": "approve",
         "by": (approval.approvers or ["your name"])[0],
     }
-    return AwaitedApproval(
-        approval_id=approval.id,
+    if approval.kind == "question":
+        signal["value"] = "your answer"
+    if approval.needs:
+        signal |= {
+            "roles": [need.role for need in approval.needs if need.role][:1],
+            "revision": approval.revision,
+        }
+    return Awaited(
+        id=approval.id,
+        kind="answer" if approval.kind == "question" else "decision",
         expires_at=approval.expires_at.timestamp(),
         about=approval_for_history(approval),
-        example_signal=json.dumps(signal, indent=1),
+        how_to_end=json.dumps(signal, indent=1),
     )
 
 

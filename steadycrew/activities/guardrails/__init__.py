@@ -1,0 +1,1 @@
+"""The checks that guardrails make on a text."""

@@ -1,0 +1,1 @@
+"""What a step can wait for: approvals, questions, outside events and sleeps."""

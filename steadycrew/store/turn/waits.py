@@ -1,0 +1,48 @@
+"""A turn's waits for outside events and its sleeps, and how each ended."""
+
+from __future__ import annotations
+
+from steadycrew.core.wire.data import Event
+from steadycrew.core.wire.waits import PostedWait, WaitEnd
+from steadycrew.store import keys
+from steadycrew.store.connection import Connection
+from steadycrew.store.turn.approvals import set_once
+from steadycrew.store.turn.leases import Lease
+
+# The prefixes of their fields in the turn's hash of approvals. Each is followed by a wait's id.
+_POSTED, _ENDED = "waiting:", "waited:"
+
+
+class Waits:
+    def __init__(self, connection: Connection, turn_id: str) -> None:
+        self._redis = connection
+        self._hash = keys.turn(turn_id) + "approvals"
+
+    async def post(self, lease: Lease, posted: PostedWait) -> None:
+        event = Event(type="wait", agent=posted.agent, step=posted.step, wait=posted.wait)
+        await set_once(self._redis, lease, _POSTED + posted.id, posted.dumps(), event)
+
+    async def end(self, lease: Lease, posted: PostedWait, end: WaitEnd) -> WaitEnd:
+        """Store how the wait ended, and publish that. If it had ended already, return that earlier end."""
+        event = Event(
+            type="wait_ended", agent=posted.agent, step=posted.step, wait=posted.wait, decision=end.how
+        )
+        return WaitEnd.model_validate_json(
+            await set_once(self._redis, lease, _ENDED + posted.id, end.dumps(), event)
+        )
+
+    async def find(self, wait_id: str) -> tuple[PostedWait | None, WaitEnd | None]:
+        posted, end = await self._redis.do("HMGET", self._hash, _POSTED + wait_id, _ENDED + wait_id)
+        return (
+            PostedWait.model_validate_json(posted) if posted else None,
+            WaitEnd.model_validate_json(end) if end else None,
+        )
+
+    async def all(self, *, only_open: bool = False) -> list[PostedWait]:
+        """Those that expire first come first."""
+        stored = await self._redis.do("HGETALL", self._hash)
+        found = [
+            PostedWait.model_validate_json(text) for name, text in stored.items() if name.startswith(_POSTED)
+        ]
+        wanted = [posted for posted in found if not (only_open and _ENDED + posted.id in stored)]
+        return sorted(wanted, key=lambda posted: posted.wait.expires_at)

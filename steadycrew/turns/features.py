@@ -1,0 +1,22 @@
+"""Refusing what a worker of an earlier steadycrew would get wrong, for as long as one is live.
+
+Such a worker would take one vote for a whole approval, or run a tool again that has returned a `Wait`.
+"""
+
+from __future__ import annotations
+
+from steadycrew.core.errors import OldWorkerError
+from steadycrew.store import Store
+
+RULES, WAITS = "approval rules", "waits"
+# Workers report these names, so they are stored data.
+KNOWN = [RULES, WAITS]
+
+
+async def check_workers_know(store: Store, crew: str, feature: str, then: str) -> None:
+    """`then` says what to do once the old workers are gone."""
+    if old := await store.workers(crew).lacking(feature):
+        raise OldWorkerError(
+            f'Crew "{crew}" uses {feature}, and has live workers of a steadycrew that predates them:'
+            f" {', '.join(old[:10])}. Upgrade or stop those, then {then}."
+        )

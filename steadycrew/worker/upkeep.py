@@ -1,0 +1,112 @@
+"""The chores that a worker does for each of its crews, outside any turn."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import structlog
+from temporalio.client import Client
+
+from steadycrew.activities.runtime import Runtime
+from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
+from steadycrew.core.secrets import describe
+from steadycrew.core.tasks import BackgroundTasks
+from steadycrew.core.wire.protocol import turn_of
+from steadycrew.crew.crew import Crew
+from steadycrew.store.crew.scanning import scan_index
+from steadycrew.turns.deliveries import pass_on_overdue
+from steadycrew.turns.schedules import Schedules
+from steadycrew.turns.versions import rule_entries
+
+log = structlog.get_logger("steadycrew")
+
+_EVERY_SECONDS = 2.0
+# A worker that is starting waits this long for its schedules. After that it serves, and goes on trying.
+_START_SECONDS = 10.0
+
+Chore = Callable[[Crew], Awaitable[None]]
+
+
+class Upkeep:
+    def __init__(self, runtime: Runtime, temporal: Client) -> None:
+        self._runtime = runtime
+        self._schedules = Schedules(runtime.store, temporal)
+        # The crews for which this worker has done each of the newest version's chores.
+        self._has_scheduled: set[str] = set()
+        self._has_applied_rules: set[str] = set()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._once(self._keep_schedules), _START_SECONDS)
+        tasks = BackgroundTasks(logging.ERROR)
+        # Each has a task of its own, so that one that is held up delays no other.
+        for chore in (
+            self._keep_schedules,
+            self._apply_rules,
+            self._pass_on_deliveries,
+            self._pass_on_deletions,
+        ):
+            tasks.start(self._repeat(chore))
+        try:
+            yield
+        finally:
+            tasks.cancel()
+            await tasks.wait(2)
+
+    async def _repeat(self, chore: Chore) -> None:
+        while True:
+            await asyncio.sleep(_EVERY_SECONDS)
+            await self._once(chore)
+
+    async def _once(self, chore: Chore) -> None:
+        for crew in self._runtime.crews.values():
+            try:
+                await chore(crew)
+            except Exception as error:
+                cause = str(error) if isinstance(error, StoreFailed) else describe(error)
+                log.warning("upkeep failed", crew=crew.name, error=cause)
+
+    def _is_newest(self, crew: Crew) -> bool:
+        newest = self._runtime.newest.get(crew.name)
+        return newest is not None and newest.version == crew.version
+
+    async def _keep_schedules(self, crew: Crew) -> None:
+        """Bring the schedules into step with the file: once, and again if another version has done so."""
+        store = self._runtime.store
+        if not self._is_newest(crew):
+            return
+        if crew.name in self._has_scheduled and await store.schedules(crew.name).version() == crew.version:
+            return
+        if await store.workers(crew.name).newest() == crew.version:  # What this worker knew may be stale.
+            await self._schedules.follow_file(crew.plan)
+            self._has_scheduled.add(crew.name)
+
+    async def _apply_rules(self, crew: Crew) -> None:
+        """Have the calls that wait under other versions take on this one's rules, for the inbox to show.
+
+        The rules hold without this, since each decision is checked against them.
+        """
+        store = self._runtime.store
+        if crew.name in self._has_applied_rules or not (
+            self._is_newest(crew) and crew.plan.policy.approval_rules
+        ):
+            return
+        async for batch in scan_index(store.connection, "inbox", [crew.name], None, batch_size=100):
+            for entry in batch:
+                turn = store.turn(turn_of(entry.id))
+                (pending, decision), head = await turn.approvals.find(entry.id), await turn.find()
+                is_older = head is not None and head.plan != crew.version
+                if is_older and pending and not decision and rule_entries(pending.approval, [crew.plan]):
+                    await self._runtime.workflows.ask_to_recheck(turn.id, entry.id)
+        self._has_applied_rules.add(crew.name)
+
+    async def _pass_on_deliveries(self, crew: Crew) -> None:
+        await pass_on_overdue(self._runtime.store, self._runtime.workflows, crew.name)
+
+    async def _pass_on_deletions(self, crew: Crew) -> None:
+        """To the crew's own `session.store`, which clients can't reach."""
+        await OwnStore(self._runtime.store, crew).forget_deleted()

@@ -1,0 +1,79 @@
+"""A tool that pays and then waits for the bank, in each kind of agent. Tests of waits and rules share it."""
+
+from temporalio.api.sdk.v1 import WorkflowMetadata
+
+from tests.support.lab import eventually
+
+CODE = {
+    "bank.py": """
+    from decimal import Decimal
+    from langchain.agents import create_agent
+    from langchain_core.tools import tool
+    from ledger import count, note, wait_for
+    from steadycrew import Wait, ask_user, tool_context
+
+    @tool
+    def pay(invoice: int, amount: Decimal = Decimal(10), seconds: float = 600) -> Wait:
+        "Pay an invoice."
+        note("pay", invoice=invoice, amount=str(amount), approver=tool_context().approver)
+        tool_context().slots.set("paying", invoice)
+        return Wait(f"payment:{invoice}", timeout_seconds=seconds, note="Waiting for the bank")
+
+    @tool
+    def wire(amount: Decimal, to: str = "Acme") -> str:
+        "Send money at once."
+        note("wire", amount=str(amount), to=to, approver=tool_context().approver)
+        if to == "Slow" and count("wire") == 1:
+            wait_for("finish")
+        return f"sent {amount}"
+
+    @tool
+    def nap(seconds: float) -> Wait:
+        "Sleep."
+        note("nap")
+        return Wait(timeout_seconds=seconds)
+
+    def looping(model, tools):
+        return create_agent(model, tools)
+
+    async def teller(state):
+        return {"bank": await pay.ainvoke({"invoice": 7})}
+
+    def asker(state):
+        return "You said " + ask_user.invoke({"question": "Which invoice?", "choices": ["Old", "New"]})
+
+    def waiter(state):
+        note("waiter")
+        return Wait("payment:7", timeout_seconds=tool_context().context.get("seconds", 600))
+
+    def sleeper(state):
+        return Wait(timeout_seconds=0.2)
+
+    def echo(state):
+        return "Got " + state["messages"][-1].text
+    """
+}
+TOOLS = "[bank:pay, bank:wire, bank:nap, ask_user]"
+AGENTS = {
+    "llm": f"agents: {{clerk: {{tools: {TOOLS}}}}}\n",
+    "graph": f"agents: {{clerk: {{type: graph, graph: bank:looping, tools: {TOOLS}}}}}\n",
+    "local steps": f"agents: {{clerk: {{tools: {TOOLS}}}}}\nexecution: {{local_steps: true}}\n",
+}
+CLERK = AGENTS["llm"]
+
+
+async def waits_of(turn, count=1):
+    """The turn's open waits, once there are `count` of them."""
+
+    async def found():
+        state = await turn.state()
+        assert state.ended_at is None, f"the turn is {state.status}: {state.error or state.output}"
+        return len(state.waits) == count and state.waits
+
+    return await eventually(found)
+
+
+async def details_of(lab, turn):
+    """What the Temporal UI shows as the turn's current details."""
+    handle = lab.temporal.get_workflow_handle(turn.turn_id)
+    return (await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)).current_details
