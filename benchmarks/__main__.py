@@ -11,10 +11,26 @@ from pathlib import Path
 import structlog
 import temporalio.client
 
+from benchmarks import measures
 from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycrew
-from benchmarks.measures import MEASURES, Bench
+from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
+from benchmarks.waiting import waiting
 from steadycrew import Client, local_servers
+
+MEASURES = {
+    one.__name__: one
+    for one in (
+        measures.latency,
+        measures.throughput,
+        measures.long_session,
+        measures.profile,
+        measures.history,
+        measures.long_turn,
+        measures.old_session,
+        waiting,
+    )
+}
 
 
 async def main(names: list[str], scale: float) -> None:

@@ -8,6 +8,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 
+from steadycrew import Wait, tool_context
+
 KILOBYTE = "word " * 200
 
 
@@ -15,6 +17,12 @@ KILOBYTE = "word " * 200
 async def fetch(rounds_left: int) -> str:
     """Fetch a page."""
     return f"{rounds_left} {KILOBYTE}"
+
+
+@tool
+async def order(rounds_left: int) -> Wait:
+    """Order a page, and wait for it."""
+    return Wait(tool_context().turn_id)
 
 
 def request(rounds: int = 1) -> str:

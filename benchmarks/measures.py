@@ -1,7 +1,6 @@
 """The measures. Each prints its figures, then its ratio beside the target."""
 
 import asyncio
-import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +10,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import psutil
 import temporalio.client
 
 from benchmarks.contestants import Contestant, Steadycrew
@@ -19,13 +17,8 @@ from benchmarks.profiling import profile_turns
 from steadycrew import Client
 
 OURS, LOCAL, PLUGIN = "steadycrew", "steadycrew, local steps", "temporalio-langgraph"
-_WARM_UP = 3
+WARM_UP = 3
 _AT_ONCE = 20
-
-WAITING_CREW = """
-agents: {a: {tools: [benchmarks.job:fetch]}}
-policy: {tools: {fetch: {approval: always}}}
-"""
 
 
 @dataclass
@@ -66,10 +59,10 @@ async def timed(work: Callable[[], Awaitable[Any]]) -> float:
 async def interleaved(makers: dict[str, Callable[[], Awaitable[Any]]], runs: int) -> dict[str, float]:
     """The median milliseconds of each, taking turns so that they share the machine's moods."""
     samples: dict[str, list[float]] = {name: [] for name in makers}
-    for _ in range(_WARM_UP + runs):
+    for _ in range(WARM_UP + runs):
         for name, make in makers.items():
             samples[name].append(await timed(await make()))
-    return {name: median(times[_WARM_UP:]) for name, times in samples.items()}
+    return {name: median(times[WARM_UP:]) for name, times in samples.items()}
 
 
 async def _latency(bench: Bench, earlier: int, target: float) -> None:
@@ -91,7 +84,7 @@ async def long_session(bench: Bench) -> None:
     await _latency(bench, 200, 0.7)
 
 
-async def _all(turns: Sequence[Callable[[], Awaitable[Any]]]) -> None:
+async def run_all(turns: Sequence[Callable[[], Awaitable[Any]]]) -> None:
     gate = asyncio.Semaphore(_AT_ONCE)
 
     async def one(turn: Callable[[], Awaitable[Any]]) -> None:
@@ -107,7 +100,7 @@ async def throughput(bench: Bench) -> None:
     for _ in range(3):
         for one in bench.contestants:
             turns = [await one.prepare() for _ in range(count)]
-            rates[one.name].append(1000 * count / await timed(partial(_all, turns)))
+            rates[one.name].append(1000 * count / await timed(partial(run_all, turns)))
     figures = {name: median(samples) for name, samples in rates.items()}
     show(figures, "/s")
     verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], 1.0, at_least=True)
@@ -154,59 +147,9 @@ async def old_session(bench: Bench) -> None:
     verdict("old / young", figures["turn 2,000"] / figures["turn 20"], 1.2)
 
 
-async def waiting(bench: Bench) -> None:
-    """5,000 turns waiting for approval"""
-    counts = {"few": 50, "many": bench.size(5000)}
-    for name in counts:
-        (bench.folder / name).mkdir()
-        (bench.folder / name / "crew.yaml").write_text(WAITING_CREW)
-        (bench.folder / name / "script.yaml").write_text("a: [{call: {fetch: {rounds_left: 1}}}]")
-    command = [
-        sys.executable,
-        "-m",
-        "steadycrew",
-        "worker",
-        "--scripted",
-        "--json",
-        *(str(bench.folder / name) for name in counts),
-    ]
-    worker = await asyncio.create_subprocess_exec(
-        *command, env=bench.environment, stdout=asyncio.subprocess.PIPE
-    )
-
-    async def wait_for_approval(crew: str) -> None:
-        turn = await bench.client.send(crew, "Fetch")
-        await anext(event async for event in turn.events() if event.type == "approval")
-
-    async def page_of(crew: str) -> Any:
-        return partial(bench.client.approvals, crew, limit=50)
-
-    try:
-        assert worker.stdout and await worker.stdout.readline()
-        for crew, count in counts.items():
-            await _all([partial(wait_for_approval, crew)] * count)
-        megabytes = psutil.Process(worker.pid).memory_info().rss / 1e6
-        pages = await interleaved(
-            {f"a page, of {count:,}": partial(page_of, crew) for crew, count in counts.items()}, 20
-        )
-    finally:
-        worker.kill()
-        await worker.wait()
-    show(pages, "ms")
-    few, many = pages.values()
-    verdict("many / few", many / few, 1.1)
-    verdict("worker's memory, MB", megabytes, 500)
-
-
 async def profile(bench: Bench) -> None:
     """Where a turn's time goes"""
     for earlier in (0, 200):
         for one in (one for one in bench.contestants if one.name in (OURS, PLUGIN)):
             found = await profile_turns(one, earlier, bench.size(15), bench.environment["REDIS_URL"])
             print(f"  {one.name}, {earlier} earlier messages: {found}")
-
-
-MEASURES = {
-    one.__name__: one
-    for one in (latency, throughput, long_session, profile, history, long_turn, old_session, waiting)
-}

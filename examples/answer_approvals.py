@@ -23,6 +23,8 @@ def show(approval: Approval) -> None:
 async def main(crew: str) -> None:
     async with await Client.connect() as client:
         for approval in (await client.approvals(crew, limit=1000)).items:
+            if approval.kind == "question" or approval.needs:  # These are for a user, or for certain roles.
+                continue
             show(approval)
             answer = await asyncio.to_thread(
                 input, "Type y to approve, a reason to reject, or nothing to skip: "

@@ -120,7 +120,7 @@ class StepContext(Generic[S]):
         fields = self.ticket.model_dump(include={"user_id", "tenant_id", "context"})
         fields |= {"message": message, "session_id": session_id, "input": given}
         turn_id = f"turn-{digest(call_key, fields)}"
-        # A trial's turns stay on its own version. Any other new turn gets the newest.
+        # A trial's version is never given to a turn that doesn't name it.
         request = unstored_request({**fields, "crew_version": self.plan.version if self.plan.trial else None})
         check_request(turn_id, request, takes_input=self.plan.is_verified_task)
         await self.journal.confirm_lease()

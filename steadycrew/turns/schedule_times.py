@@ -10,6 +10,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
+from operator import gt
+from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
@@ -17,32 +19,52 @@ from temporalio.client import ScheduleCalendarSpec, ScheduleIntervalSpec, Schedu
 
 from steadycrew.core.settings.schedules import ScheduleSettings
 
-# The changes of the clocks are dealt with one by one, this far ahead.
-_YEARS_AHEAD = 20
+# The changes of the clocks are dealt with one by one, this far ahead and up to this many times in all.
+_YEARS_AHEAD, _MOST_FIXES = 20, 1000
 _DAY = timedelta(days=1)
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-# An interval that is this long comes round only once.
-_ONCE = timedelta(days=200 * 365)
+
+
+class _Fix(NamedTuple):
+    """An instant at which to fire, around a change of the clocks, and any local time at which not to."""
+
+    fire_at: datetime
+    in_place_of: datetime | None = None
 
 
 def spec_of(settings: ScheduleSettings, now: datetime) -> ScheduleSpec:
     if settings.cron is None:
         return ScheduleSpec(intervals=[ScheduleIntervalSpec(timedelta(seconds=settings.every_seconds or 0))])
     zone = ZoneInfo(settings.timezone or "UTC")
-    calendars, instants, skipped = _calendars(settings.cron), list[datetime](), []
-    # A line with a star for its minute or hour follows real time, and so runs through a repeated hour.
-    has_fixed_times = not any(field.startswith("*") for field in settings.cron.split()[:2])
-    for day in _days_of_changes(zone, now) if has_fixed_times else ():
-        for local in _times_around(settings.cron, day, zone):
-            first, second = (local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
-            if first > second:  # The clocks skip it, so it fires as soon as they have changed.
-                instants.append(_change_between(second, first, zone))
-            elif first < second:
-                # A skip goes by the local time, and so removes both. The first comes back a second later.
-                skipped.append(_calendar_of(local))
-                instants.append(first + timedelta(seconds=1))
-    intervals = [ScheduleIntervalSpec(_ONCE, instant - _EPOCH) for instant in dict.fromkeys(instants)]
-    return ScheduleSpec(calendars=calendars, intervals=intervals, skip=skipped, time_zone_name=zone.key)
+    fixes = [fix for day in _days_of_changes(zone, now) for fix in _fixes(settings.cron, day, zone)]
+    fixes = list(dict.fromkeys(fixes))[:_MOST_FIXES]
+    return ScheduleSpec(
+        calendars=_calendars(settings.cron),
+        # Intervals count from the epoch, in real time. So each of these names an instant, and comes round
+        # again only after fifty years. A calendar couldn't tell the two halves of a repeated hour apart.
+        intervals=[ScheduleIntervalSpec(fix.fire_at - _EPOCH) for fix in fixes],
+        skip=[_calendar_of(fix.in_place_of) for fix in fixes if fix.in_place_of],
+        time_zone_name=zone.key,
+    )
+
+
+def _fixes(line: str, day: datetime, zone: ZoneInfo) -> Iterator[_Fix]:
+    # A line with a star for its minute or hour follows real time, through a skipped or a repeated hour.
+    has_fixed_times = not any(field.startswith("*") for field in line.split()[:2])
+    for local in _times_around(line, day, zone):
+        first, second = _readings(local, zone)
+        if first == second and gt(*_readings(local.replace(hour=0, minute=0), zone)):
+            yield _Fix(first)  # Temporal can pass over a whole day that has no midnight.
+        elif first > second and has_fixed_times:  # The clocks skip it, so it fires once they have changed.
+            yield _Fix(_change_between(second, first, zone))
+        elif first < second and has_fixed_times:
+            # A skip goes by the local time, and so removes both. The first comes back a second later.
+            yield _Fix(first + timedelta(seconds=1), in_place_of=local)
+
+
+def _readings(local: datetime, zone: ZoneInfo) -> list[datetime]:
+    """The instant of a local time by the offset before a change of the clocks, and by the one after it."""
+    return [local.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1)]
 
 
 def _calendars(line: str) -> list[ScheduleCalendarSpec]:

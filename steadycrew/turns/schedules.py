@@ -43,8 +43,11 @@ class Schedules:
     def handle(self, entry: ScheduleEntry) -> sdk.ScheduleHandle:
         return self._temporal.get_schedule_handle(entry.id)
 
-    async def put(self, entry: ScheduleEntry, settings: ScheduleSettings) -> None:
-        """Make the schedule, or change it and keep its pause. Raises if its name is somebody else's."""
+    async def put(self, entry: ScheduleEntry, settings: ScheduleSettings, version: str | None = None) -> None:
+        """Make the schedule, or change it and keep its pause. Raises if its name is somebody else's.
+
+        Its turns run on `version`, if that is given, whichever worker opens them.
+        """
         index = self._store.schedules(entry.crew)
         # The index comes first, so that Temporal never has a schedule that a deletion wouldn't find.
         standing = await index.claim(entry)
@@ -59,7 +62,7 @@ class Schedules:
             raise TurnConflictError(f'The schedule "{entry.name}" was made by {owner}. Use another name.')
         if standing != entry:
             await index.replace(entry)
-        wanted = await asyncio.to_thread(_schedule_of, entry, settings)
+        wanted = await asyncio.to_thread(_schedule_of, entry, settings, version)
         paused = entry.from_file and await index.was_paused(entry)
         try:
             await self._temporal.create_schedule(
@@ -125,17 +128,17 @@ class Schedules:
                 await self.delete(entry)
         for entry, settings in wanted.items():
             try:
-                await self.put(entry, settings)
+                await self.put(entry, settings, plan.version)
             except TurnConflictError as error:
                 log.error("a schedule of the crew file is not in force", crew=plan.name, error=error.message)
             await index.keep_pause(entry, False)
         await index.set_version(plan.version)
 
 
-def _schedule_of(entry: ScheduleEntry, settings: ScheduleSettings) -> sdk.Schedule:
+def _schedule_of(entry: ScheduleEntry, settings: ScheduleSettings, version: str | None) -> sdk.Schedule:
     action = sdk.ScheduleActionStartWorkflow(
         protocol.WORKFLOW,
-        unstored_request(settings.model_dump(include=SENT)).wire(),
+        unstored_request(settings.model_dump(include=SENT) | {"crew_version": version}).wire(),
         id=entry.id,
         task_queue=protocol.task_queue(entry.crew),
         task_timeout=timedelta(seconds=protocol.WORKFLOW_TASK_SECONDS),

@@ -1,10 +1,7 @@
 """The commands, run as a user runs them."""
 
 import asyncio
-import contextlib
 import json
-import os
-import pty
 import re
 import shlex
 import signal
@@ -16,8 +13,9 @@ import pytest
 
 from steadycrew.worker.local.processes import free_ports
 from tests.support.desk import DESK, TOOLS
-from tests.support.lab import ROOT, clean_environment, eventually, run_command
+from tests.support.lab import clean_environment, eventually, run_command
 from tests.support.provider import call, fail, say
+from tests.support.terminal import Terminal
 
 STEADYCREW = (sys.executable, "-m", "steadycrew")
 
@@ -47,33 +45,6 @@ async def test_the_main_job_waits_across_restarts_of_everything_and_refunds_once
     done = await run_command(*STEADYCREW, *finish, "--json", env=env)
     assert (done.code, done.json["status"]) == (0, "completed") and "refunded $129.00" in done.json["output"]
     assert (refunds(tmp_path), processes_of(tmp_path)) == ([(1042, 12900, "ops")], [])
-
-
-class Terminal:
-    """A command on a pseudo-terminal."""
-
-    async def start(self, lab, *arguments):
-        self.master, slave = pty.openpty()
-        streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
-        self.process = await asyncio.create_subprocess_exec(
-            *STEADYCREW, *arguments, env=lab.env | {"TERM": "xterm"}, cwd=ROOT, **streams
-        )
-        lab._processes.append(self.process)
-        os.close(slave)
-        os.set_blocking(self.master, False)
-        self.screen, self._seen = b"", 0
-        return self
-
-    async def shows(self, text):
-        def found():
-            with contextlib.suppress(OSError):
-                self.screen += os.read(self.master, 65536)
-            return self.screen.find(text.encode(), self._seen) + 1
-
-        self._seen = await eventually(found, 90)
-
-    def type(self, text):
-        os.write(self.master, text.encode())
 
 
 async def test_a_chat_on_a_terminal_streams_asks_for_approval_and_cancels_on_ctrl_c(lab, provider):

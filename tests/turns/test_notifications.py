@@ -1,0 +1,149 @@
+"""Signed webhooks, posted to a real receiver."""
+
+import asyncio
+import base64
+import contextlib
+
+import pytest
+from aiohttp import web
+from standardwebhooks import Webhook
+
+from steadycrew import load_crew
+from steadycrew.errors import CrewError, MissingKeyError
+from steadycrew.worker.local.processes import free_ports
+from tests.support.lab import eventually
+from tests.support.payments import CLERK, CODE
+from tests.support.provider import call, say
+
+SECRET = "whsec_" + base64.b64encode(b"a secret of the notification tests").decode()
+NOTIFY = (
+    'notify: [{url: "${HOOK_URL}", secret_env: HOOK_SECRET, events: [approval, approval_resolved, done]}]\n'
+)
+
+
+class Receiver:
+    """Verifies each request with the standard's own library. `statuses` are its next answers."""
+
+    def __init__(self):
+        self.port, self.statuses, self.attempts, self.taken = free_ports(1)[0], [], [], []
+
+    async def _receive(self, request):
+        payload = Webhook(SECRET).verify(await request.read(), dict(request.headers))
+        status = self.statuses.pop(0) if self.statuses else 204
+        self.attempts.append((request.path, request.headers["webhook-id"], payload))
+        if status == 204:
+            self.taken.append(payload)
+        return web.Response(status=status, headers={"Location": "/elsewhere"})
+
+    @contextlib.asynccontextmanager
+    async def listening(self):
+        runner = web.ServerRunner(web.Server(self._receive))
+        await runner.setup()
+        try:
+            await web.TCPSite(runner, "127.0.0.1", self.port).start()
+            yield
+        finally:
+            await runner.cleanup()
+
+
+@pytest.fixture
+def receiver(lab, monkeypatch):
+    made = Receiver()
+    variables = {
+        "HOOK_URL": f"http://127.0.0.1:{made.port}/hook-token",
+        "HOOK_SECRET": SECRET,
+        "TEMPORAL_UI_URL": "http://ui.test",
+    }
+    lab.env |= variables
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    return made
+
+
+async def test_each_event_is_posted_once_with_ids_and_no_content(lab, provider, receiver):
+    await lab.serve(CLERK + NOTIFY + "policy: {tools: {wire: {approval: [{role: finance, count: 2}]}}}", CODE)
+    await lab.serve()
+    provider.queue(call("wire", amount=5, to="Confidential"), say("Confidential"))
+    async with receiver.listening():
+        turn = await lab.send("Confidential", user_id="u", tenant_id="acme", session_id="s")
+        approval = await lab.approval(turn)
+        edit = {"amount": 6, "to": "Confidential"}
+        for count, (by, args) in enumerate((("one", None), ("two", edit), ("one", None))):
+            await eventually(lambda count=count: len(receiver.taken) >= max(count, 1))
+            await lab.client.approve(approval.id, by=by, roles=["finance"], args=args)
+        await turn.result()
+        await eventually(lambda: len(receiver.taken) >= 4)
+    asked, edited, *last = receiver.taken
+    resolved, done = sorted(last, key=lambda one: one["type"])
+    ids = {"crew": lab.name, "turn_id": turn.turn_id, "session_id": "s", "user_id": "u", "tenant_id": "acme"}
+    link = {"link": f"http://ui.test/namespaces/default/workflows/{turn.turn_id}"}
+    assert (done["type"], done["data"]) == ("done", ids | link | {"status": "completed", "error": None})
+    assert (
+        asked["type"] == "approval" and asked["data"].items() >= (ids | {"approval_id": approval.id}).items()
+    )
+    assert (asked["data"]["roles"], edited["data"]["revision"], resolved["data"]["decision"]) == (
+        ["finance"],
+        1,
+        "approve",
+    )
+    assert "Confidential" not in str(receiver.attempts)
+    assert "hook-token" not in str(await lab.redis_contents(f"*{lab.name}*"))
+
+
+async def test_a_receiver_that_was_down_for_a_minute_gets_it_from_another_worker(lab, provider, receiver):
+    lab.write(CLERK + NOTIFY, CODE)
+    worker = await lab.spawn()
+    provider.queue(say("Hello"))
+    done = await lab.run()
+    down = asyncio.create_task(asyncio.sleep(60))
+    await eventually(lambda: "a notification failed" in lab.worker_log())
+    await lab.kill(worker)
+    await lab.serve()
+    await down
+    async with receiver.listening():
+        (payload,) = await eventually(lambda: receiver.taken)
+    assert payload["data"]["turn_id"] == done.turn_id and "hook-token" not in lab.worker_log()
+
+
+async def test_it_keeps_its_id_follows_no_redirect_and_gives_up_on_410(lab, provider, receiver):
+    await lab.serve(CLERK + NOTIFY, CODE)
+    receiver.statuses = [307, 500, 410]
+    provider.queue(say("Hello"))
+    async with receiver.listening():
+        await lab.run()
+        await eventually(lambda: len(receiver.attempts) == 3)
+    path, name, _ = first = receiver.attempts[0]
+    assert receiver.attempts == [first] * 3 and path == "/hook-token"
+
+    async def has_given_up():
+        return (await lab.temporal.get_workflow_handle(name).describe()).status.name == "FAILED"
+
+    await eventually(has_given_up)
+
+
+async def test_a_turn_that_was_terminated_is_announced_by_whoever_ends_it(lab, provider, receiver):
+    await lab.serve(CLERK + NOTIFY.replace("approval, approval_resolved, ", ""), CODE)
+    provider.queue(call("ask_user", question="Why?"))
+    async with receiver.listening():
+        turn = await lab.send()
+        await lab.approval(turn)
+        await lab.temporal.get_workflow_handle(turn.turn_id).terminate()
+        await turn.state()
+        (payload,) = await eventually(lambda: receiver.taken)
+    assert (payload["data"]["status"], payload["data"]["error"]) == ("cancelled", "TurnCancelledError")
+
+
+async def test_a_bad_webhook_is_refused_before_any_turn(lab, receiver, monkeypatch):
+    for secret, cause in (("", "is not set"), ("whsec_a", "is not base64")):
+        monkeypatch.setenv("HOOK_SECRET", secret)
+        with pytest.raises(MissingKeyError, match=f"HOOK_SECRET {cause}"):
+            await lab.serve(CLERK + NOTIFY, CODE)
+    for old, new, cause in (
+        ("${HOOK_URL}", "example.com/hook", "url: this must be an address"),
+        ("HOOK_URL", "UNSET_URL", "url: UNSET_URL is not set"),
+        ("done", "dome", 'Did you mean "done"'),
+        ("HOOK_SECRET", SECRET, "give the name of the variable"),
+    ):
+        with pytest.raises(CrewError, match=f"crew.yaml:2: notify.*{cause}"):
+            load_crew(lab.write(CLERK + NOTIFY.replace(old, new), CODE))
+    assert (await lab.serve(CLERK + NOTIFY.replace("HOOK_URL", "UNSET_URL:-"), CODE)).plan.notify == {}
