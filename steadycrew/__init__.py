@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
     from steadycrew.authoring.context import ToolContext, tool_context
     from steadycrew.authoring.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
-    from steadycrew.authoring.waits import Wait, ask_user
+    from steadycrew.authoring.waits import Wait, WaitTimeoutError, ask_user
     from steadycrew.client.client import Client
     from steadycrew.client.handle import TurnHandle
     from steadycrew.core.errors import RetryableToolError, SteadycrewError
@@ -65,6 +65,7 @@ __all__ = [
     "TurnHandle",
     "Usage",
     "Wait",
+    "WaitTimeoutError",
     "Worker",
     "ask_user",
     "load_crew",
@@ -80,7 +81,7 @@ _HOMES = {
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
     "authoring.context": "ToolContext tool_context",
     "authoring.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
-    "authoring.waits": "Wait ask_user",
+    "authoring.waits": "Wait WaitTimeoutError ask_user",
     "crew.crew": "Crew",
     "crew.loader": "load_crew",
     "client.client": "Client",

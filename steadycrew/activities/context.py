@@ -128,6 +128,7 @@ class StepContext(Generic[S]):
             await self.runtime.workflows.start(turn_id, self.ticket.crew, request)
         except RPCError as error:
             raise RetryableToolError(f"Temporal didn't take the new turn: {error.message}") from None
+        await self.journal.publish([self.emission("turn_sent", self.step.id, turn_id, name=turn_id)])
         return turn_id
 
     def correlation(self) -> Json:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from langchain_core.messages.tool import ToolOutputMixin
-from langchain_core.tools import tool
+from langchain_core.tools import ToolException, tool
 from pydantic import Field
 
 from steadycrew.core import limits
@@ -14,6 +14,10 @@ from steadycrew.core.errors import UsageError
 from steadycrew.core.requests import check_id
 
 _NOTE_CHARS = 500
+
+
+class WaitTimeoutError(ToolException):
+    """What code that invokes a tool gets if the tool's wait runs out. The call was made."""
 
 
 # The mixin has LangChain hand the object on as it is, where it would turn any other result into text.

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 import shlex
 from collections.abc import AsyncIterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from steadycrew.cli.approving import GATHER_SECONDS, Approver
@@ -37,6 +37,8 @@ class Follower:
     # The crew that a worker in this same process serves, if any.
     own_crew: str | None = None
     is_chat: bool = False
+    # The turns that tools of the followed ones have started.
+    sent: list[str] = field(default_factory=list)
 
     async def follow(self, turn: TurnHandle) -> int:
         """Print the turn's events and its result, and return the exit code."""
@@ -76,6 +78,8 @@ class Follower:
             if event is None:
                 return True
             printer.print(event)
+            if event.type == "turn_sent" and event.name:
+                self.sent.append(event.name)
             if event.type == "wait" and event.wait and not approver.is_at_terminal:
                 waits.append(event.wait)
             if (

@@ -164,6 +164,8 @@ def _line(event: Event) -> tuple[str, str] | None:
                 f"  {event.tool} {'✗' if event.is_error else '✓'} {one_line(event.text or '')}",
                 "yellow" if event.is_error else "dim",
             )
+        case "turn_sent":
+            return f"  {event.agent} starts turn {event.name}", "dim"
         case "knowledge":
             return f"  {event.agent} loads {event.text}", "dim"
         case "custom":

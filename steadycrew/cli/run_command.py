@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import dataclasses
 import secrets
 import signal
@@ -16,7 +17,7 @@ from steadycrew.cli.output import Output
 from steadycrew.cli.parsing import message_content, parse_context, parse_pairs
 from steadycrew.cli.running import CrewOptions
 from steadycrew.cli.terminal import read_line
-from steadycrew.core.errors import UsageError
+from steadycrew.core.errors import SteadycrewError, UsageError
 
 if TYPE_CHECKING:
     from steadycrew.cli.following import Follower
@@ -131,14 +132,16 @@ class RunCommand:
                 is_chat=mode == "chat",
             )
             if mode == "chat":
-                return await _chat(follower, crew, new_turn)
-            if mode == "resume":
-                assert self.turn_id is not None
-                turn = client.turn(self.turn_id, user_id=self.user_id, tenant_id=self.tenant_id)
+                code = await _chat(follower, crew, new_turn)
             else:
-                turn = await new_turn.send(client, crew)
-            code = await _follow(follower, turn)
-            _point_to_ui(follower, turn)
+                if mode == "resume":
+                    assert self.turn_id is not None
+                    turn = client.turn(self.turn_id, user_id=self.user_id, tenant_id=self.tenant_id)
+                else:
+                    turn = await new_turn.send(client, crew)
+                code = await _follow(follower, turn)
+                _point_to_ui(follower, turn)
+            await _point_to_sent_turns(follower)
             return code
 
     def _parse(self) -> _NewTurn:
@@ -229,3 +232,16 @@ def _point_to_ui(follower: Follower, turn: TurnHandle) -> None:
         # The local servers stop when this command ends, unless something else is using them.
         how = "run `steadycrew up` and open" if uses_local_servers(follower.client) else "open"
         follower.output.note(f"To see it in the Temporal UI, {how} {turn.ui_url}")
+
+
+async def _point_to_sent_turns(follower: Follower) -> None:
+    """This command's worker is about to stop, and may be their only one."""
+    for turn_id in follower.sent:
+        with contextlib.suppress(SteadycrewError):  # It may be so new that no worker has opened it.
+            if (await follower.client.turn(turn_id).state()).ended_at:
+                continue
+        follower.output.note(
+            f"Turn {turn_id}, which a tool started, hasn't ended. It goes on while a worker serves the crew,"
+            f" or with:\n  {follower.resume_command} --turn-id {turn_id}",
+            "yellow",
+        )

@@ -77,3 +77,10 @@ async def test_a_piped_chat_takes_its_next_line_as_the_answer(lab, provider):
     provider.queue(call("ask_user", question="Which?"), say("Noted"), say("Bye"))
     chat = await lab.cli("run", lab.write(CLERK, CODE), stdin=b"Pay it\nThe old one\nThanks\n")
     assert (chat.code, chat.out) == (0, "Noted\nBye\n") and results(provider.requests[1]) == ["The old one"]
+
+
+async def test_run_says_how_to_finish_a_turn_that_a_tool_has_started(lab):
+    run = await lab.cli("run", "configs/payables", "Pay INV-103", "--scripted", "--tenant", lab.name)
+    assert run.code == 0 and "which a tool started, hasn't ended" in run.err
+    resumed = await lab.cli(*printed("run", run.err))
+    assert resumed.code == 3 and "Needs 1 person in finance" in resumed.err

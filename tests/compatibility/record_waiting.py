@@ -40,6 +40,7 @@ from tests.compatibility.waiting import (
     serve,
 )
 from tests.support.lab import ROOT, eventually
+from tests.support.payments import details_of, waits_of
 
 
 def worker(lab):
@@ -53,9 +54,20 @@ async def begin(lab, name, case):
     if case.fails:
         with contextlib.suppress(SteadycrewError):
             await turn.result()
+    elif case.key:
+        await waits_of(turn)
     else:
-        await lab.approval(turn)
+        approval = await lab.approval(turn)
+        if case.first_vote:
+            await lab.client.approve(approval.id, **case.first_vote)
+            await eventually(lambda: shows_a_vote(lab, turn))
+    if case.early_key:
+        await lab.client.deliver(case.crew, case.early_key, "early")
     assert not lab.provider.pending and not lab.provider.violations, name
+
+
+async def shows_a_vote(lab, turn):
+    return "Still needs" in await details_of(lab, turn)
 
 
 async def save_histories(lab, name, folder, suffix=""):
@@ -103,9 +115,14 @@ async def leave_turns_waiting(folder, home, cases, ended):
 
 
 async def is_at_rest(lab, name):
-    """Whether the workflow has set the timer of its approval, and has nothing else to do."""
-    last = (await lab.histories(lab.client.turn(name)))[-1].events[-1]
-    return last.HasField("timer_started_event_attributes")
+    """Whether the workflow has set the timer of its wait, and has nothing else to do."""
+    *earlier, last = (await lab.histories(lab.client.turn(name)))[-1].events
+    timer = "timer_started_event_attributes"
+    # After a vote, the timer of the first wait still stands.
+    is_idle = last.HasField("workflow_task_completed_event_attributes") and any(
+        one.HasField(timer) for one in earlier
+    )
+    return last.HasField(timer) or is_idle
 
 
 async def finish_turns(folder, home, cases):

@@ -6,6 +6,7 @@ from temporalio.worker import Replayer
 
 from steadycrew import load_crew, local_servers
 from steadycrew.workflows import TurnWorkflow
+from steadycrew.workflows.notify import NotifyWorkflow
 from tests.compatibility.dump import holds, restore
 from tests.compatibility.record import HERE, OWNER
 from tests.compatibility.surface import surface
@@ -23,7 +24,9 @@ def test_the_public_api_is_the_pinned_one():
 )
 async def test_a_recorded_history_replays(file):
     history = WorkflowHistory.from_json(file.name.partition(".")[0], file.read_text())
-    assert (await Replayer(workflows=[TurnWorkflow]).replay_workflow(history)).replay_failure is None
+    assert (
+        await Replayer(workflows=[TurnWorkflow, NotifyWorkflow]).replay_workflow(history)
+    ).replay_failure is None
 
 
 def test_the_crew_keeps_its_version():

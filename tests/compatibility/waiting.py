@@ -19,6 +19,7 @@ CREW_FILES = {
     "report": "report.yaml",
     "studio": "studio.yaml",
     "project": "project",
+    "treasury": "treasury.yaml",
 }
 REDIS, TEMPORAL = "waiting.redis.json", "waiting.temporal.json.gz"
 AS_READ, FINISHED = "waiting.as-read.json", "finished.json"
@@ -38,6 +39,12 @@ class Case:
     answer: dict = field(default_factory=dict)
     # The turn stops by failing, and goes on by `retry`.
     fails: bool = False
+    # The turn waits for this key, and not for an approval.
+    key: str | None = None
+    # Arguments for an `approve` that leaves the turn waiting, before it is recorded.
+    first_vote: dict | None = None
+    # A key that is delivered before the turn is recorded, and that it comes to wait for only afterwards.
+    early_key: str | None = None
 
 
 def to(agent):
@@ -85,6 +92,36 @@ CASES = {
         "studio", [to("archivist")], [], ["embed cats"], "edit 8, a cat", answer={"args": {"order": 8}}
     ),
     "project": Case("project", [], [], [], "Sent"),
+    "tool-wait": Case(
+        "treasury",
+        [to("payer"), call("pay", invoice=1)],
+        [call("pay", invoice=2), "Paid"],
+        ["pay 2"],
+        "Paid",
+        key="payment:1",
+        early_key="payment:2",
+    ),
+    "graph-wait": Case(
+        "treasury", [to("looping"), call("pay", invoice=3)], ["Paid"], [], "Paid", key="payment:3"
+    ),
+    "agent-wait": Case("treasury", [to("waiter")], [], [], "delivered", key="word"),
+    "question": Case(
+        "treasury",
+        [to("payer"), call("ask_user", question="Whose?")],
+        ["Noted"],
+        [],
+        "Noted",
+        answer={"value": "a@example.com"},
+    ),
+    "votes": Case(
+        "treasury",
+        [to("payer"), call("wire", amount=20)],
+        ["Sent"],
+        ["wire 30"],
+        "Sent",
+        answer={"roles": ["finance"]},
+        first_vote={"by": "first", "roles": ["finance"], "args": {"amount": 30}},
+    ),
 }
 
 
@@ -140,6 +177,8 @@ async def finish(lab, name, case):
     async with asyncio.timeout(60):
         if case.fails:
             handle = await lab.client.retry(name)
+        elif case.key:
+            await lab.client.deliver(case.crew, case.key, "delivered")
         else:
             await lab.client.approve((await lab.approval(handle)).id, by="ops", **case.answer)
         turn = await handle.result()

@@ -10,7 +10,7 @@ CODE = {
     from langchain.agents import create_agent
     from langchain_core.tools import tool
     from ledger import count, note, wait_for
-    from steadycrew import Wait, ask_user, tool_context
+    from steadycrew import Wait, WaitTimeoutError, ask_user, tool_context
 
     @tool
     def pay(invoice: int, amount: Decimal = Decimal(10), seconds: float = 600) -> Wait:
@@ -37,7 +37,10 @@ CODE = {
         return create_agent(model, tools)
 
     async def teller(state):
-        return {"bank": await pay.ainvoke({"invoice": 7})}
+        try:
+            return {"bank": await pay.ainvoke({"invoice": 7, **tool_context().context})}
+        except WaitTimeoutError as error:
+            return f"Unsure: {error}"
 
     def asker(state):
         return "You said " + ask_user.invoke({"question": "Which invoice?", "choices": ["Old", "New"]})

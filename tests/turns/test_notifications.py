@@ -1,56 +1,26 @@
 """Signed webhooks, posted to a real receiver."""
 
 import asyncio
-import base64
-import contextlib
 
 import pytest
-from aiohttp import web
-from standardwebhooks import Webhook
 
 from steadycrew import load_crew
 from steadycrew.errors import CrewError, MissingKeyError
-from steadycrew.worker.local.processes import free_ports
 from tests.support.lab import eventually
 from tests.support.payments import CLERK, CODE
 from tests.support.provider import call, say
+from tests.support.receiver import SECRET, Receiver
 
-SECRET = "whsec_" + base64.b64encode(b"a secret of the notification tests").decode()
 NOTIFY = (
     'notify: [{url: "${HOOK_URL}", secret_env: HOOK_SECRET, events: [approval, approval_resolved, done]}]\n'
 )
-
-
-class Receiver:
-    """Verifies each request with the standard's own library. `statuses` are its next answers."""
-
-    def __init__(self):
-        self.port, self.statuses, self.attempts, self.taken = free_ports(1)[0], [], [], []
-
-    async def _receive(self, request):
-        payload = Webhook(SECRET).verify(await request.read(), dict(request.headers))
-        status = self.statuses.pop(0) if self.statuses else 204
-        self.attempts.append((request.path, request.headers["webhook-id"], payload))
-        if status == 204:
-            self.taken.append(payload)
-        return web.Response(status=status, headers={"Location": "/elsewhere"})
-
-    @contextlib.asynccontextmanager
-    async def listening(self):
-        runner = web.ServerRunner(web.Server(self._receive))
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", self.port).start()
-            yield
-        finally:
-            await runner.cleanup()
 
 
 @pytest.fixture
 def receiver(lab, monkeypatch):
     made = Receiver()
     variables = {
-        "HOOK_URL": f"http://127.0.0.1:{made.port}/hook-token",
+        "HOOK_URL": made.url,
         "HOOK_SECRET": SECRET,
         "TEMPORAL_UI_URL": "http://ui.test",
     }

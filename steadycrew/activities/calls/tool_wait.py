@@ -47,5 +47,7 @@ async def finish_wait(context: StepContext[Step], call: CallInProgress, made: To
     call.args, call.spend, call.preface, call.has_waited = made.args or {}, made.spend, wait.preface, True
     call.began = time.monotonic() - (time.time() - wait.began_at) - made.latency_ms / 1000
     return await record_outcome(
-        context, call, Outcome(result.text, result.is_error, ToolDetails(supplied=result.value))
+        context,
+        call,
+        Outcome(result.text, result.is_error, ToolDetails(supplied=result.value, timed_out=result.timed_out)),
     )

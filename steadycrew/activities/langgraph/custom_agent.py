@@ -62,7 +62,7 @@ class CustomAgent(GraphAgent):
         """The handler returned a `Wait`. That is in the graph's last checkpoint, so it doesn't run again."""
         context = self.context
         result = await wait_for_event(context, context.step.frame.child("wait"), wait)
-        if result.is_error:
+        if result.timed_out:
             return AgentResponse(context.agent, result.text, data={"timed_out": True, "key": wait.key})
         if wait.key is None and not (context.assignment.root or context.assignment.caller):
             source = (await read_agent_input(context)).source  # In a pipeline, a sleep hands its input on.

@@ -29,6 +29,7 @@ class WaitResult:
     text: str
     value: Any = None
     is_error: bool = False
+    timed_out: bool = False
 
 
 def stored_wait(context: StepContext[Step], wait: Wait, preface: str = "") -> StoredWait:
@@ -73,7 +74,7 @@ def _result(wait: StoredWait, end: WaitEnd) -> WaitResult:
     if wait.key is None:
         return WaitResult(f"The wait of {waited} is over.")
     text = f"The call was made, and its outcome is unknown: {wait.key} was not delivered within {waited}."
-    return WaitResult(text, is_error=True)
+    return WaitResult(text, is_error=True, timed_out=True)
 
 
 def _awaited(context: StepContext[Step], posted: PostedWait) -> Awaited:

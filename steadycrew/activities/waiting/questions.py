@@ -44,7 +44,7 @@ async def wait_for_answer(context: StepContext[Step], call: StepId, wait: Stored
     if decision.decision == "reject":
         said = f": {decision.reason}" if decision.reason else "."
         return WaitResult(f"The user declined to answer{said}", is_error=True)
-    return WaitResult("The user didn't answer in time.", is_error=True)
+    return WaitResult("The user didn't answer in time.", is_error=True, timed_out=True)
 
 
 async def checked_answer(context: StepContext[Step], pending: Pending, decision: Decision) -> Decision:

@@ -164,6 +164,8 @@ class ToolDetails(Details):
     supplied: Any = None
     # The tool returned a `Wait`. Unless the call is nested, this record is then under `StepId.made`.
     wait: StoredWait | None = None
+    # The call's wait ran out.
+    timed_out: bool = False
 
 
 class ToolRecord(Record):

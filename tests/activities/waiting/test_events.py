@@ -182,10 +182,11 @@ async def test_cancel_and_deletion_end_a_wait(lab, provider, crew):
 
 async def test_a_custom_agent_gets_the_value_itself(lab):
     await lab.serve("agents: {teller: {type: custom, handler: bank:teller}}", CODE)
+    assert (await lab.run(context={"seconds": 0.1})).output.startswith("Unsure: The call was made")
     turn = await lab.send()
     await waits_of(turn)
     await deliver(lab)
-    assert (await turn.result()).data == {"bank": PAID} and len(lab.ledger("pay")) == 1
+    assert (await turn.result()).data == {"bank": PAID} and len(lab.ledger("pay")) == 2
 
 
 PIPELINE = """

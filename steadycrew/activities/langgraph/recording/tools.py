@@ -28,7 +28,7 @@ from steadycrew.activities.langgraph.recording.tool_config import namespace_part
 from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.activities.waiting.gates import is_governed
 from steadycrew.authoring.context import tool_context, using_tool_context
-from steadycrew.authoring.waits import Wait, WaitForUser
+from steadycrew.authoring.waits import Wait, WaitForUser, WaitTimeoutError
 from steadycrew.core.base import Content, Json, digest, jsonable, with_attachments
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
@@ -188,7 +188,7 @@ class ToolUse:
                 return WaitForUser(wait.question, wait.choices)
             return Wait(wait.key, timeout_seconds=max(0.0, wait.expires_at - time.time()), note=wait.note)
         if message.is_error:
-            error = ToolException(message.text)
+            error = (WaitTimeoutError if details.timed_out else ToolException)(message.text)
             raise self._calls.exceptions.refused(self._tool.name, error) if _was_refused(record) else error
         return details.supplied
 
