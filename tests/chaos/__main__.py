@@ -29,6 +29,9 @@ def main():
     )
     parser.add_argument("--local-steps", action="store_true", help="set execution.local_steps in the crew")
     parser.add_argument(
+        "--no-waits", action="store_true", help="leave out waits and rules, for workers that predate them"
+    )
+    parser.add_argument(
         "--workers-from", type=Path, metavar="DIR", help="the checkout whose code the workers run"
     )
     parser.set_defaults(**vars(Options()))

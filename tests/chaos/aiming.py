@@ -49,7 +49,9 @@ class Aim:
         """The approver calls this just before a plain approval."""
         if self._wanted:
             place, agents = self._wanted
-            if self._script.turns[turn_of(call)].agent in agents:
+            # Each vote makes a step validate its arguments again, which would spring this trap too early.
+            too_early = place == "before-start" and self._script.calls[call].is_ruled
+            if self._script.turns[turn_of(call)].agent in agents and not too_early:
                 self._wanted, self.trapped_call = None, call
                 (self._traps / f"{place} {call.replace('/', ' ')}").touch()
 

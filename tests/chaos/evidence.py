@@ -43,6 +43,20 @@ class Evidence:
             refused = answer.refusal and turn_of(answer.call) not in self.rolled_back
             if not refused and answer.approval not in self.withdrawn:
                 self.decisions[answer.call].append(answer)
+        self.votes = defaultdict(list)
+        for vote in ledger.votes:
+            self.votes[vote.call].append(vote)
+        # For each call that returned a `Wait`, the events of that wait. Its note begins with the call's id.
+        self.wait_events = defaultdict(list)
+        for one in seen.values():
+            for event in one.events:
+                if event.type in ("wait", "wait_ended"):
+                    self.wait_events[event.wait.note.partition(" ")[0]].append(event)
+
+    def deliveries_for(self, call):
+        """Those for the call's own tenant, in order."""
+        tenant = self.script.turns[turn_of(call)].tenant
+        return [one for one in self.ledger.deliveries if (one.call, one.tenant) == (call, tenant)]
 
     def lapses_around(self, attempt):
         """What may have kept the attempt from being recorded, or made it late.

@@ -26,7 +26,10 @@ class Attempt:
 
 @dataclass
 class Answer:
-    """A decision, noted before it is sent. `refusal` is the error that it got, if any."""
+    """A decision, noted before it is sent. `refusal` is the error that it got, if any.
+
+    Under rules it stands for all the votes on one approval, and is noted before the last of them.
+    """
 
     approval: str
     call: str
@@ -35,6 +38,44 @@ class Answer:
     asked_at: float
     at: float
     refusal: Exception | None = None
+
+
+@dataclass
+class Vote:
+    """One person's `approve`, `edit` or `reject` under rules. With a `trick`, it must not count.
+
+    `args` are those that the person agrees to, or None for a result that is supplied in place of a run. With
+    no `refusal` it was acknowledged, and it is `confirmed` if a worker had counted it by then.
+    """
+
+    approval: str
+    call: str
+    by: str
+    role: str
+    action: str
+    args: dict | None
+    revision: int = 0
+    trick: str | None = None
+    at: float = 0.0
+    confirmed: bool = False
+    refusal: Exception | None = None
+
+
+@dataclass
+class Delivery:
+    """A value for the key of that call, in its own tenant or another. `repeated` is from the receipt."""
+
+    call: str
+    tenant: str | None
+    value: str
+    at: float
+    answered_at: float = float("inf")
+    repeated: bool | None = None
+    refusal: Exception | None = None
+
+    @property
+    def acknowledged(self):
+        return self.repeated is not None
 
 
 @dataclass
@@ -71,6 +112,8 @@ class Ledger:
     def __init__(self, path):
         self.path = path
         self.answers: list[Answer] = []
+        self.votes: list[Vote] = []
+        self.deliveries: list[Delivery] = []
         self.lapses: list[Lapse] = []
         self.rollbacks: list[Rollback] = []
         self.deploys: list[Deploy] = []
@@ -91,6 +134,11 @@ class Ledger:
         self._read += len(whole_lines)
         self._attempts += [Attempt(**json.loads(line)) for line in whole_lines.splitlines()]
         return self._attempts
+
+    def may_have_lost(self, delivery):
+        return any(
+            delivery.at <= lost.ended and delivery.answered_at >= lost.began for lost in self.rollbacks
+        )
 
     def by_call(self):
         calls = defaultdict(list)

@@ -32,7 +32,7 @@ class Model:
             self._ledger.histories.append((turn.id, re.findall(r"(?:Please|All of) turn-\d+", request.text)))
             name, reply = "route", call(f"transfer_to_{turn.agent}", task=f"Handle {turn.id}")
         else:
-            name = sum(f'"{made[0].id}"' in request.text for made in turn.rounds)
+            name = sum(bool(re.search(f'"{made[0].id}[" ]', request.text)) for made in turn.rounds)
             reply = self._work(turn, name, token, request.tools)
         worker = request.headers["Authorization"].removeprefix("Bearer ")
         self._ledger.add(Attempt("model", f"{turn.id}/{name}", worker, time.time(), token))
@@ -43,12 +43,7 @@ class Model:
     def _work(self, turn, number, token, offered):
         if number == len(turn.rounds):
             return say(f"All of {turn.id} is done: {token}", chunk_delay=0.02)
-        return calls(
-            *(
-                (_newest(one.tool, offered), {"call": one.id, "amount": one.amount, "reply": token})
-                for one in turn.rounds[number]
-            )
-        )
+        return calls(*((_newest(one.tool, offered), one.args(token)) for one in turn.rounds[number]))
 
 
 def _newest(tool, offered):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import temporalio.client
 
 from steadycrew.errors import NotFoundError
-from tests.chaos.users import outcome_of
+from tests.chaos.people.users import outcome_of
 
 _AT_ONCE = 8
 _READ_SECONDS = 30

@@ -26,8 +26,13 @@ def _signs_of_life(run):
     moves = [(attempt.call, attempt.at) for attempts in run.attempts.values() for attempt in attempts]
     for answer in run.answers:
         # Waiting for a slow approver is no stall, so each second of it counts as a move.
-        waited = [answer.asked_at + second for second in range(int(answer.at - answer.asked_at) + 1)]
-        moves += [(answer.call, at) for at in (*waited, answer.at)]
+        sent = [vote.at for vote in run.votes[answer.call] if vote.approval == answer.approval] or [answer.at]
+        waited = [answer.asked_at + second for second in range(int(sent[0] - answer.asked_at) + 1)]
+        moves += [(answer.call, at) for at in (*waited, *sent)]
+    for name in run.wait_events:
+        # The bank delivers as soon as it hears of the wait, so that shows when the wait began.
+        if run.script.calls[name].delivery == "during":
+            moves += [(name, delivery.at) for delivery in run.deliveries_for(name)[:1]]
     for call, at in moves:
         if not run.script.turns[turn_of(call)].poison:
             turns[turn_of(call)].append(at)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tests.chaos import recovery
 from tests.chaos.evidence import Evidence, error_type
 from tests.chaos.faults import Fault
+from tests.chaos.script import turn_of
 
 RECOVERY_TARGET_SECONDS = 10
 _PROBLEMS_SHOWN = 10
@@ -43,7 +44,7 @@ class Report:
         run = self.run
         made = [attempts for attempts in run.attempts.values() if attempts]
         errors = [seen.result for seen in run.seen.values() if isinstance(seen.result, Exception)]
-        unknown = [answer for answer in run.answers if answer.kind != "tool"]
+        unknown = [answer for answer in run.answers if answer.kind == "unknown_outcome"]
         return [
             f"{len(run.completed)} of {len(run.script.turns)} turns completed in {self.seconds:.0f} s",
             f"turns that failed: {_tally(map(error_type, errors))}",
@@ -54,9 +55,19 @@ class Report:
             f"tools: {_tally(attempts[0].tool for attempts in made if attempts[0].tool)}",
             f"made again: {_tally(again.kind for attempts in made for again in attempts[1:])}",
             f"approvals: {_tally(one.choice for one in run.answers if one.kind == 'tool')}",
+            f"questions: {_tally(one.choice for one in run.answers if one.kind == 'question')}",
+            f"waits: {_tally(run.script.calls[name].delivery or 'sleep' for name in run.wait_events)}",
+            f"deliveries: {_tally(map(self._sort_of, run.ledger.deliveries))}",
+            f"valid votes: {_tally(vote.action for vote in run.ledger.votes if not vote.trick)}",
+            f"invalid votes: {_tally(vote.trick for vote in run.ledger.votes if vote.trick)}",
             "unknown outcomes: "
             + _tally("withdrawn" if one.approval in run.withdrawn else one.choice for one in unknown),
         ]
+
+    def _sort_of(self, delivery):
+        if delivery.tenant != self.run.script.turns[turn_of(delivery.call)].tenant:
+            return "for another tenant"
+        return "refused" if delivery.refusal else "repeated" if delivery.repeated else "first"
 
     def _delays(self):
         if times := self.recoveries:

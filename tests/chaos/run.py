@@ -12,12 +12,12 @@ from tests.chaos.evidence import Evidence
 from tests.chaos.faults import KINDS, plan
 from tests.chaos.ledger import Ledger
 from tests.chaos.model import Model
+from tests.chaos.people.users import Users
 from tests.chaos.records import read_records
 from tests.chaos.report import Report
 from tests.chaos.saboteur import Saboteur
 from tests.chaos.script import Script
 from tests.chaos.stage import staged
-from tests.chaos.users import Users
 from tests.support.provider import Provider
 
 # With no turn ending for this long, on top of any outage, those that are left count as stuck.
@@ -34,11 +34,13 @@ class Options:
     kinds: tuple[str, ...] = tuple(KINDS)
     outage: float = 0
     local_steps: bool = False
+    no_waits: bool = False
     workers_from: Path = Path(__file__).parents[2]
 
 
 async def chaos(options, folder, say=print):
-    script, ledger = Script(options.seed, options.turns), Ledger(folder / "ledger.jsonl")
+    script = Script(options.seed, options.turns, waits=not options.no_waits)
+    ledger = Ledger(folder / "ledger.jsonl")
     planned = plan(options.seed, options.faults, options.kinds, options.outage)
     aim = Aim(script, ledger, folder / "traps")
     with Provider() as provider:
@@ -48,6 +50,7 @@ async def chaos(options, folder, say=print):
             "CHAOS_LEDGER": str(ledger.path),
             "CHAOS_TRAPS": str(folder / "traps"),
             "CHAOS_LOCAL_STEPS": str(options.local_steps).lower(),
+            "CHAOS_WAITS": "" if options.no_waits else "true",
         }
         async with (
             staged(folder, ledger, options.workers, options.workers_from.resolve(), variables) as stage,

@@ -78,7 +78,7 @@ class Saboteur:
     async def _freeze_worker(self, victim, fault):
         self._announce(fault)
         trapped = fault.aimed and fault.targets == ("after-start",)
-        with self._users.hesitating(), self._workers.frozen(victim, by_itself=trapped):
+        with self._users.approvers.hesitating(), self._workers.frozen(victim, by_itself=trapped):
             await asyncio.sleep(fault.seconds)
 
     async def _freeze_before_call(self, fault):
@@ -100,7 +100,7 @@ class Saboteur:
     async def _cut_off(self, fault):
         victim, silently = await self._victim(fault), fault.kind == "black-hole"
         self._announce(fault)
-        with self._users.hesitating(), ExitStack() as cuts:
+        with self._users.approvers.hesitating(), ExitStack() as cuts:
             for server in fault.targets:
                 cuts.enter_context(self._workers.cut_off(victim, server, silently=silently))
             await asyncio.sleep(fault.seconds)

@@ -1,9 +1,13 @@
-"""What each turn does, and what its approver says. All of it follows from the seed."""
+"""What each turn does, and what its approvers and its bank do. All of it follows from the seed."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 AGENTS = ("clerk", "analyst", "teller")
+TENANTS = ("north", "south", None)
+DELIVERIES = ("before", "racing", "during")
+# Votes that must not count. The last one is for the arguments as they were, so it needs an edit.
+TRICKS = ("twice", "twice in capitals", "requester", "wrong role", "before the edit")
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,10 @@ class Call:
     The tools `wire` and `export` stand for the newest of that name which the model is offered. With a
     `hesitation`, an unknown outcome is answered only that many seconds after a frozen or cut-off worker has
     come back, so that the answer races with that worker's late result.
+
+    `remit` waits for a `delivery`, which comes before its turn is sent, `seconds` after its start, or during
+    its wait. One that is `delivered_again` is followed by the same value and then by another. `pause` sleeps,
+    and `ask_user` asks. `disburse` needs two people, and the `tricks` are tried in place of the second.
     """
 
     id: str
@@ -21,6 +29,20 @@ class Call:
     decision: str = "approve"
     after_crash: str = "again"
     hesitation: float | None = None
+    delivery: str | None = None
+    seconds: float = 0.0
+    delivered_again: bool = False
+    also_for_another_tenant: bool = False
+    tricks: tuple[str, ...] = ()
+
+    @property
+    def is_ruled(self):
+        return self.tool == "disburse"
+
+    def args(self, reply):
+        if self.tool == "ask_user":
+            return {"question": f"{self.id} {reply}?"}
+        return {"call": self.id, "amount": self.amount, "reply": reply}
 
     @property
     def edited_amount(self):
@@ -38,6 +60,14 @@ class Turn:
     hasty: bool = False
 
     @property
+    def user(self):
+        return f"user-of-{self.session}"
+
+    @property
+    def tenant(self):
+        return TENANTS[int(self.session.removeprefix("session-")) % len(TENANTS)]
+
+    @property
     def calls(self):
         return [call for calls in self.rounds for call in calls]
 
@@ -51,8 +81,9 @@ class Turn:
 
 
 class Script:
-    def __init__(self, seed, turns):
+    def __init__(self, seed, turns, *, waits=True):
         self._dice = random.Random(seed)
+        self._wait_dice = random.Random(f"waits {seed}") if waits else None
         self.sessions: dict[str, list[Turn]] = {}
         self.turns: dict[str, Turn] = {}
         self.calls: dict[str, Call] = {}
@@ -83,7 +114,7 @@ class Script:
 
     def _call(self, name):
         dice = self._dice
-        return Call(
+        call = Call(
             name,
             tool=dice.choice(["look_up", "export", "pay", "wire", "refund", "refund"]),
             amount=dice.randint(2, 100),
@@ -91,6 +122,31 @@ class Script:
             after_crash=dice.choice(["again", "supply", "refuse"]),
             hesitation=dice.choice([None, None, dice.uniform(0, 0.2), 3.0]),
         )
+        return self._waiting(call) if self._wait_dice and self._wait_dice.random() < 0.4 else call
+
+    def _waiting(self, call):
+        dice = self._wait_dice
+        tool = dice.choice(["remit", "remit", "remit", "disburse", "disburse", "pause", "ask_user"])
+        if tool == "remit":
+            return replace(
+                call,
+                tool=tool,
+                delivery=dice.choice(DELIVERIES),
+                seconds=dice.uniform(0, 0.4),
+                delivered_again=dice.random() < 0.5,
+                also_for_another_tenant=dice.random() < 0.5,
+            )
+        if tool == "disburse":
+            decision = dice.choice(["approve", "approve", "edit", "edit", "reject"])
+            return replace(call, tool=tool, decision=decision, tricks=tuple(dice.sample(TRICKS, 2)))
+        if tool == "ask_user":
+            return replace(call, tool=tool, decision=dice.choice(["answer", "answer", "decline"]))
+        return replace(call, tool=tool)
+
+
+def call_of(args):
+    """The id of the call that has these arguments. `ask_user` has no room for it but in its question."""
+    return args["call"] if "call" in args else args["question"].partition(" ")[0]
 
 
 def turn_of(call):

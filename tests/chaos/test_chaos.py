@@ -1,18 +1,20 @@
 """Short chaos runs, and proof that their checks can fail. `python -m tests.chaos` is the long one."""
 
 import copy
+from collections import Counter
 from dataclasses import replace
+from itertools import product
 from types import SimpleNamespace
 
 import pytest
 
 from steadycrew.errors import DecisionError, StateLostError
-from tests.chaos.checks import accounts, conversations, endings, permissions, repeats, results
+from tests.chaos.checks import accounts, conversations, endings, permissions, repeats, results, rules, waits
 from tests.chaos.evidence import Evidence
 from tests.chaos.faults import KINDS, plan
 from tests.chaos.ledger import Deploy, Lapse, Rollback
 from tests.chaos.run import Options, chaos
-from tests.chaos.script import turn_of
+from tests.chaos.script import DELIVERIES, TRICKS, turn_of
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -43,9 +45,31 @@ def call(run):
     """Some gated call that was approved, ran once, and gave its result."""
     return next(
         name
-        for name in run.script.calls
-        if [answer.choice for answer in run.decisions[name]] == ["approve"] and len(run.attempts[name]) == 1
+        for name in ran_once(run, "pay", "wire", "refund")
+        if [answer.choice for answer in run.decisions[name]] == ["approve"]
     )
+
+
+@pytest.fixture
+def remittance(run):
+    """Some call that waited, and whose key got another tenant's value, its own twice, and then another."""
+    sent = Counter(delivery.call for delivery in run.ledger.deliveries)
+    return next(name for name in ran_once(run, "remit") if sent[name] == 4 and run.wait_events[name])
+
+
+@pytest.fixture
+def votes(run):
+    """The valid votes on some payment under rules: an approval, an edit, and an approval of that edit."""
+    name = next(
+        name for name in ran_once(run, "disburse") if [one.choice for one in run.decisions[name]] == ["edit"]
+    )
+    return [vote for vote in run.votes[name] if not vote.trick]
+
+
+def ran_once(run, *tools):
+    return [
+        one.id for one in run.script.calls.values() if one.tool in tools and len(run.attempts[one.id]) == 1
+    ]
 
 
 def weighed_again(run):
@@ -78,6 +102,14 @@ def test_turns_survive_kills_a_freeze_and_a_partition(report):
     }
     assert report.recoveries
     assert {"approve", "edit", "reject"} <= {answer.choice for answer in report.run.answers}
+
+
+def test_the_short_run_has_every_kind_of_wait_and_of_invalid_vote(report):
+    run = report.run
+    used = {(turn.agent, call.tool) for turn in run.script.turns.values() for call in turn.calls}
+    assert used >= set(product(("clerk", "analyst"), ("remit", "pause", "ask_user", "disburse")))
+    assert {run.script.calls[name].delivery for name in run.wait_events} == {*DELIVERIES, None}
+    assert {vote.trick for vote in run.ledger.votes} == {*TRICKS, None}
 
 
 @pytest.mark.long
@@ -218,6 +250,7 @@ def test_the_checks_notice_a_model_that_missed_an_earlier_turn(run):
 
 @pytest.mark.parametrize("spoil", [list.pop, lambda audit: audit.append(audit[0])], ids=["lost", "doubled"])
 def test_the_checks_notice_an_audit_event_that_is_lost_or_doubled(run, spoil):
+    run.records.audit = [event for event in run.records.audit if not event.roles]
     spoil(run.records.audit)
     assert list(accounts.miscounted(run))
 
@@ -225,3 +258,77 @@ def test_the_checks_notice_an_audit_event_that_is_lost_or_doubled(run, spoil):
 def test_the_checks_notice_a_double_charge(run):
     run.records.budget.by_tool["pay"] += 0.01
     assert list(accounts.miscounted(run))
+
+
+def test_not_even_a_death_excuses_a_repeat_of_a_call_whose_wait_was_recorded(run, remittance):
+    first = run_again(run, remittance, 5)
+    run.ledger.lapses.append(Lapse(first.worker, "dead", first.at + 1, first.at + 1))
+    assert found(waits.repeated, run, remittance)
+
+
+@pytest.mark.parametrize("numbers", [[0], [3], [1, 1]], ids=["another tenant's", "a later one", "doubled"])
+def test_the_checks_notice_a_wait_with_the_wrong_value(run, remittance, numbers):
+    values = [one.value for one in run.ledger.deliveries if one.call == remittance]
+    messages = run.seen[turn_of(remittance)].result.messages
+    index = next(index for index, message in enumerate(messages) if values[1] in message.text)
+    messages[index] = messages[index].model_copy(update={"content": " ".join(values[n] for n in numbers)})
+    assert found(waits.wrong_value, run, remittance)
+
+
+def test_the_checks_notice_a_question_with_the_wrong_answer(run):
+    answer = next(one for one in run.answers if one.choice == "answer")
+    answer.choice = "decline"
+    assert found(results.wrong_or_lost, run, answer.call)
+
+
+def test_the_checks_notice_a_wait_that_ends_twice_or_never(run, remittance):
+    *posted, ended = run.wait_events[remittance]
+    run.wait_events[remittance].append(ended)
+    assert found(waits.wrong_value, run, remittance)
+    run.wait_events[remittance] = posted
+    assert found(waits.dropped, run, remittance)
+
+
+@pytest.mark.parametrize("number", [1, 2], ids=["the same value", "another value"])
+def test_only_a_rollback_over_a_delivery_excuses_forgetting_it(run, remittance, number):
+    first, *_ = deliveries = run.deliveries_for(remittance)
+    deliveries[number].repeated, deliveries[number].refusal = False, None
+    run.ledger.rollbacks.append(Rollback(first.at - 2, first.at - 1))
+    assert found(waits.dropped, run, remittance)
+    run.ledger.rollbacks.append(Rollback(first.at, deliveries[number - 1].answered_at))
+    assert not found(waits.dropped, run, remittance)
+
+
+@pytest.mark.parametrize(
+    "spoil", ["same person", "requester", "role", "before the edit", "late", "run again"]
+)
+def test_the_checks_notice_a_ruled_payment_without_its_two_people(run, votes, spoil):
+    first, editor, last = votes
+    change = {
+        "same person": {"by": editor.by.upper()},
+        "requester": {"by": run.script.turns[turn_of(last.call)].user},
+        "role": {"role": "sales"},
+        "before the edit": {"args": first.args},
+        "late": {"at": last.at + 1000},
+    }.get(spoil)
+    run.votes[last.call] = [first, editor, replace(last, **change or {})]
+    if not change:
+        run_again(run, last.call, 5)
+    assert any("people of its own" in line for line in found(rules.too_few_people, run, last.call))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"by": "finance-9"}, {"refusal": DecisionError("Too late.")}, {"trick": "twice", "confirmed": True}],
+    ids=["dropped", "refused", "invalid and counted"],
+)
+def test_the_checks_notice_a_vote_that_is_miscounted(run, votes, change):
+    vars(votes[0]).update(change)
+    assert found(rules.miscounted, run, votes[0].call)
+
+
+@pytest.mark.parametrize("spoil", [list.remove, list.append], ids=["lost", "doubled"])
+def test_the_checks_notice_a_vote_that_is_not_audited_once(run, votes, spoil):
+    vote, audit = votes[0], run.records.audit
+    spoil(audit, next(event for event in audit if (event.approval_id, event.by) == (vote.approval, vote.by)))
+    assert found(rules.misaudited, run, vote.call)

@@ -101,7 +101,7 @@ class Workers:
     async def _launch(self, name):
         crew = self._folder / f"crew-{self.version}"
         if not crew.exists():
-            versions.write_crew(self.version, crew)
+            versions.write_crew(self.version, crew, waits=bool(self._variables["CHAOS_WAITS"]))
         temporal = await self._proxies.enter_async_context(Proxy(self._temporal.port))
         redis = await self._proxies.enter_async_context(Proxy(self._redis.port))
         env = clean_environment(

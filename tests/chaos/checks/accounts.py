@@ -5,16 +5,28 @@ A turn that failed or met a rollback may lack audit events and charges, but may 
 
 from collections import Counter
 
-from tests.chaos.script import turn_of
+from tests.chaos.script import call_of, turn_of
 from tests.chaos.versions import TOOL_PRICE
 
-_AUDITED_AS = {"approve": "approve", "again": "approve", "supply": "approve", "edit": "edit"}
+_AUDITED_AS = {
+    "approve": "approve",
+    "again": "approve",
+    "supply": "approve",
+    "answer": "approve",
+    "edit": "edit",
+}
 _ROUNDING = 1e-6
 
 
 def miscounted(run):
     expected = _expected_audit(run)
-    audited = Counter((event.args["call"], event.decision) for event in run.records.audit)
+    asked_of = {answer.approval: answer.call for answer in run.answers}
+    voted_on = {vote.approval for vote in run.ledger.votes}  # `rules.misaudited` counts their events.
+    audited = Counter(
+        (asked_of.get(event.approval_id) or call_of(event.args), event.decision)
+        for event in run.records.audit
+        if event.approval_id not in voted_on
+    )
     for entry in (expected - audited) + (audited - expected):
         call, decision = entry
         if turn_of(call) in run.intact or audited[entry] > max(expected[entry], 1):
@@ -28,10 +40,12 @@ def miscounted(run):
 
 def _expected_audit(run):
     expected = Counter()
-    for name in run.script.calls:
+    for name, call in run.script.calls.items():
         decisions = run.decisions[name]
-        expected.update((name, _AUDITED_AS.get(answer.choice, "deny")) for answer in decisions)
-        if run.attempts[name] or any(answer.choice in ("approve", "edit") for answer in decisions):
+        if not call.is_ruled:
+            expected.update((name, _AUDITED_AS.get(answer.choice, "deny")) for answer in decisions)
+        was_made = run.attempts[name] or call.tool == "ask_user"
+        if was_made or any(answer.choice in ("approve", "edit") for answer in decisions):
             expected[name, "allow"] = 1
         elif not decisions:  # In a completed turn, only a ban leaves a call neither run nor decided.
             expected[name, "deny"] = 1

@@ -4,8 +4,8 @@ from collections import Counter
 
 from tests.chaos import versions
 from tests.chaos.evidence import error_type
+from tests.chaos.people.approvers import APPROVER
 from tests.chaos.script import turn_of
-from tests.chaos.users import APPROVER
 
 
 def unapproved(run):
@@ -22,7 +22,7 @@ def unapproved(run):
                 yield f"{name}: ran with {attempt.amount}, and not {amount}"
             if gated and sum(grant.at < attempt.at for grant in grants) < number:
                 yield f"{name}: run {number} of {attempt.tool}({attempt.amount}) had no approval of its own"
-            elif gated and attempt.approver != APPROVER:
+            elif gated and not call.is_ruled and attempt.approver != APPROVER:
                 yield f"{name}: ran with the approver {attempt.approver}"
     yield from _asked_without_cause(run)
 

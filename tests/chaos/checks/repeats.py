@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from itertools import combinations
 
 from tests.chaos.evidence import calls_and_results
+from tests.chaos.script import call_of
 
 
 def without_cause(run):
@@ -38,9 +39,9 @@ def _runs_without_a_start(run, turn, events):
         if event.type == "tool_result":
             recorded.add(event.step)
         elif event.type == "tool_call":
-            starts[event.args["call"]].add(event.attempt)
+            starts[call_of(event.args)].add(event.attempt)
             if event.step in recorded:
-                yield f"{event.args['call']}: started after its result was recorded"
+                yield f"{call_of(event.args)}: started after its result was recorded"
     for call in turn.calls:
         runs, started = run.attempts[call.id], len(starts[call.id])
         if len(runs) > started:
@@ -54,9 +55,16 @@ def _attempts_after_the_recorded_one(run, turn, result):
     for call in [*turn.model_calls, *(call.id for call in turn.calls)]:
         attempts = run.attempts[call]
         recorded = next((attempt for attempt in attempts if attempt.token in held), None)
-        for later in attempts[attempts.index(recorded) + 1 :] if recorded else ():
-            came_late = run.was_away_at(later, recorded.at)
-            # A tool's result is kept even from a worker that has lost the step. A model's reply is not.
-            recorded_late = recorded.kind == "tool" and run.was_away_at(recorded, later.at)
-            if not (came_late or recorded_late):
-                yield f"{call}: recorded from {recorded.worker}, and made again by {later.worker}"
+        for later in attempts_after(run, recorded) if recorded else ():
+            yield f"{call}: recorded from {recorded.worker}, and made again by {later.worker}"
+
+
+def attempts_after(run, recorded):
+    """The attempts at the same call that surely began after this one had its record."""
+    attempts = run.attempts[recorded.call]
+    for later in attempts[attempts.index(recorded) + 1 :]:
+        came_late = run.was_away_at(later, recorded.at)
+        # A tool's result is kept even from a worker that has lost the step. A model's reply is not.
+        recorded_late = recorded.kind == "tool" and run.was_away_at(recorded, later.at)
+        if not (came_late or recorded_late):
+            yield later

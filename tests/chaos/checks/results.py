@@ -4,7 +4,9 @@ import re
 
 from tests.chaos import versions
 from tests.chaos.evidence import calls_and_results
-from tests.chaos.users import SUPPLIED
+from tests.chaos.people.approvers import SUPPLIED, answer_to
+from tests.chaos.people.bank import SETTLED
+from tests.chaos.script import call_of
 
 _NOT_MADE = re.compile(r"was not made(?! again)")
 _TOKEN = re.compile(r"\bdone ([0-9a-f]{12})")
@@ -14,8 +16,8 @@ _IN_PLACE_OF_A_RESULT = {"reject": "It was rejected", "refuse": "its outcome is 
 
 def false_records(run):
     """No fault excuses these, in any turn, however it ended."""
-    for place, messages in _every_transcript(run):
-        for call, text in _statements(messages):
+    for place, messages in every_transcript(run):
+        for call, text in statements(messages):
             tokens = [attempt.token for attempt in run.attempts[call]]
             if tokens and _NOT_MADE.search(text):
                 yield f"{call}: it ran, and {place} says {text!r}"
@@ -23,7 +25,7 @@ def false_records(run):
                 yield f"{call}: {place} gives it the result {text!r}, which none of its attempts had"
 
 
-def _every_transcript(run):
+def every_transcript(run):
     for name, seen in run.seen.items():
         for place, outcome in (
             ("its turn", seen.result),
@@ -35,10 +37,10 @@ def _every_transcript(run):
         yield name, session.messages
 
 
-def _statements(messages):
+def statements(messages):
     """Each call's result, and each line about a call in the note that closes a failed turn."""
     for call, text in calls_and_results(messages):
-        yield call.args["call"], text
+        yield call_of(call.args), text
     for message in messages:
         for line in message.text.splitlines() if message.role == "assistant" else ():
             if call := _CALL_ID.search(line):
@@ -56,10 +58,10 @@ def wrong_or_lost(run):
         if name in run.rolled_back and not result.messages:
             continue  # Redis had lost the turn, so its outcome came from Temporal's history.
         made = calls_and_results(result.messages)
-        if sorted(call.args["call"] for call, _ in made) != [call.id for call in turn.calls]:
-            yield f"{name}: holds the calls {[call.args['call'] for call, _ in made]}"
+        if sorted(call_of(call.args) for call, _ in made) != [call.id for call in turn.calls]:
+            yield f"{name}: holds the calls {[call_of(call.args) for call, _ in made]}"
         for call, text in made:
-            called = call.args["call"]
+            called = call_of(call.args)
             if not any(part in text for part in _true_results(run, call, seen)):
                 yield f"{called}: its result is {text!r}, and not one of {_true_results(run, call, seen)}"
             if any(attempt.reply != call.args["reply"] for attempt in run.attempts[called]):
@@ -70,11 +72,19 @@ def wrong_or_lost(run):
 
 
 def _true_results(run, call, seen):
-    attempts, decisions = run.attempts[call.args["call"]], run.decisions[call.args["call"]]
+    name = call_of(call.args)
+    attempts, decisions = run.attempts[name], run.decisions[name]
+    if call.name == "ask_user":
+        return [answer_to(name) if one.choice == "answer" else "The user declined" for one in decisions]
     if decisions and (last := decisions[-1]).choice in _IN_PLACE_OF_A_RESULT:
         # A worker that was away may have come back with the real result just ahead of the decision.
         late = [attempt for attempt in attempts if run.was_away_at(attempt, last.asked_at)]
-        return [_IN_PLACE_OF_A_RESULT[last.choice], *(f"done {attempt.token}" for attempt in late)]
+        return [_IN_PLACE_OF_A_RESULT[last.choice], *map(_result_of, late)]
     if not attempts and versions.is_banned(call.name, run.version_maybe_live(seen.ended_at)):
         return ["The policy doesn't allow"]
-    return [f"done {attempt.token}" for attempt in attempts]
+    return [_result_of(attempt) for attempt in attempts]
+
+
+def _result_of(attempt):
+    """`waits.wrong_value` checks which value a remittance got."""
+    return {"remit": SETTLED, "pause": "The wait of"}.get(attempt.tool, f"done {attempt.token}")

@@ -39,7 +39,7 @@ def _validate(call):
 CallId = Annotated[str, AfterValidator(_validate)]
 
 
-def _begin(tool, call, amount, reply):
+def begin(tool, call, amount, reply):
     """Returns how long the attempt takes, and its result, which no other attempt has."""
     _freeze_if_trapped("after-start", call)
     context, token = tool_context(), secrets.token_hex(6)
@@ -60,9 +60,9 @@ def _begin(tool, call, amount, reply):
     return random.Random(call).uniform(0.05, 0.4), f"done {token}"
 
 
-def _async_tool(name, description):
+def async_tool(name, description):
     async def run(call: CallId, amount: int, reply: str) -> str:
-        seconds, result = _begin(name, call, amount, reply)
+        seconds, result = begin(name, call, amount, reply)
         await asyncio.sleep(seconds)
         return result
 
@@ -70,9 +70,9 @@ def _async_tool(name, description):
     return run
 
 
-def _sync_tool(name, description):
+def sync_tool(name, description):
     def run(call: CallId, amount: int, reply: str) -> str:
-        seconds, result = _begin(name, call, amount, reply)
+        seconds, result = begin(name, call, amount, reply)
         time.sleep(seconds)
         return result
 
@@ -80,19 +80,19 @@ def _sync_tool(name, description):
     return run
 
 
-look_up = _async_tool("look_up", "Look an order up.")
-pay = _sync_tool("pay", "Pay a supplier.")
-refund = _async_tool("refund", "Refund an order.")
+look_up = async_tool("look_up", "Look an order up.")
+pay = sync_tool("pay", "Pay a supplier.")
+refund = async_tool("refund", "Refund an order.")
 
 # Each version of the crew adds two tools. A worker of an earlier version has no code for them.
 for _version in range(1, int(os.environ["CHAOS_VERSION"]) + 1):
-    globals()[f"wire_{_version}"] = _async_tool(f"wire_{_version}", "Wire money.")
-    globals()[f"export_{_version}"] = _sync_tool(f"export_{_version}", "Export orders.")
+    globals()[f"wire_{_version}"] = async_tool(f"wire_{_version}", "Wire money.")
+    globals()[f"export_{_version}"] = sync_tool(f"export_{_version}", "Export orders.")
 
 
 def crash(call: CallId, amount: int, reply: str) -> str:
     """End the worker's process, as a fault in a native library would."""
-    _, result = _begin("crash", call, amount, reply)
+    _, result = begin("crash", call, amount, reply)
     if _LEDGER.read_text().count(f'"call": "{call}"') <= _MOST_CRASHES:
         os._exit(70)
     return result

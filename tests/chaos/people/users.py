@@ -1,15 +1,14 @@
-"""The people in a run: they send turns, follow their events, and decide approvals."""
+"""The users: they send turns and follow their events, which they pass on to the approvers and the bank."""
 
 import asyncio
 import time
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
-from steadycrew.errors import DecisionError, ServerError, SteadycrewError
-from tests.chaos.ledger import Answer
-
-APPROVER = "approver"
-SUPPLIED = "supplied by the approver"
+from steadycrew.errors import SteadycrewError
+from tests.chaos.people.approvers import Approvers
+from tests.chaos.people.bank import Bank
+from tests.chaos.people.patience import insist
+from tests.chaos.script import call_of
 
 
 @dataclass
@@ -23,15 +22,6 @@ class Seen:
     result: object = None
 
 
-async def insist(request):
-    """Make a request again for as long as it is told that a server is away, as the error advises."""
-    while True:
-        try:
-            return await request()
-        except ServerError:
-            await asyncio.sleep(0.5)
-
-
 async def outcome_of(handle):
     try:
         return await handle.result()
@@ -43,18 +33,15 @@ class Users:
     def __init__(self, client, script, ledger, at_once, before_approval):
         self.seen: dict[str, Seen] = {}
         self.ended = 0
+        self.approvers = Approvers(client, script, ledger, before_approval)
         self._client = client
         self._script = script
         self._sessions = list(script.sessions.values())
-        self._ledger = ledger
-        self._before_approval = before_approval
+        self._bank = Bank(client, script, ledger)
         self._seats = asyncio.Semaphore(at_once)
         self._total = len(script.turns)
         self._allowed = self._sent = 0
         self._changed = asyncio.Condition()
-        self._answers: dict[str, Answer] = {}
-        self._all_well = asyncio.Event()
-        self._all_well.set()
 
     @property
     def busy(self):
@@ -85,13 +72,6 @@ class Users:
         while any(seen.result is None for seen in under_way):
             await asyncio.sleep(0.1)
 
-    @contextmanager
-    def hesitating(self):
-        """Within this block, the approver leaves some unknown outcomes unanswered."""
-        self._all_well.clear()
-        yield
-        self._all_well.set()
-
     async def talk(self):
         async with asyncio.TaskGroup() as sessions:
             for turns in self._sessions:
@@ -120,7 +100,8 @@ class Users:
 
     async def _send(self, turn):
         seen = self.seen[turn.id] = Seen(time.time())
-        ids = {"turn_id": turn.id, "session_id": turn.session, "user_id": f"user-of-{turn.session}"}
+        ids = {"turn_id": turn.id, "session_id": turn.session, "user_id": turn.user, "tenant_id": turn.tenant}
+        await self._bank.before_turn(turn)
         try:
             return await insist(lambda: self._client.send("chaos", f"Please {turn.id}", **ids))
         except SteadycrewError as error:
@@ -134,7 +115,12 @@ class Users:
             async for event in handle.events(after=seen.events[-1].id if seen.events else None):
                 seen.events.append(event)
                 if event.type == "approval":
-                    tasks.create_task(self._decide(event.approval))
+                    tasks.create_task(self.approvers.decide(event.approval))
+                elif event.type == "tool_call" and event.tool == "remit":
+                    tasks.create_task(self._bank.on_start(self._script.calls[call_of(event.args)]))
+                elif event.type == "wait" and event.wait.key:
+                    call = self._script.calls[event.wait.key.removeprefix("payment:")]
+                    tasks.create_task(self._bank.on_wait(call))
 
         try:
             await insist(read_events)
@@ -145,34 +131,3 @@ class Users:
     def _end(self, seen, result):
         seen.result, seen.ended_at = result, time.time()
         self.ended += 1
-
-    async def _decide(self, approval):
-        call = self._script.calls[approval.args["call"]]
-        choice = call.decision if approval.kind == "tool" else call.after_crash
-        if approval.kind != "tool" and call.hesitation is not None and not self._all_well.is_set():
-            await self._all_well.wait()
-            await asyncio.sleep(call.hesitation)
-        # After a rollback an approval can be shown again. It is answered again, but is still one permission.
-        if approval.id not in self._answers:
-            asked_at = approval.created_at.timestamp()
-            answer = Answer(approval.id, call.id, approval.kind, choice, asked_at, time.time())
-            self._answers[approval.id] = answer
-            self._ledger.answers.append(answer)
-        if choice == "approve":
-            self._before_approval(call.id)
-        try:
-            await self._send_decision(approval, call, choice)
-        except SteadycrewError as error:
-            self._answers[approval.id].refusal = error
-
-    async def _send_decision(self, approval, call, choice):
-        decide = self._client.reject if choice in ("reject", "refuse") else self._client.approve
-        extra = {
-            "edit": {"args": approval.args | {"amount": call.edited_amount}},
-            "supply": {"value": SUPPLIED},
-        }.get(choice, {})
-        try:
-            await decide(approval.id, by=APPROVER, **extra)
-        except ServerError:
-            with suppress(DecisionError):  # The first one had arrived after all.
-                await insist(lambda: decide(approval.id, by=APPROVER, **extra))

@@ -1,0 +1,1 @@
+"""Everybody outside the product: users, those who answer its approvals and questions, and a bank."""
