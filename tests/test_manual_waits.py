@@ -50,8 +50,8 @@ async def test_the_pipeline_ships_only_what_is_paid(lab):
 async def test_the_rules_and_the_schedules(lab):
     crew = await lab.serve(CLERK + example("approvals.md", "rules") + example("schedules.md", "file"), CODE)
     assert crew.warnings == []
-    await run(lab, "schedules.md", "client")["remind_weekly"](lab.client, "u1", "acme")
-    for name, hours in (("due-u1", {9}), ("reconcile", {5, 6})):
+    await run(lab, "schedules.md", "client")["remind_weekly"](lab.client, 7, "u1", "acme")
+    for name, hours in (("due-7", {9}), ("reconcile", {5, 6})):
         (found,) = [one for one in (await lab.client.schedules(lab.name)).items if one.name == name]
         assert {time.hour for time in found.next_runs} <= hours and found.next_runs
         await lab.client.delete_schedule(lab.name, name)

@@ -6,6 +6,7 @@ import copy
 import time
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from temporalio.service import RPCError
@@ -113,10 +114,13 @@ class StepContext(Generic[S]):
             resources=self.runtime.resources,
             idempotency_key=self.idempotency_key(call),
             approver=approver,
-            _start_turn=self._start_turn,
+            _start_turn=partial(self._start_turn, set()),
         )
 
-    async def _start_turn(self, call_key: str, message: str, session_id: str | None, given: Any) -> str:
+    async def _start_turn(
+        self, sent: set[str], call_key: str, message: str, session_id: str | None, given: Any
+    ) -> str:
+        """`sent` holds the turns that this run of the code has asked for."""
         fields = self.ticket.model_dump(include={"user_id", "tenant_id", "context"})
         fields |= {"message": message, "session_id": session_id, "input": given}
         turn_id = f"turn-{digest(call_key, fields)}"
@@ -124,6 +128,10 @@ class StepContext(Generic[S]):
         request = unstored_request({**fields, "crew_version": self.plan.version if self.plan.trial else None})
         check_request(turn_id, request, takes_input=self.plan.is_verified_task)
         await self.journal.confirm_lease()
+        if turn_id in sent:
+            text = f"send() got the same arguments twice, and started only {turn_id}. Vary `input` for more."
+            await self.journal.publish([self.emission("warning", self.step.id, turn_id, text=text)])
+        sent.add(turn_id)
         try:
             await self.runtime.workflows.start(turn_id, self.ticket.crew, request)
         except RPCError as error:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import json
+import logging
+from contextvars import ContextVar
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -25,6 +27,11 @@ log = structlog.get_logger("steadycrew")
 # The pause after a failure is this part of the notification's age, within these bounds.
 _BACKOFF, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 1.0, 600.0
 _GONE = 410
+
+
+# The HTTP library logs the URL of each request, and a webhook's may be a secret.
+_is_posting: ContextVar[bool] = ContextVar("steadycrew_is_posting", default=False)
+logging.getLogger("httpx2").addFilter(lambda _: not _is_posting.get())
 
 
 @dataclass(frozen=True)
@@ -67,6 +74,7 @@ class Poster:
         receiver = self._receivers.get(notification.webhook)
         if receiver is None:
             raise _failure(notification, "this worker's crew file lacks the webhook")
+        _is_posting.set(True)  # An activity has a context of its own.
         try:
             async with asyncio.timeout(ATTEMPT_SECONDS):
                 status = await self._send(receiver, notification)

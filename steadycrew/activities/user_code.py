@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import Postponement
+from steadycrew.authoring.waits import WaitTimeoutError
 from steadycrew.core.base import cut
 from steadycrew.core.errors import AgentError, SteadycrewError
 from steadycrew.core.secrets import redact
@@ -28,7 +29,12 @@ def runnable_config(context: StepContext[Step], **metadata: Any) -> RunnableConf
 def blamed(context: StepContext[Step], who: str, error: BaseException) -> AgentError:
     trace = redact("".join(traceback.format_exception(error)))
     log.warning("user code raised", who=who, trace=cut(trace, 20_000))
-    return AgentError(f"{who} raised {context.crew.code.blame(error)}. Mend the code, then retry the turn.")
+    remedy = (
+        "That wait is over, and a later value won't reach it. Have the code catch WaitTimeoutError"
+        if isinstance(error, WaitTimeoutError)
+        else "Mend the code"
+    )
+    return AgentError(f"{who} raised {context.crew.code.blame(error)}. {remedy}, then retry the turn.")
 
 
 @contextlib.contextmanager

@@ -44,8 +44,8 @@ class ToolContext:
     async def send(self, message: str = "", *, session_id: str | None = None, input: Any = None) -> str:
         """Start another turn of this crew, for the same user, tenant and context, and return its id.
 
-        By default it has a session of its own, so it can wait for days while this one goes on. If this call
-        is made again, it gets the same turn.
+        By default it has a session of its own, so it can wait for days while this one goes on. Within one
+        call, the same arguments always give the same turn.
         """
         if self._start_turn is None:
             raise UsageError("send() works only while a worker runs the turn.")

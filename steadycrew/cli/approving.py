@@ -11,8 +11,8 @@ from functools import partial
 
 from steadycrew.cli.output import Output
 from steadycrew.cli.parsing import parse_json
-from steadycrew.cli.rendering import commands_for, question
-from steadycrew.cli.terminal import login_name, read_line
+from steadycrew.cli.rendering import commands_for, numbered_choices, question
+from steadycrew.cli.terminal import drop_typed_input, login_name, read_line
 from steadycrew.client import for_cli
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
@@ -48,7 +48,10 @@ class Approver:
             return True
         # `--approve` is given in advance, when nobody can know a question's answer, or whether a call that
         # was cut off should be made again. And it stands for no person, so it meets no rule.
-        if self.approves_all and approval.kind not in ("unknown_outcome", "question") and not current.needs:
+        is_granted = self.approves_all and approval.kind not in ("unknown_outcome", "question")
+        if is_granted and await for_cli.may_have_rules(self.client, current):
+            self.output.note("--approve doesn't apply to a call with approval rules, which count people.")
+        elif is_granted:
             self.output.note(question(approval), "yellow")
             with contextlib.suppress(UsageError):
                 granting = self.client.approve(approval.id, by=self._name, reason="granted by --approve")
@@ -79,6 +82,8 @@ class Approver:
                 self.output.note("Waiting for that. This terminal can vote with --by NAME --role ROLE.")
                 current = await self._next_change(current)
                 continue
+            if drop_typed_input():
+                self.output.note("What you typed before the next question was shown has been ignored.")
             self.output.note(question(current), "yellow")
             asking = asyncio.create_task(
                 (self._ask_question if current.kind == "question" else self._ask)(current)
@@ -90,7 +95,9 @@ class Approver:
                     [asking, watching] if self.is_at_terminal else [asking],
                     return_when=asyncio.FIRST_COMPLETED,
                 )
-                if asking.done() and not asking.result():
+                if not asking.done():  # Half an answer must not become the start of the next line.
+                    drop_typed_input()
+                elif not asking.result():
                     return False
                 current = await for_cli.as_it_stands(self.client, current)
                 if asking.done() and current and not current.needs:  # It was sent, and no worker has seen it.
@@ -118,15 +125,13 @@ class Approver:
 
     async def _ask_question(self, approval: Approval) -> bool:
         """Prompt until an answer has taken effect. Returns False at the end of the input."""
-        choices = approval.payload["choices"]
-        numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
         while True:
             if self.is_at_terminal:
-                self.output.prompt("> ")
+                self.output.prompt("Your answer, or Ctrl-D to give it later > ")
             line = await read_line()
             if line is None:
                 return False
-            answer = line if line.strip() in choices else numbered.get(line.strip(), line)
+            answer = numbered_choices(approval).get(line.strip(), line)
             by = self.by or approval.user_id or login_name()
             try:
                 if line.strip() and await self._send(

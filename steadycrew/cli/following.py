@@ -47,6 +47,11 @@ class Follower:
         try:
             async with contextlib.aclosing(turn.events()) as events:  # type: ignore[type-var]
                 has_ended = await self._read(turn, events, printer)
+        except asyncio.CancelledError:
+            if self.own_crew is None:
+                command = f"steadycrew watch {shlex.quote(turn.turn_id)}"
+                self.output.note(f"The turn goes on. Follow it again with:\n  {command}", "yellow")
+            raise
         finally:
             explaining.cancel()
         return (
@@ -116,6 +121,8 @@ class Follower:
                     " says what that waits for, and `cancel` ends it.",
                     "yellow",
                 )
+                for text in what_it_waits_for(await self.client.turn(ahead).state()):
+                    self.output.note(text, "yellow")
             # A worker's entry in Redis lapses when its event loop is held up for some seconds, as it is by
             # the imports of a slow start. A worker in this process shares our loop, so it is alive whenever
             # we are, whatever Redis says.

@@ -44,10 +44,19 @@ def brief_subject(approval: Approval) -> str:
     return approval_subject(approval, _BRIEF_VALUE_CHARS, _BRIEF_BYTES)
 
 
+def numbered_choices(approval: Approval) -> dict[str, str]:
+    """A question's choices by their numbers. They get none if one of them could be taken for a number."""
+    choices = approval.payload["choices"]
+    if any(choice.isdecimal() for choice in choices):
+        return {}
+    return {str(number): choice for number, choice in enumerate(choices, 1)}
+
+
 def question(approval: Approval) -> str:
     """What an approver is shown. It has every argument, and cuts only values that are very long."""
     if approval.kind == "question":
-        choices = [f"  {number}. {inline(one)}" for number, one in enumerate(approval.payload["choices"], 1)]
+        choices = [f"  {number}. {inline(one)}" for number, one in numbered_choices(approval).items()]
+        choices = choices or [f"  - {inline(one)}" for one in approval.payload["choices"]]
         return "\n".join([quoted_lines(f"{approval.agent} asks: {approval.reason}"), *choices])
     shown = approval_subject(approval, _FULL_VALUE_CHARS)
     lines = [
@@ -71,7 +80,7 @@ def commands_for(approval: Approval) -> str:
         arguments += " --by NAME"
     if role := next((need.role for need in approval.needs if need.role), None):
         arguments += f" --role {shlex.quote(inline(role))}"
-    revision = f" --revision {approval.revision}" if approval.needs else ""
+    revision = f" --revision {approval.revision}" if approval.revision else ""
     return f"  steadycrew approve {arguments}{revision}\n  steadycrew reject {arguments} --reason '...'"
 
 
@@ -191,8 +200,10 @@ def _line(event: Event) -> tuple[str, str] | None:
 
 def _resolution(event: Event, approval: Approval) -> str:
     outcome = _DECIDED.get(event.decision or "", "decided")
+    by = f" by {_person(event.by)}" if event.by else ""
     if approval.kind == "question":
         outcome = {"approve": "answered", "reject": "declined"}.get(event.decision or "", outcome)
+        return f"the question {brief_value(approval.payload['question'])} was {outcome}{by}"
     # Under rules, the last vote carries an edit that somebody else may have made.
     if (
         event.decision == "approve"
@@ -201,7 +212,6 @@ def _resolution(event: Event, approval: Approval) -> str:
     ):
         outcome = "edited and approved"
         approval = approval.model_copy(update={"args": event.args})
-    by = f" by {_person(event.by)}" if event.by else ""
     return f"{outcome}{by}: {brief_subject(approval)}"
 
 

@@ -194,6 +194,9 @@ async def _chat(follower: Follower, crew: Crew, template: _NewTurn) -> int:
     session_id = template.session_id or f"chat-{secrets.token_hex(4)}"
     output.note(f"Chatting with {crew.name}, in session {session_id}. Ctrl-D ends it.")
     code = DONE
+    # A pipe's first line was written without sight of any question, so it can't be an answer.
+    if sys.stdin.isatty() and (asking := await _turn_with_question(follower.client, crew, template)):
+        code = await _follow(follower, asking)
     while code != WAITING and StopSignal.received is None:
         if sys.stdin.isatty():
             output.prompt("> ")
@@ -204,6 +207,19 @@ async def _chat(follower: Follower, crew: Crew, template: _NewTurn) -> int:
             new_turn = dataclasses.replace(template, content=line, session_id=session_id)
             code = await _follow(follower, await new_turn.send(follower.client, crew))
     return code
+
+
+async def _turn_with_question(client: Client, crew: Crew, chat: _NewTurn) -> TurnHandle | None:
+    """The turn in which an earlier chat of this session left a question unanswered."""
+    if chat.session_id is None:
+        return None
+    owner = (chat.user_id, chat.tenant_id)
+    page = await client.approvals(
+        crew.name, kind="question", session_id=chat.session_id, user_id=chat.user_id, tenant_id=chat.tenant_id
+    )
+    return next(
+        (client.turn(one.turn_id) for one in page.items if (one.user_id, one.tenant_id) == owner), None
+    )
 
 
 async def _follow(follower: Follower, turn: TurnHandle) -> int:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import getpass
 import os
+import select
 import sys
 
 
@@ -13,6 +14,17 @@ def login_name() -> str:
     with contextlib.suppress(Exception):  # In a container, the user often has no name.
         return getpass.getuser()
     return "operator"
+
+
+def drop_typed_input() -> bool:
+    """Forget what was typed and not yet read, even half a line. Returns whether there was a whole one."""
+    if sys.platform == "win32" or not sys.stdin.isatty():
+        return False
+    import termios
+
+    had_line = bool(select.select([sys.stdin], [], [], 0)[0])
+    termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    return had_line
 
 
 async def read_line() -> str | None:

@@ -157,7 +157,7 @@ async def _wait_for_outcome(connections: Connections, crew: str, decision: Decis
         # two reads, and that would look like a turn that ended without it.
         head = await turn.head()
         _, winner = await turn.approvals.find(decision.approval_id)
-        counted, refusal = await turn.approvals.outcome(str(decision.request_id))
+        counted, refusal = await turn.approvals.verdict(str(decision.request_id))
         if counted or (winner and winner.request_id == decision.request_id):
             return True
         if winner:

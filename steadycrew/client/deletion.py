@@ -106,6 +106,8 @@ async def _delete_schedules(
         # A turn that no worker has opened yet is in no session, and would run after its user had gone.
         if last and last.running and not await connections.store.turn(last.running).find():
             done += Deletion(histories=await _delete_histories(connections, crew, last.running))
+        if entry.from_file:  # The next worker brings it back, and it must not run then.
+            await connections.store.schedules(crew).keep_pause(entry, True)
         await connections.rpc(partial(schedules.delete, entry))
         done += Deletion(schedules=1)
     return done

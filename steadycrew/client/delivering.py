@@ -25,13 +25,13 @@ async def deliver(
     retention = (await store.crews.plan(info.name, info.version)).limits.retention_seconds
     kept, is_first = await store.deliveries(info.name).add(event, value, retention)
     # Even after a conflict, in case the sender of the first value was cut off before it had passed that on.
-    turns = await pass_on(store, connections.workflows, info.name, event, kept.value)
+    waiting, late = await pass_on(store, connections.workflows, info.name, event, kept.value)
     if not _is_same(kept.value, value):
         raise TurnConflictError(
             f'"{key}" was delivered before with another value, and that one stands.'
             " Give each event its own key."
         )
-    return Delivery(key=key, repeated=not is_first, turns=turns)
+    return Delivery(key=key, repeated=not is_first, turns=sorted(waiting), too_late_for=sorted(late))
 
 
 def _checked(value: Any) -> Any:

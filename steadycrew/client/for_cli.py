@@ -13,7 +13,7 @@ from steadycrew.client.handle import TurnHandle
 from steadycrew.core.wire.data import Approval, OpenWait
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.reading import open_waits
-from steadycrew.turns.versions import newest_plan, with_current_approvers
+from steadycrew.turns.versions import newest_plan, rule_entries, with_current_approvers
 
 
 def uses_local_servers(client: Client) -> bool:
@@ -29,6 +29,12 @@ async def as_it_stands(client: Client, approval: Approval) -> Approval | None:
     if pending is None or decision or head is None or head.ended:
         return None
     return with_current_approvers(pending.approval, await newest_plan(store, approval.crew))
+
+
+async def may_have_rules(client: Client, approval: Approval) -> bool:
+    """The rules of a version that has only just been deployed don't show in its `needs` yet."""
+    newest = await newest_plan(client._connections.store, approval.crew)
+    return bool(approval.needs or rule_entries(approval, [newest]))
 
 
 async def wait_is_open(client: Client, turn_id: str, wait: OpenWait) -> bool:
@@ -48,6 +54,12 @@ async def roles_in_rules(client: Client, crew: str | None) -> set[str]:
 async def current_head(turn: TurnHandle) -> Head:
     """The turn's crew, owner and status. Unlike `turn.state()`, this doesn't read its whole journal."""
     return await turn._current_head()
+
+
+async def status_of(client: Client, turn_id: str) -> str | None:
+    """None if no worker has opened the turn yet, or it has expired."""
+    head = await client._connections.store.turn(turn_id).find()
+    return head.status if head else None
 
 
 async def turn_ahead(client: Client, head: Head) -> str | None:

@@ -12,11 +12,12 @@ from temporalio.service import RPCError
 
 from steadycrew.client.connections import Connections
 from steadycrew.client.sending import start_workflow
-from steadycrew.core.errors import TurnConflictError
+from steadycrew.core.errors import OldWorkerError, TurnConflictError
 from steadycrew.core.wire.protocol import Request
 from steadycrew.store.session.sessions import MovedOn
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import rolled_back
+from steadycrew.turns import features
 from steadycrew.turns.queue import moved_on
 
 _CLOSE_SECONDS = 15.0
@@ -44,6 +45,9 @@ async def _check_retryable(connections: Connections, head: Head) -> None:
     await connections.namespaces.check_turn(head)
     if head.error and head.error.details.get("rolled_back"):
         raise rolled_back(turn_id)
+    if head.error and head.error.type == OldWorkerError.__name__:  # Such a worker might repeat the call.
+        for feature in features.KNOWN:
+            await features.check_workers_know(connections.store, head.ticket.crew, feature, "retry the turn")
     await _wait_until_closed(connections, turn_id)
     await _check_no_retry_is_lost(connections, turn_id)
     # A turn with no pin failed before it was admitted. It has no place in the session's history to return

@@ -50,7 +50,7 @@ class ScheduleMethods:
     ) -> Schedule:
         """Send `message` at the times of `cron`, or `every_seconds`. The same name again changes it.
 
-        `timezone` defaults to the crew's. The other arguments are those of `send`.
+        `timezone` is that of `cron`, and defaults to the crew's. The other arguments are those of `send`.
         """
         if not (isinstance(name, str) and _NAME.fullmatch(name)):
             raise UsageError(
@@ -159,7 +159,8 @@ class ScheduleMethods:
         found = found or (named if caller.is_operator else [])
         if not found:
             hint = nearest(str(name), [entry.name for entry in entries if caller.may_see(entry)])
-            raise NotFoundError(f'Crew "{crew}" has no schedule "{name}".{hint}')
+            whose = f' of tenant "{caller.tenant_id}"' if caller.tenant_id else ""
+            raise NotFoundError(f'Crew "{crew}" has no schedule "{name}"{whose}.{hint}')
         if len(found) > 1:
             raise UsageError(f'{len(found)} tenants have a schedule "{name}". Name the tenant.')
         caller.check_access(found[0], f'The schedule "{name}"')

@@ -10,7 +10,7 @@ from steadycrew.store import Store
 
 RULES, WAITS = "approval rules", "waits"
 # Workers report these names, so they are stored data.
-KNOWN = [RULES, WAITS]
+KNOWN = [WAITS, RULES]
 
 
 async def check_workers_know(store: Store, crew: str, feature: str, then: str) -> None:

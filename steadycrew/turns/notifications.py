@@ -66,13 +66,13 @@ class Notifier:
 
     async def announce(self, plan: Plan | None, notification: Notification) -> bool:
         """Returns false if Temporal is down. This is safe to repeat: each webhook is told once."""
-        webhooks = (
-            [name for name, events in plan.notify.items() if notification.type in events] if plan else []
-        )
+        if plan is None:
+            return True
+        webhooks = [name for name, events in plan.notify.items() if notification.type in events]
         try:
             for webhook in webhooks:
                 name = f"msg_{digest(notification.id, webhook, length=32)}"
-                await self._start(changed(notification, id=name, webhook=webhook))
+                await self._start(changed(notification, id=name, webhook=webhook), task_queue(plan))
         except RPCError as error:
             log.warning(
                 "a notification was not started", request_id=notification.turn_id, error=error.message
@@ -80,13 +80,13 @@ class Notifier:
             return error.status in _REFUSED
         return True
 
-    async def _start(self, notification: Notification) -> None:
+    async def _start(self, notification: Notification, queue: str) -> None:
         with contextlib.suppress(WorkflowAlreadyStartedError):
             await self._temporal.start_workflow(
                 WORKFLOW,
                 notification.wire(),
                 id=notification.id,
-                task_queue=task_queue(notification.crew),
+                task_queue=queue,
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
                 task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
                 # This also ends one that no worker takes up, as after its webhook is removed from the crew.

@@ -51,10 +51,11 @@ def spec_of(settings: ScheduleSettings, now: datetime) -> ScheduleSpec:
 def _fixes(line: str, day: datetime, zone: ZoneInfo) -> Iterator[_Fix]:
     # A line with a star for its minute or hour follows real time, through a skipped or a repeated hour.
     has_fixed_times = not any(field.startswith("*") for field in line.split()[:2])
+    skips_days = line.split()[2:] != ["*"] * 3
     for local in _times_around(line, day, zone):
         first, second = _readings(local, zone)
-        if first == second and gt(*_readings(local.replace(hour=0, minute=0), zone)):
-            yield _Fix(first)  # Temporal can pass over a whole day that has no midnight.
+        if first == second and skips_days and gt(*_readings(local.replace(hour=0, minute=0), zone)):
+            yield _Fix(first)  # When Temporal looks for the next day, it misses one with no midnight.
         elif first > second and has_fixed_times:  # The clocks skip it, so it fires once they have changed.
             yield _Fix(_change_between(second, first, zone))
         elif first < second and has_fixed_times:

@@ -120,6 +120,7 @@ class Schedules:
             ): one
             for name, one in plan.schedules.items()
         }
+        await index.set_version("")  # If this is cut off, whichever version is the newest then does it again.
         for entry in await index.all():
             if entry.from_file and entry.id not in {one.id for one in wanted}:
                 # An older version is the newest again while a later one's only worker restarts.

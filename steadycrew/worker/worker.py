@@ -203,7 +203,7 @@ class Worker:
     def _notifying_worker(self, client: Client, crew: str, poster: Poster) -> temporalio.worker.Worker:
         return temporalio.worker.Worker(
             client,
-            task_queue=notifications.task_queue(crew),
+            task_queue=notifications.task_queue(self._crews[crew].plan),
             workflows=[NotifyWorkflow],
             activities=[poster.post],
             workflow_runner=_sandbox(),

@@ -125,7 +125,7 @@ class TurnWorkflow:
             with contextlib.suppress(ValueError):
                 sent = Delivered.model_validate(jsonable(argument))
                 event = protocol.event_id(workflow.info().workflow_id, sent.key)
-                self._mail.decisions.append(Decision(approval_id=event, decision="deliver", value=sent.value))
+                self._mail.decisions.append(Decision(approval_id=event, decision="deliver"))
 
     @workflow.signal(name=protocol.WAKE)
     def wake(self, *args: Any) -> None:

@@ -63,6 +63,11 @@ AGENTS = {
     "local steps": f"agents: {{clerk: {{tools: {TOOLS}}}}}\nexecution: {{local_steps: true}}\n",
 }
 CLERK = AGENTS["llm"]
+PAID = {"paid": True}
+
+
+async def deliver(lab, value=PAID, key="payment:7", **options):
+    return await lab.client.deliver(lab.name, key, value, **options)
 
 
 async def waits_of(turn, count=1):

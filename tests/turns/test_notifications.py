@@ -75,7 +75,8 @@ async def test_a_receiver_that_was_down_for_a_minute_gets_it_from_another_worker
     assert payload["data"]["turn_id"] == done.turn_id and "hook-token" not in lab.worker_log()
 
 
-async def test_it_keeps_its_id_follows_no_redirect_and_gives_up_on_410(lab, provider, receiver):
+async def test_it_keeps_its_id_follows_no_redirect_and_gives_up_on_410(lab, provider, receiver, caplog):
+    caplog.set_level("INFO", "httpx2")
     await lab.serve(CLERK + NOTIFY, CODE)
     receiver.statuses = [307, 500, 410]
     provider.queue(say("Hello"))
@@ -84,6 +85,7 @@ async def test_it_keeps_its_id_follows_no_redirect_and_gives_up_on_410(lab, prov
         await eventually(lambda: len(receiver.attempts) == 3)
     path, name, _ = first = receiver.attempts[0]
     assert receiver.attempts == [first] * 3 and path == "/hook-token"
+    assert "chat/completions" in caplog.text and "hook-token" not in caplog.text
 
     async def has_given_up():
         return (await lab.temporal.get_workflow_handle(name).describe()).status.name == "FAILED"

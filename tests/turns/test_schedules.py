@@ -1,6 +1,7 @@
 """Schedules, on Temporal's own scheduler."""
 
 import asyncio
+import re
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise, takewhile
 from zoneinfo import ZoneInfo
@@ -12,6 +13,7 @@ from temporalio.client import ScheduleBackfill, ScheduleOverlapPolicy
 
 from steadycrew import Worker, load_crew
 from steadycrew.errors import AccessError, CrewError, LimitError, NotFoundError, TurnConflictError, UsageError
+from steadycrew.turns.schedules import Schedules
 from tests.support.lab import eventually
 
 CODE = {
@@ -74,7 +76,14 @@ async def test_each_time_fires_once_with_three_workers_of_two_versions(lab):
 @pytest.mark.parametrize("zone", ["Europe/Paris", "America/New_York", "Australia/Sydney", "America/Santiago"])
 async def test_temporal_has_the_times_of_debians_cron_through_a_year(lab, zone):
     await lab.serve(CREW, CODE)
-    for line in ("0 7 * * 1-5", "30 2 * * *", "0,45 0-2,23 * * *", "0 7 1,15 * MON", "15 */12 * * 7"):
+    for line in (
+        "0 7 * * 1-5",
+        "30 2 * * *",
+        "0,45 0-2,23 * * *",
+        "0 7 1,15 * MON",
+        "15 */12 * * 7",
+        "15 */12 * * *",
+    ):
         schedule = await lab.client.schedule(lab.name, f"s{abs(hash(line))}", "Go", cron=line, timezone=zone)
         times = []
         for start in (NEXT_YEAR + timedelta(days=73 * part) for part in range(5)):
@@ -118,12 +127,13 @@ async def test_a_turn_that_waits_has_later_ones_skipped_visibly_and_none_piles_u
     with pytest.raises(TurnConflictError, match=f'still running turn "{tick.running}"'):
         await lab.client.trigger_schedule(lab.name, "tick")
     table = (await lab.cli("schedules", "--crew", lab.name)).out
-    assert "paused" in table and f"{tick.running} (not ended)" in table
+    assert "paused" in table and re.search(rf"{tick.running} \((queued|running|waiting)\)", table)
     await lab.client.deliver(lab.name, "go")
     await lab.client.turn(tick.running).result()
     assert tick.runs == len(lab.ledger()) == 1
     triggered = await lab.cli("schedule", "trigger", lab.name, "tick")
-    assert (await lab.client.turn(triggered.out.strip()).result()).status == "completed"
+    await lab.client.turn(triggered.out.strip()).result()
+    assert f"{triggered.out.strip()} (completed)" in (await lab.cli("schedules", "--crew", lab.name)).out
 
 
 async def test_a_pause_outlasts_a_change_and_a_spell_under_a_version_without_the_schedule(lab):
@@ -141,6 +151,25 @@ async def test_a_pause_outlasts_a_change_and_a_spell_under_a_version_without_the
     report = (await listed(lab))["report"]
     assert (report.message, report.paused, report.next_runs) == ("Three", True, [])
     assert (await lab.client.resume_schedule(lab.name, "report")).next_runs[0].hour == 7
+
+
+async def test_a_deleted_users_schedule_in_the_file_comes_back_paused(lab):
+    await lab.serve(
+        CREW + f"schedules: {{own: {{cron: '{YEARLY}', message: Go, user_id: {lab.name}}}}}", CODE
+    )
+    assert (await lab.client.delete_user(lab.name)).schedules == 1 and await listed(lab) == {}
+    await lab.serve()
+    assert (await listed(lab))["own"].paused
+
+
+async def test_a_deploy_that_was_cut_off_halfway_is_repaired(lab, monkeypatch):
+    await lab.serve(CREW + f"schedules: {{old: {{cron: '{YEARLY}', message: Go}}}}", CODE)
+    broken = load_crew(lab.write(CREW + f"schedules: {{new: {{cron: '{YEARLY}', message: Go}}}}", CODE))
+    with monkeypatch.context() as patch:
+        patch.setattr(Schedules, "put", None)
+        async with Worker(broken, **lab.addresses):
+            assert await listed(lab) == {}
+    await until(lab, lambda found: list(found) == ["old"])
 
 
 async def test_a_trial_changes_no_schedule(lab):
@@ -188,7 +217,8 @@ async def test_schedules_are_named_within_a_tenant_and_go_with_their_user(lab):
 
 BAD = [
     ("cron: '0 7 * *'", "no cron line. Give five fields"),
-    ("cron: '0 25 * * *'", "bad hour"),
+    ("cron: '0 25 * * *'", "bad hour. The fields take 0-59, 0-23"),
+    ("cron: '@daily', timezone: UTC+2", "Use a name such as"),
     ("cron: '0 0 30 2 *'", "bad day-of-month"),
     ("cron: '0 0 L * *'", "uses L"),
     ("cron: '0 0 * * 1#2'", "uses L"),
@@ -207,6 +237,12 @@ def test_a_bad_schedule_is_an_error_with_its_line(lab, written, message):
         load_crew(lab.write(CREW + schedules, CODE))
     (problem,) = refused.value.details["problems"]
     assert "crew.yaml:4: schedules.bad" in problem and message in problem
+
+
+def test_a_timezone_that_moves_no_time_gets_a_warning(lab):
+    schedules = "schedules: {daily: {every_seconds: 86400, timezone: Europe/Paris, message: Go}}"
+    (warning,) = load_crew(lab.write(CREW + schedules, CODE)).warnings
+    assert "schedules.daily.timezone" in warning and "Use cron" in warning
 
 
 async def test_the_client_refuses_a_bad_schedule_and_stores_nothing(lab):

@@ -21,6 +21,7 @@ SHOP = '''
     from langgraph.graph import START, MessagesState, StateGraph
     from ledger import count, is_open, note
     from pydantic import AfterValidator
+    from steadycrew import Wait
 
     def held(amount):
         """Runs once a step has begun, and before its call has."""
@@ -33,6 +34,11 @@ SHOP = '''
         "Pay."
         note("pay", amount=amount)
         return "paid"
+
+    def remit() -> Wait:
+        "Pay, and wait for the bank."
+        held(0)
+        return Wait("bank")
 
     def chain(tools):
         def first(state):
@@ -95,6 +101,28 @@ async def test_a_worker_that_wakes_does_not_make_the_call_that_another_has_recor
     await lab.client.reject((await lab.approval(turn)).id)
     assert (await turn.result()).output == "Done"
     assert lab.ledger("pay") == [{"what": "pay", "amount": 90}]
+
+
+async def test_a_wait_that_comes_after_its_calls_result_was_supplied_counts_no_second_call(lab, provider):
+    crew = "agents: {a: {tools: [shop:remit, ask_user]}}\npolicy: {tools: {remit: {approval: always}}}"
+    lab.write(crew, {"shop.py": SHOP})
+    frozen = await lab.spawn(env={"FREEZES": "1"})
+    provider.queue(call("remit"), call("ask_user", question="More?"), say("Done"))
+    turn = await lab.send()
+    decision = {"approval_id": (await lab.approval(turn)).id, "decision": "approve"}
+
+    async def supplied():
+        for approval in (await turn.state()).approvals:
+            if approval.kind == "unknown_outcome":
+                await lab.client.approve(approval.id, by="ops", value="paid")
+        return len(provider.requests) == 2
+
+    handle = lab.temporal.get_workflow_handle(turn.turn_id)
+    await freeze_until_taken_over(lab, frozen, lambda: handle.signal("decide", decision), supplied)
+
+    await lab.client.answer((await lab.approval(turn)).id, "No")
+    assert (await turn.result()).usage.tool_calls == 2
+    assert "remit has finished after all" in (await lab.events(turn, "warning"))[-1].text
 
 
 async def test_a_worker_that_wakes_does_not_set_a_graph_back(lab):

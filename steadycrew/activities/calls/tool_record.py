@@ -41,8 +41,6 @@ class CallInProgress:
     preface: str = ""
     spend: Spend = Spend()
     began: float = field(default_factory=time.monotonic)
-    # It was recorded as made, with its spend, before its wait.
-    has_waited: bool = False
 
 
 async def record_outcome(
@@ -80,24 +78,27 @@ async def record_outcome(
         latency_ms=(time.monotonic() - call.began) * 1000,
     )
     if begins_wait:
-        return await context.save(Entry(record, has_happened=True), call.slots, under=request.id.made)
-    event = context.emission(
-        "tool_result",
-        request.id,
-        tool=name,
-        text=preview(shown),
-        is_error=outcome.is_error,
-        attempt=call.marks.attempts or 1,
-    )
-    count("tool_calls", crew=context.ticket.crew, tool=name, outcome="error" if outcome.is_error else "ok")
-    entry = Entry(
-        record,
-        full_text=text if record.cut else "",
-        events=[event],
-        has_happened=has_happened,
-        is_counted=call.has_waited,
-    )
-    standing = await context.save(entry, call.slots, under=request.id)
+        entry = Entry(record, has_happened=True, successor=request.id)
+        standing = await context.save(entry, call.slots, under=request.id.made)
+    else:
+        event = context.emission(
+            "tool_result",
+            request.id,
+            tool=name,
+            text=preview(shown),
+            is_error=outcome.is_error,
+            attempt=call.marks.attempts or 1,
+        )
+        how = "error" if outcome.is_error else "ok"
+        count("tool_calls", crew=context.ticket.crew, tool=name, outcome=how)
+        entry = Entry(
+            record,
+            full_text=text if record.cut else "",
+            events=[event],
+            has_happened=has_happened,
+            predecessor=request.id.made,
+        )
+        standing = await context.save(entry, call.slots, under=request.id)
     if has_happened and standing.at != record.at:
         await _keep_late_result(context, call, record)
     return standing

@@ -44,7 +44,7 @@ async def finish_wait(context: StepContext[Step], call: CallInProgress, made: To
     wait = made.details.wait
     assert wait is not None
     result = await (wait_for_answer if wait.question else wait_for_event)(context, call.request.id, wait)
-    call.args, call.spend, call.preface, call.has_waited = made.args or {}, made.spend, wait.preface, True
+    call.args, call.spend, call.preface = made.args or {}, made.spend, wait.preface
     call.began = time.monotonic() - (time.time() - wait.began_at) - made.latency_ms / 1000
     return await record_outcome(
         context,

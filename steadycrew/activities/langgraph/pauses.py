@@ -13,7 +13,14 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.agent_inbox import InboxRequest, answers_all, inbox_requests
 from steadycrew.activities.langgraph.recording.step_calls import PAUSE, StepCalls
 from steadycrew.activities.postponing import WaitForAny
-from steadycrew.activities.waiting.approvals import Occasion, Question, ask, id_of_approval, refusal_text
+from steadycrew.activities.waiting.approvals import (
+    Occasion,
+    Question,
+    ask,
+    id_of_approval,
+    notify,
+    refusal_text,
+)
 from steadycrew.core.base import Json, as_text, jsonable
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.facts import Breakpoint
@@ -213,6 +220,7 @@ class Pauses:
         )
         decision = await context.turn.approvals.decide(context.lease, pending, covered)
         await context.store.crews.remove_from_inbox(context.ticket.crew, name)
+        await notify(context, "approval_resolved", pending.approval, decision.decision)
         self.approvals = [one for one in self.approvals if one.id != name]
         return decision
 

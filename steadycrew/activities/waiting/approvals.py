@@ -78,7 +78,7 @@ async def ask(
 
 async def tighten(context: StepContext[Step], pending: Pending, rules: list[Need]) -> Pending:
     """Add the rules that a newer version of the crew has brought since the approval was posted."""
-    ballot = pending.ballot.tightened(rules)
+    ballot = pending.ballot.with_rules(rules)
     return pending if ballot == pending.ballot else await amend(context, pending, ballot)
 
 
@@ -124,7 +124,7 @@ async def _post(context: StepContext[Step], identity: str, call: StepId, questio
         schema_=question.schema,
         allowed=question.allowed,
         guards_answer=question.guards_answer,
-    ).with_ballot(Ballot().tightened(question.rules))
+    ).with_ballot(Ballot().with_rules(question.rules))
     # The inbox first, so that whoever sees the approval's event will find it listed.
     await context.store.crews.add_to_inbox(approval)
     return await context.turn.approvals.ask(context.lease, pending)

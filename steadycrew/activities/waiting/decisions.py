@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime
-from typing import Any
 
 from temporalio.service import RPCError
 
@@ -11,13 +10,14 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.activities.postponing import RetryLater
 from steadycrew.activities.waiting.approvals import RAW_VALUE, amend, notify, schema_of, tighten
+from steadycrew.activities.waiting.auditing import audit_decision, audit_votes
 from steadycrew.activities.waiting.events import end_waits
 from steadycrew.activities.waiting.gates import matching_rules
 from steadycrew.activities.waiting.questions import checked_answer
-from steadycrew.activities.waiting.votes import check_voter, with_edit, with_vote
-from steadycrew.core.base import Json, changed, digest
+from steadycrew.activities.waiting.votes import check_voter, with_edit, with_vote, without_former_approvers
+from steadycrew.core.base import Json, changed
 from steadycrew.core.errors import CrewError, DecisionError
-from steadycrew.core.wire.ballots import needs_text, person
+from steadycrew.core.wire.ballots import needs_text
 from steadycrew.core.wire.data import Approval, Need
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import DECIDE, Decision
@@ -29,8 +29,6 @@ from steadycrew.crew.code.graph_tools import tools_within
 from steadycrew.crew.code.tools import without_wording
 from steadycrew.turns.versions import newest_plan, rule_entries, with_current_approvers
 
-_AUDITED_AS = {"reject": "deny", "expire": "expire", "approve": "approve"}
-
 
 async def record_decision(context: StepContext[DecisionStep]) -> DecisionResult:
     """The first valid decision stands. An invalid one, or one vote of several, leaves its approval open."""
@@ -39,11 +37,11 @@ async def record_decision(context: StepContext[DecisionStep]) -> DecisionResult:
     if pending is None:
         return await end_waits(context)
     # An earlier attempt at this step may have counted a vote, and died before it could audit that.
-    await _audit_votes(context, pending)
+    await audit_votes(context, pending)
     was_counted = (
         decision.request_id
         and pending.ballot.writes
-        and (await approvals.outcome(decision.request_id)).counted
+        and (await approvals.verdict(decision.request_id)).counted
     )
     refusal = None
     if first is None and not was_counted:
@@ -55,7 +53,7 @@ async def record_decision(context: StepContext[DecisionStep]) -> DecisionResult:
                 await approvals.refuse(context.lease, decision.request_id, refusal)
         pending, first = await approvals.find(decision.approval_id)
         assert pending is not None
-        await _audit_votes(context, pending)
+        await audit_votes(context, pending)
     if pending.guards_answer and decision.request_id:
         await approvals.drop_answer(decision.request_id)
     if refusal:
@@ -64,7 +62,7 @@ async def record_decision(context: StepContext[DecisionStep]) -> DecisionResult:
         return DecisionResult(
             text=f"Counted. It still needs {needs_text(pending.approval.needs)}.", accepted=True
         )
-    await _audit_decision(context, pending, first)
+    await audit_decision(context, pending, first)
     await context.store.crews.remove_from_inbox(context.ticket.crew, decision.approval_id)
     await notify(context, "approval_resolved", pending.approval, first.decision)
     return DecisionResult(text=first.dumps(), accepted=True)
@@ -81,6 +79,7 @@ async def _apply(context: StepContext[Step], pending: Pending, decision: Decisio
                 context, pending, _rules_for(context, pending, [newest], pending.approval.args)
             )
         pending = changed(pending, approval=with_current_approvers(pending.approval, newest))
+        pending = without_former_approvers(pending)
         decision = await _checked(context, pending, decision)
         if decision.decision == "approve" and await _count_as_vote(context, pending, decision, newest):
             return
@@ -187,62 +186,3 @@ def _as_the_tool_gets(context: StepContext[Step], pending: Pending, args: Json) 
     if pending.schema_:
         check_against({"additionalProperties": False, **pending.schema_}, args)
     return None
-
-
-def _default_reason(approval: Approval, decision: Decision) -> str:
-    if decision.decision == "expire":
-        return "nobody decided in time"
-    if approval.kind == "unknown_outcome" and decision.decision == "approve" and decision.value is not None:
-        return "The call was cut off. The approver supplied its result, and it was not made again."
-    return approval.reason
-
-
-async def _audit_votes(context: StepContext[Step], pending: Pending) -> None:
-    approval = pending.approval
-    supplied = (
-        "The call was cut off, and the approver gave its result."
-        if pending.ballot.value is not None
-        else None
-    )
-    for vote in approval.votes:
-        await _audit(
-            context,
-            pending,
-            "edit" if vote.edited else "approve",
-            key=f"{approval.id}/{approval.revision}/{digest(person(vote.by))}",
-            by=vote.by,
-            roles=vote.roles,
-            reason=vote.reason or supplied or approval.reason,
-            args=approval.args,
-        )
-
-
-async def _audit_decision(context: StepContext[Step], pending: Pending, decision: Decision) -> None:
-    approval, is_approval = pending.approval, decision.decision == "approve"
-    if decision.decision not in _AUDITED_AS or (is_approval and approval.votes):
-        return
-    edited = is_approval and decision.args is not None
-    await _audit(
-        context,
-        pending,
-        "edit" if edited else _AUDITED_AS[decision.decision],
-        key=approval.id,
-        by=decision.by,
-        roles=decision.roles,
-        reason=decision.reason or _default_reason(approval, decision),
-        args=decision.args if edited else approval.args,
-    )
-
-
-async def _audit(context: StepContext[Step], pending: Pending, decision: str, **fields: Any) -> None:
-    approval = pending.approval
-    await context.audit(
-        decision,
-        pending.step,
-        agent=approval.agent,
-        tool=approval.tool,
-        model=approval.payload["model"] if approval.kind == "budget" else None,
-        chain=[*pending.chain, *([approval.tool] if approval.tool else [])],
-        approval_id=approval.id,
-        **fields,
-    )

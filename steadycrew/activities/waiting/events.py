@@ -12,6 +12,7 @@ from steadycrew.activities.postponing import WaitForAny
 from steadycrew.authoring.waits import Wait, WaitForUser
 from steadycrew.core.base import as_text
 from steadycrew.core.display import deliver_command, inline, one_line
+from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import OpenWait
 from steadycrew.core.wire.protocol import approval_id, event_id
 from steadycrew.core.wire.results import Awaited, DecisionResult
@@ -51,7 +52,14 @@ async def wait_for_event(context: StepContext[Step], call: StepId, wait: StoredW
     shown = OpenWait(key=wait.key, note=wait.note, expires_at=datetime.fromtimestamp(wait.expires_at, UTC))
     name = approval_id(ticket.turn_id, ticket.created_at, "wait", call)
     posted = PostedWait(id=name, wait=shown, step=call, agent=context.agent)
-    _, end = await waits.find(name)
+    was_posted, end = await waits.find(name)
+    if (
+        end is None
+        and wait.key
+        and was_posted
+        and (held := await waits.held(event_id(ticket.turn_id, wait.key)))
+    ):
+        end = await waits.end(context.lease, posted, held)
     if end is None and wait.key:
         # A turn that fails can be retried for as long as it is kept, and wants the value then too.
         until = max(wait.expires_at, time.time()) + context.plan.limits.retention_seconds
@@ -92,20 +100,41 @@ def _awaited(context: StepContext[Step], posted: PostedWait) -> Awaited:
 
 async def end_waits(context: StepContext[DecisionStep]) -> DecisionResult:
     """The part of `record_decision` for whatever is no approval: a delivery, or a wait's expiry."""
-    decision, ticket, waits = context.step.decision, context.ticket, context.turn.waits
+    decision, waits = context.step.decision, context.turn.waits
     if decision.decision == "deliver":
-        for one in await waits.all(only_open=True):
-            if one.wait.key and event_id(ticket.turn_id, one.wait.key) == decision.approval_id:
-                await waits.end(context.lease, one, WaitEnd(how="deliver", value=decision.value))
+        await _give_delivery(context, decision.approval_id)
         return DecisionResult(text="Delivered.", accepted=True)
     posted, _ = await waits.find(decision.approval_id)
     if posted is None and not context.step.unmatched:
         raise lost(context.step.turn, f"the approval or wait {decision.approval_id}")
     if posted is None or decision.decision not in ("expire", "withdraw"):
         return DecisionResult(text="Ignored: there is no such approval.")
-    end = WaitEnd(how=decision.decision)
-    if decision.decision == "expire" and posted.wait.key:
-        # A delivery whose signal is still on its way is better than "unknown".
-        kept = await context.store.deliveries(ticket.crew).find(EventKey(ticket.tenant_id, posted.wait.key))
-        end = WaitEnd(how="deliver", value=kept.value) if kept else end
-    return DecisionResult(text=(await waits.end(context.lease, posted, end)).how, accepted=True)
+    # A delivery whose signal is still on its way is better than "unknown".
+    delivered = (
+        await _delivery(context, posted.wait.key)
+        if posted.wait.key and decision.decision == "expire"
+        else None
+    )
+    end = await waits.end(context.lease, posted, delivered or WaitEnd(how=decision.decision))
+    return DecisionResult(text=end.how, accepted=True)
+
+
+async def _give_delivery(context: StepContext[Step], event: str) -> None:
+    turn_id, waits = context.ticket.turn_id, context.turn.waits
+    for posted in await waits.all(only_open=True):
+        if (key := posted.wait.key) and event_id(turn_id, key) == event:
+            if (end := await _delivery(context, key)) is None:
+                raise StateLostError(
+                    f'Redis has lost the value that was delivered for "{key}". Deliver it again, then retry'
+                    " the turn. `steadycrew doctor` checks persistence."
+                )
+            await waits.end(context.lease, posted, end)
+    await waits.drop_held(event)
+
+
+async def _delivery(context: StepContext[Step], key: str) -> WaitEnd | None:
+    ticket = context.ticket
+    if held := await context.turn.waits.held(event_id(ticket.turn_id, key)):
+        return held
+    kept = await context.store.deliveries(ticket.crew).find(EventKey(ticket.tenant_id, key))
+    return WaitEnd(how="deliver", value=kept.value) if kept else None

@@ -57,15 +57,18 @@ async def checked_answer(context: StepContext[Step], pending: Pending, decision:
     said = json.loads(held) if held else {"value": decision.value, "reason": decision.reason}
     value, choices = said["value"], pending.approval.payload["choices"]
     if decision.decision == "approve":
-        if value is None or not as_text(value).strip():
+        if value is None:
             raise DecisionError("this is a question, so it takes an answer. Send one with `answer`.")
+        if not as_text(value).strip():
+            raise DecisionError("the answer is empty. To decline the question, use `reject`.")
         value = _chosen(as_text(value), choices) if choices else value
     checks = _guardrails(context.plan, pending.node, "input")
     try:
         value = await _guarded(context, checks, value, "the answer")
         reason = await _guarded(context, checks, said["reason"], "the reason")
     except SteadycrewError as error:
-        raise DecisionError(error.message) from None
+        # The user reads this, and can change only the text.
+        raise DecisionError(error.message.replace(", or the guardrail's action.", ".")) from None
     return changed(decision, args=None, value=value, reason=reason)
 
 

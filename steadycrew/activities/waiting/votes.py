@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from steadycrew.core import limits
 from steadycrew.core.base import changed
+from steadycrew.core.display import approval_subject
 from steadycrew.core.errors import DecisionError
 from steadycrew.core.wire.ballots import (
     Ballot,
@@ -21,6 +22,15 @@ from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.stored import Pending
 from steadycrew.crew.code.arguments import defaults_of
 
+_SHOWN_CHARS, _SHOWN_BYTES = 200, 8_000
+
+
+def without_former_approvers(pending: Pending) -> Pending:
+    """A vote no longer counts once a deploy has taken its person off the list."""
+    allowed = {person(name) for name in pending.approval.approvers}
+    votes = [vote for vote in pending.ballot.votes if not allowed or person(vote.by) in allowed]
+    return pending.with_ballot(changed(pending.ballot, votes=votes))
+
 
 def check_voter(pending: Pending, decision: Decision) -> None:
     """Raise `DecisionError` unless this person has a say in the approval as it stands."""
@@ -29,15 +39,21 @@ def check_voter(pending: Pending, decision: Decision) -> None:
     if not any(rule.role in (None, *decision.roles) for rule in rules):
         wanted = " or ".join(dict.fromkeys(str(rule.role) for rule in rules))
         given = f"came with {', '.join(decision.roles)}" if decision.roles else "came with none"
+        is_withdrawal = decision.decision == "reject" and is_requester(name, approval.user_id)
         raise DecisionError(
             f"this takes the role {wanted}, and the decision {given:.200}. Give it in `roles` (--role)."
+            + (" To withdraw your own request, cancel its turn." if is_withdrawal else "")
         )
     if decision.decision == "reject":
         return
     if not any(fits(rule, name, decision.roles, approval.user_id) for rule in strictest(rules)):
         raise DecisionError(_no_help(approval, name))
     if decision.revision not in (None, approval.revision):
-        raise DecisionError("the call has been edited since it was read. Read it again, then decide.")
+        now = approval_subject(approval, _SHOWN_CHARS, _SHOWN_BYTES)
+        raise DecisionError(
+            f"the call has been edited, and is now {now}. To approve that,"
+            f" give its revision (--revision {approval.revision})."
+        )
 
 
 def with_vote(pending: Pending, decision: Decision) -> Ballot:
@@ -48,20 +64,31 @@ def with_vote(pending: Pending, decision: Decision) -> Ballot:
     _check_meetable(pending.ballot.rules, approval)
     if not any(fits(need, name, decision.roles, approval.user_id) for need in approval.needs):
         raise DecisionError(_no_help(approval, name))
-    return changed(pending.ballot, votes=[*approval.votes, _vote(decision, edited=False)])
+    return changed(
+        pending.ballot,
+        votes=[*approval.votes, _vote(decision, edited=False)],
+        args=approval.args,
+        defaults=approval.defaults,
+    )
 
 
 def with_edit(pending: Pending, decision: Decision, rules: list[Need]) -> Ballot:
     """The ballot after an edit, which voids the earlier votes. `rules` are those that match the new call."""
     _check_meetable(rules, pending.approval)
-    args, defaults = decision.args, defaults_of(pending.schema_ or {})
+    args, defaults = pending.approval.args, pending.approval.defaults
+    if decision.args is not None:
+        args = decision.args
+        defaults = {
+            name: value for name, value in defaults_of(pending.schema_ or {}).items() if name not in args
+        }
     return Ballot(
         votes=[_vote(decision, edited=True)],
         revision=pending.ballot.revision + 1,
         args=args,
-        defaults={name: value for name, value in defaults.items() if args is not None and name not in args},
+        defaults=defaults,
+        has_new_args=decision.args is not None,
         value=decision.value,
-    ).tightened(rules)
+    ).with_rules(rules)
 
 
 def _name_of(decision: Decision) -> str:

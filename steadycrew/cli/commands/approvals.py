@@ -101,7 +101,7 @@ def approve(
     by: options.By = None,
     roles: options.Roles = None,
     revision: Annotated[
-        int | None, typer.Option(min=0, help="Under rules: only if it has been edited just this often.")
+        int | None, typer.Option(min=0, help="The revision that you read, if it was edited under rules.")
     ] = None,
     reason: Reason = None,
     args: Annotated[
@@ -120,6 +120,7 @@ def approve(
 
         edit = parse_json(args, "--args")
         answer = parse_json(value, "--value")
+        # With no --revision, the vote is for the call as it was first asked, and not for an edit unseen.
         receipt = await client.approve(
             approval,
             by=by or login_name(),
@@ -127,7 +128,7 @@ def approve(
             args=edit,
             value=answer,
             roles=roles or (),
-            revision=revision,
+            revision=0 if revision is None and edit is None else revision,
         )
         _report(output, receipt, "Approved")
         if edit is not None:
@@ -180,8 +181,8 @@ def deliver(
     name: options.CrewName,
     key: Annotated[str, typer.Argument(metavar="KEY", help="The key of the event, as a Wait names it.")],
     value: Annotated[
-        str | None, typer.Option(metavar="JSON", help="The result of each wait on the key.")
-    ] = None,
+        str, typer.Option(metavar="JSON", help="The result of each wait on the key. Give null for none.")
+    ],
     tenant: options.TenantId = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -193,21 +194,25 @@ def deliver(
 
         done = await client.deliver(name, key, parse_json(value, "--value"), tenant_id=tenant)
         output.document(done)
+        if done.too_late_for:
+            output.note(inline(f"Too late for {_some(done.too_late_for)}: the wait was over."), "yellow")
         if done.turns:
-            output.result(
-                inline(f"Delivered to {', '.join(done.turns[:20])}{' and more' * (len(done.turns) > 20)}.")
-            )
+            output.result(inline(f"Delivered to {_some(done.turns)}."))
             if not await client.workers(name):
                 output.note(waiting_for_worker(name), "yellow")
         elif done.repeated:
             output.result("That value was delivered before.")
         else:
             whose = f"of tenant {tenant}" if tenant else "without a tenant"
-            output.result(
-                inline(f"No turn {whose} waits for {key} yet. The value is kept for one that will.")
-            )
+            output.result(inline(f"No turn {whose} waits for {key}. The value is kept for one that will."))
+            if not done.too_late_for:
+                output.note("If one should be waiting, `steadycrew show TURN` prints its key and --tenant.")
 
     with_client(command, as_json)
+
+
+def _some(turns: list[str]) -> str:
+    return ", ".join(turns[:20]) + (" and more" if len(turns) > 20 else "")
 
 
 def _report(output: Output, receipt: Receipt, done: str) -> None:

@@ -47,14 +47,20 @@ def schedules(
             "MISSED",
             "LAST TURN",
         )
-        output.table(headings, [*map(_row, page.items)], "No schedules.", page.next_cursor)
+        output.table(
+            headings, [await _row(client, one) for one in page.items], "No schedules.", page.next_cursor
+        )
 
     with_client(command, as_json)
 
 
-def _row(one: Schedule) -> tuple[object, ...]:
+async def _row(client: Client, one: Schedule) -> tuple[object, ...]:
+    from steadycrew.client.for_cli import status_of
+
     when = f"{one.cron} {one.timezone}" if one.cron else f"every {one.every_seconds or 0:,.0f} s"
-    last = f"{one.running} (not ended)" if one.running else next(reversed(one.turns), None)
+    last = one.running or next(reversed(one.turns), None)
+    if last and (status := await status_of(client, last) or (one.running and "queued")):
+        last = f"{last} ({status})"
     return (
         one.crew,
         one.name,

@@ -23,6 +23,10 @@ _SHORTHANDS = {
     "@annually": "0 0 1 1 *",
 }
 _FORM = 'Give five fields: minute, hour, day of the month, month and day of the week, as in "0 7 * * 1-5"'
+_VALUES = (
+    "The fields take 0-59, 0-23, a day that the month has, 1-12 or JAN-DEC, and 0-7 or SUN-SAT, and a range"
+    " goes upwards"
+)
 # The fields that are `Client.send`'s own arguments.
 SENT = {"message", "session_id", "user_id", "tenant_id", "input", "context", "max_steps"}
 
@@ -32,7 +36,8 @@ def check_timezone(zone: str) -> str:
         ZoneInfo(zone)
     except (ZoneInfoNotFoundError, ValueError, OSError):
         hint = nearest(zone, available_timezones())
-        hint = hint if "Did you" in hint else " Use a name such as Europe/Paris."
+        is_offset = any(character.isdigit() for character in zone)
+        hint = hint if "Did you" in hint and not is_offset else " Use a name such as Europe/Paris."
         raise ValueError(f'there is no time zone "{zone:.80}".{hint}') from None
     return zone
 
@@ -44,7 +49,7 @@ def _cron(written: str) -> str:
     try:
         parsed = CronSim(line, datetime.now(UTC))
     except CronSimError as error:
-        raise ValueError(f'"{written:.80}" has a {str(error).lower()}. {_FORM}') from None
+        raise ValueError(f'"{written:.80}" has a {str(error).lower()}. {_VALUES}') from None
     if not all(isinstance(day, int) and day >= 0 for day in (*parsed.days, *parsed.weekdays)):
         raise ValueError(f'"{written:.80}" uses L, W or #, which Temporal has no form for. Name the days')
     return line

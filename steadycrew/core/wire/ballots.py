@@ -15,10 +15,13 @@ class Ballot(Frozen):
     rules: list[Need] = []
     # Those since the last edit.
     votes: list[Vote] = []
-    # How many edits there have been, and the last one: arguments, or the result of a call that was cut off.
+    # How many edits there have been.
     revision: int = 0
+    # The call that the votes are for. A retry of the turn asks anew, and might ask about another.
     args: Json | None = None
     defaults: Json = {}
+    has_new_args: bool = False
+    # The result that a voter gave for a call that was cut off.
     value: Any = None
     # How often the ballot has been written. A write that is based on an earlier one is refused.
     writes: int = 0
@@ -33,7 +36,7 @@ class Ballot(Frozen):
         ]
         return strictest(need for need in missing if need.count > 0)
 
-    def tightened(self, rules: list[Need]) -> Ballot:
+    def with_rules(self, rules: list[Need]) -> Ballot:
         return changed(self, rules=[*self.rules, *(rule for rule in rules if rule not in self.rules)])
 
 

@@ -107,6 +107,16 @@ def call_at_position(frame: StepId, task_path: str, subject: str, number: int) -
     return Fact(f"position:{digest(frame, task_path, subject, number)}", str, StepId)
 
 
+def calls_with_waits(frame: StepId, task_path: str, subject: str) -> Fact[list[StepId]]:
+    """A node's calls of that tool which have returned a `Wait`."""
+    key = f"waited:{digest(frame, task_path, subject)}"
+    return Fact(
+        key,
+        lambda calls: "".join(f"{call}\n" for call in calls),
+        lambda text: [*map(StepId, text.splitlines())],
+    )
+
+
 def argument_drift(call: StepId) -> Fact[Drift]:
     return _json(f"variant:{call}", _DRIFT)
 

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.settings.notify import EventType
+from steadycrew.core.wire.plan import Plan
 
 WORKFLOW, ACTIVITY = "NotifyWorkflow", "post_notification"
 # How long a receiver has to answer, and for how long a notification is tried.
@@ -13,9 +14,12 @@ ATTEMPT_SECONDS = 15
 TRIED_FOR_SECONDS = 86400
 
 
-def task_queue(crew: str) -> str:
-    """A queue of their own, so that a receiver that hangs takes no place from a turn's steps."""
-    return f"steadycrew-notify.{crew}"
+def task_queue(plan: Plan) -> str:
+    """A queue of their own, so that a receiver that hangs takes no place from a turn's steps.
+
+    A trial has another, since its environment may give the same webhook another address.
+    """
+    return f"steadycrew-notify{'-trial' if plan.trial else ''}.{plan.name}"
 
 
 class Notification(Frozen):

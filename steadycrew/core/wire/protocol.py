@@ -100,10 +100,9 @@ class Decision(Frozen):
 
 
 class Delivered(Frozen):
-    """The `delivered` signal, which passes a delivery on to a turn that waits for it."""
+    """The `delivered` signal, which tells a turn of a delivery. The value is in Redis."""
 
     key: str
-    value: Any = None
 
 
 class LookAgain(Frozen):

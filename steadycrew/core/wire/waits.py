@@ -46,3 +46,5 @@ class Delivery(Frozen):
     # The key had this same value already.
     repeated: bool = False
     turns: list[str] = []
+    # Those whose wait for the key had run out, or been cancelled.
+    too_late_for: list[str] = []

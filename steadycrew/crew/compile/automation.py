@@ -17,6 +17,11 @@ def schedules_of(source: CrewSource, timezone: str) -> dict[str, ScheduleSetting
     for name, schedule in source.file.schedules.items():
         if fault := name_fault(name):
             source.problems.add(("schedules", name), fault)
+        if schedule.every_seconds and schedule.timezone:
+            source.problems.warn(
+                ("schedules", name, "timezone"),
+                "this doesn't move the times of every_seconds, which are in UTC. Use cron for local times.",
+            )
         try:
             request = unstored_request(schedule.model_dump(include=SENT))
             check_request("scheduled", request, takes_input=source.file.pse is not None)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from steadycrew.core.base import sentence
 from steadycrew.core.suggestions import nearest
 from steadycrew.crew.file.problems import Place, Problems
 
@@ -95,7 +96,9 @@ def _wording(model: type[BaseModel], error: ErrorDetails) -> str:
     if kind in _SHAPES:
         return f"this must be {_SHAPES[kind]}, not {given!r:.80}."
     if kind == "value_error":
-        return f"{str(context['error']).rstrip('.')}."
+        return sentence(str(context["error"]))
+    if kind == "too_short" and given == []:
+        return "this list is empty. Add an item, or leave the key out."
     return f"{error['msg'].replace('Input should', 'this must')}, not {given!r:.80}."
 
 

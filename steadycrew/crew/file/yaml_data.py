@@ -68,7 +68,7 @@ def _explain(error: MarkedYAMLError) -> str:
     began = f" ({error.context}, from line {error.context_mark.line + 1})" if error.context_mark else ""
     return (
         f"this is not valid YAML: {error.problem}{began}. Check the indentation, and quote text that"
-        f" has : or {{."
+        " has : or {, or starts with * or @."
     )
 
 

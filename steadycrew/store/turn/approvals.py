@@ -52,7 +52,7 @@ return 1
 """
 
 # KEYS: the approvals. ARGV: a field, its value. It never recreates the hash of a turn that was deleted.
-_HOLD = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
+HOLD = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], unpack(ARGV)) end"
 
 
 async def set_once(
@@ -63,7 +63,7 @@ async def set_once(
     return str(await lease.write(redis, _SET_ONCE, ["approvals"], *arguments, mode=mode))
 
 
-class Outcome(NamedTuple):
+class Verdict(NamedTuple):
     """What has become of one decision that was sent, short of settling its approval."""
 
     counted: bool
@@ -105,23 +105,23 @@ class Approvals:
         if vote and amended.approval.needs:
             event = _event("vote", amended, vote).dumps()
         elif vote:
-            final = changed(vote, args=ballot.args, value=ballot.value)
+            final = changed(vote, args=ballot.args if ballot.has_new_args else None, value=ballot.value)
             further += [_DECIDED + name, final.dumps(), _event("approval_resolved", amended, final).dumps()]
         arguments = (_BALLOT + name, _DECIDED + name, ballot.writes, ballot.dumps(), event, *further)
         return amended if await lease.write(self._redis, _AMEND, ["approvals"], *arguments) else None
 
     async def refuse(self, lease: Lease, request_id: str, reason: str) -> None:
-        """Store why a decision is invalid. A signal has no reply, so its sender polls `outcome`."""
+        """Store why a decision is invalid. A signal has no reply, so its sender polls `verdict`."""
         await set_once(self._redis, lease, _REFUSED + request_id, reason, None)
 
-    async def outcome(self, request_id: str) -> Outcome:
+    async def verdict(self, request_id: str) -> Verdict:
         counted, refusal = await self._redis.do(
             "HMGET", self._hash, _COUNTED + request_id, _REFUSED + request_id
         )
-        return Outcome(bool(counted), refusal)
+        return Verdict(bool(counted), refusal)
 
     async def hold_answer(self, request_id: str, answer: str) -> None:
-        await self._redis.lua(_HOLD, [self._hash], _HELD + request_id, answer)
+        await self._redis.lua(HOLD, [self._hash], _HELD + request_id, answer)
 
     async def held_answer(self, request_id: str) -> str | None:
         answer: str | None = await self._redis.do("HGET", self._hash, _HELD + request_id)

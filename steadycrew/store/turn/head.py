@@ -24,7 +24,7 @@ from steadycrew.store.turn.journal import FACT, Journal, lost, rolled_back
 from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.ordered import Fence, OrderedHash
 from steadycrew.store.turn.step_journal import StepJournal
-from steadycrew.store.turn.waits import Waits
+from steadycrew.store.turn.waits import PostedWaits
 
 # Stores a fact, but only while the turn is running.
 # KEYS: head, journal, marks. ARGV: the fact's field, its value. Returns nothing.
@@ -77,7 +77,7 @@ class TurnData:
         self.journal = Journal(connection, turn_id)
         self.events = EventStream(connection, turn_id)
         self.approvals = Approvals(connection, turn_id)
-        self.waits = Waits(connection, turn_id)
+        self.waits = PostedWaits(connection, turn_id)
 
     def _keys_of(self, *parts: str) -> list[str]:
         return [self._prefix + part for part in parts]

@@ -67,8 +67,11 @@ class Entry(Generic[R]):
     events: Sequence[Emission] = ()
     # It is the outcome of a side effect, so it is written even if its attempt has lost the lease.
     has_happened: bool = False
-    # An earlier record of the same call has added its spend to the turn's.
-    is_counted: bool = False
+    # A call that waits has two records, which arrive in either order if the first is late. Each names the
+    # other. The first isn't written once its `successor` exists, and the second adds no spend if its
+    # `predecessor` does.
+    successor: StepId | None = None
+    predecessor: StepId | None = None
 
 
 class Journal:

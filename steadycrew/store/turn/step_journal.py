@@ -56,13 +56,15 @@ return {'started'}
 # The last line lets what arrives after the turn has ended expire with the rest of the turn.
 _RECORD = """
 local journal, whole, slots = KEYS[5], KEYS[6], KEYS[7]
-local earlier = redis.call('HGET', journal, args[1])
-if earlier then return earlier end
 local extra = cjson.decode(args[4])
+local earlier = redis.call('HGET', journal, args[1]) or redis.call('HGET', journal, extra.successor)
+if earlier then return earlier end
 redis.call('HSET', journal, args[1], args[2])
 if args[3] ~= '' then redis.call('HSET', whole, args[1], args[3]) end
 for i = 5, #args, 2 do redis.call('HSETNX', journal, args[i], args[i + 1]) end
-for name, count in pairs(extra.spend) do redis.call('HINCRBY', head, 'spend:' .. name, count) end
+if redis.call('HEXISTS', journal, extra.predecessor) == 0 then
+  for name, count in pairs(extra.spend) do redis.call('HINCRBY', head, 'spend:' .. name, count) end
+end
 for name, write in pairs(extra.slots) do
   if string.match(redis.call('HGET', slots, name) or '|', '(.-)|') <= extra.stamp then
     redis.call('HSET', slots, name, extra.stamp .. '|' .. write)
@@ -76,6 +78,11 @@ if left > 0 then redis.call('PEXPIRE', whole, left); redis.call('PEXPIRE', slots
 """
 
 _REMEMBER = "if status == 'running' then redis.call('HSET', marks, args[1], args[2]) end"
+_APPEND = """
+if status == 'running' then
+  redis.call('HSET', marks, args[1], (redis.call('HGET', marks, args[1]) or '') .. args[2])
+end
+"""
 _PUBLISH = "append(cjson.decode(args[1]))"
 
 
@@ -111,9 +118,10 @@ class StepJournal(Journal):
     async def record(self, step: StepId, entry: Entry[R]) -> R:
         """Write the entry, unless the step has a record already. The first record wins, and is returned."""
         extra = {
-            "spend": {
-                name: str(count) for name, count in entry.record.spend if count and not entry.is_counted
-            },
+            "spend": {name: str(count) for name, count in entry.record.spend if count},
+            # No record has this id.
+            "successor": entry.successor or "#",
+            "predecessor": entry.predecessor or "#",
             # Of two parallel writes to a slot, the one with the later stamp wins. As hex, a stamp compares
             # the same in every locale that Lua may run under.
             "stamp": (entry.record.within_step or step).sort_key.encode().hex(),
@@ -137,6 +145,10 @@ class StepJournal(Journal):
 
     async def remember(self, fact: Fact[V], value: V) -> None:
         await self._lease.write(self._redis, _REMEMBER, (), FACT + fact.key, fact.encode(value))
+
+    async def append(self, fact: Fact[V], value: V) -> None:
+        """Add to the end of a fact's text, even if the lease is lost. A repeated request adds it twice."""
+        await self._lease.write(self._redis, _APPEND, (), FACT + fact.key, fact.encode(value), mode="late")
 
     async def set_flag(self, flag: Flag) -> None:
         await self.remember(flag, 1)

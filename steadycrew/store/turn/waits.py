@@ -6,14 +6,16 @@ from steadycrew.core.wire.data import Event
 from steadycrew.core.wire.waits import PostedWait, WaitEnd
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
-from steadycrew.store.turn.approvals import set_once
+from steadycrew.store.turn.approvals import HOLD, set_once
 from steadycrew.store.turn.leases import Lease
 
 # The prefixes of their fields in the turn's hash of approvals. Each is followed by a wait's id.
 _POSTED, _ENDED = "waiting:", "waited:"
+# Followed by an `event_id`. The value was delivered, and no worker has given it to its waits yet.
+_HELD = "delivered:"
 
 
-class Waits:
+class PostedWaits:
     def __init__(self, connection: Connection, turn_id: str) -> None:
         self._redis = connection
         self._hash = keys.turn(turn_id) + "approvals"
@@ -31,12 +33,27 @@ class Waits:
             await set_once(self._redis, lease, _ENDED + posted.id, end.dumps(), event)
         )
 
+    async def hold(self, event: str, end: WaitEnd) -> None:
+        """Keep a delivery for as long as the turn, however long it takes until a worker is there."""
+        await self._redis.lua(HOLD, [self._hash], _HELD + event, end.dumps())
+
+    async def held(self, event: str) -> WaitEnd | None:
+        stored = await self._redis.do("HGET", self._hash, _HELD + event)
+        return WaitEnd.model_validate_json(stored) if stored else None
+
+    async def drop_held(self, event: str) -> None:
+        await self._redis.do("HDEL", self._hash, _HELD + event)
+
     async def find(self, wait_id: str) -> tuple[PostedWait | None, WaitEnd | None]:
         posted, end = await self._redis.do("HMGET", self._hash, _POSTED + wait_id, _ENDED + wait_id)
         return (
             PostedWait.model_validate_json(posted) if posted else None,
             WaitEnd.model_validate_json(end) if end else None,
         )
+
+    async def on_key(self, key: str) -> list[WaitEnd | None]:
+        """How each wait for the event has ended, or None for one that hasn't."""
+        return [(await self.find(posted.id))[1] for posted in await self.all() if posted.wait.key == key]
 
     async def all(self, *, only_open: bool = False) -> list[PostedWait]:
         """Those that expire first come first."""

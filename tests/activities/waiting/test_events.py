@@ -1,6 +1,7 @@
 """`Wait` and `deliver`, in every kind of agent."""
 
 import asyncio
+import secrets
 
 import pytest
 
@@ -10,6 +11,7 @@ from steadycrew.errors import (
     ModelError,
     NotFoundError,
     OldWorkerError,
+    StateLostError,
     TurnCancelledError,
     TurnConflictError,
     TurnTimeoutError,
@@ -19,15 +21,10 @@ from steadycrew.errors import (
 from steadycrew.store.crew.deliveries import EventKey
 from tests.support.desk import results
 from tests.support.lab import eventually
-from tests.support.payments import AGENTS, CLERK, CODE, details_of, waits_of
+from tests.support.payments import AGENTS, CLERK, CODE, deliver, details_of, waits_of
 from tests.support.provider import call, calls, fail, say
 
-PAID = {"paid": True}
 EACH_AGENT = pytest.mark.parametrize("crew", AGENTS.values(), ids=AGENTS)
-
-
-async def deliver(lab, value=PAID, key="payment:7", **options):
-    return await lab.client.deliver(lab.name, key, value, **options)
 
 
 @EACH_AGENT
@@ -83,6 +80,31 @@ async def test_a_delivery_outlasts_a_killed_worker_and_its_own_retention(lab, pr
     await lab.serve()
     assert (await turn.result()).output == "Paid"
     assert results(provider.requests[1]) == ['{"paid": true}'] * 2 and len(lab.ledger("pay")) == 2
+
+
+async def test_many_large_values_with_no_worker_stay_out_of_temporal(lab, provider):
+    await lab.serve(AGENTS["graph"], CODE)
+    provider.queue(calls(*(("pay", {"invoice": number}) for number in range(12))), say("Paid"))
+    turn = await lab.send()
+    await waits_of(turn, 12)
+    await lab.stop()
+    for number in range(12):
+        await deliver(lab, secrets.token_hex(120_000), f"payment:{number}")
+    assert len(await lab.history_bytes(turn)) < 100_000
+    await lab.serve()
+    assert (await turn.result()).output == "Paid"
+
+
+async def test_a_delivery_that_redis_loses_is_noticed_and_can_be_made_again(lab, provider):
+    await lab.serve(CLERK, CODE)
+    provider.queue(call("pay", invoice=7), say("Paid"))
+    turn = await lab.send()
+    await waits_of(turn)
+    await lab.temporal.get_workflow_handle(turn.turn_id).signal("delivered", {"key": "payment:7"})
+    with pytest.raises(StateLostError, match="Deliver it again"):
+        await turn.result()
+    await deliver(lab)
+    assert (await (await lab.client.retry(turn.turn_id)).result()).output == "Paid" and len(lab.ledger()) == 1
 
 
 async def test_a_worker_finishes_a_delivery_whose_sender_was_cut_off(lab, provider):
@@ -180,113 +202,6 @@ async def test_cancel_and_deletion_end_a_wait(lab, provider, crew):
     assert await lab.redis_contents(f"*{deleted.turn_id}*") == {}
 
 
-async def test_a_custom_agent_gets_the_value_itself(lab):
-    await lab.serve("agents: {teller: {type: custom, handler: bank:teller}}", CODE)
-    assert (await lab.run(context={"seconds": 0.1})).output.startswith("Unsure: The call was made")
-    turn = await lab.send()
-    await waits_of(turn)
-    await deliver(lab)
-    assert (await turn.result()).data == {"bank": PAID} and len(lab.ledger("pay")) == 2
-
-
-PIPELINE = """
-agents:
-  waiter: {type: custom, handler: bank:waiter}
-  sleeper: {type: custom, handler: bank:sleeper}
-  echo: {type: custom, handler: bank:echo}
-graph: {steps: [{id: waiter}, {id: sleeper}, {id: echo}]}
-"""
-
-
-async def test_a_step_of_a_pipeline_returns_a_wait_and_runs_once(lab):
-    await lab.serve(PIPELINE, CODE)
-    late = await lab.run(context={"seconds": 0.2})
-    assert late.output.startswith("Got The call was made, and its outcome is unknown")
-    turn = await lab.send()
-    await waits_of(turn)
-    await deliver(lab)
-    assert (await turn.result()).output == 'Got {"paid": true}' and len(lab.ledger("waiter")) == 2
-
-
-async def test_a_wait_that_a_pipeline_drops_is_withdrawn(lab):
-    await lab.serve(
-        """
-        agents:
-          items: {type: custom, handler: more:items}
-          waiter: {type: custom, handler: bank:waiter}
-          gate: {type: custom, handler: more:gate}
-        graph:
-          steps: [{id: items}, {id: waiter, member_timeout: 1, on_error: collect}, {id: gate}]
-          edges: [{from: items, to: waiter, map: true}, {from: waiter, to: gate, join: true}]
-        """,
-        CODE
-        | {"more.py": "from steadycrew import Wait\nitems = lambda _: [1, 2]\ngate = lambda _: Wait('go')"},
-    )
-    turn = await lab.send()
-
-    async def only_the_gate_waits():
-        return [wait.key for wait in (await turn.state()).waits] == ["go"]
-
-    await eventually(only_the_gate_waits)
-    await deliver(lab, "gone", "go")
-    assert (await turn.result()).output == "gone"
-
-
-NESTING = {
-    "outer.py": """
-    from bank import pay
-    from steadycrew import Wait, ask_user, tool_context
-
-    def settle(invoice: int):
-        "Passes the inner tool's wait on."
-        return pay.invoke({"invoice": invoice})
-
-    def muddle():
-        "Puts a wait inside its result."
-        return {"wait": Wait("key")}
-
-    async def later() -> str:
-        "Hands the work to another turn."
-        turns = {await tool_context().send("Pay 7") for _ in range(2)}
-        return turns.pop() if len(turns) == 1 else "two turns"
-    """
-}
-
-
-async def test_a_tool_passes_on_the_wait_of_a_tool_inside_it(lab, provider):
-    await lab.serve("agents: {clerk: {tools: [outer:settle, outer:muddle]}}", CODE | NESTING)
-    provider.queue(calls(("settle", {"invoice": 7}), ("muddle", {})), say("Paid"))
-    turn = await lab.send()
-    await waits_of(turn)
-    await deliver(lab)
-    await turn.result()
-    settled, muddled = results(provider.requests[1])
-    assert settled == '{"paid": true}' and "muddle ran" in muddled and "whole result" in muddled
-
-
-async def test_a_long_wait_in_a_session_of_its_own_leaves_the_chat_free(lab):
-    script = """
-    clerk:
-      - {when: Later, call: {later: {}}}
-      - {when: Pay 7, call: {pay: {invoice: 7}}}
-      - {after: "*", when: (.+), say: '\\1'}
-      - {say: Hello}
-    """
-    await lab.serve(
-        "agents: {clerk: {tools: [outer:later, bank:pay]}}",
-        CODE | NESTING | {"script.yaml": script},
-        scripted=True,
-    )
-    owner = {"session_id": "chat", "user_id": "u", "tenant_id": "acme"}
-    other = lab.client.turn((await lab.run("Later", **owner)).output)
-    await eventually(lambda: lab.ledger("pay"))
-    await waits_of(other)
-    assert (await lab.run("Hi", **owner)).output == "Hello"
-    await deliver(lab, "paid", tenant_id="acme")
-    done = await other.result()
-    assert (done.output, done.user_id) == ("paid", "u") and done.session_id != "chat"
-
-
 async def test_a_decision_ends_no_wait(lab, provider):
     await lab.serve(CLERK, CODE)
     provider.queue(call("pay", invoice=7), say("Paid"))
@@ -342,6 +257,8 @@ async def test_waits_are_refused_while_a_worker_of_the_first_release_is_live(lab
     turn = await lab.send()
     with pytest.raises(OldWorkerError):
         await turn.result()
+    with pytest.raises(OldWorkerError):
+        await lab.client.retry(turn.turn_id)
     await lab.redis.zrem(workers, "old-worker")
     await waits_of(await lab.client.retry(turn.turn_id))
     await deliver(lab)

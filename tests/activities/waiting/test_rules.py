@@ -84,7 +84,7 @@ async def test_an_edit_voids_the_votes_and_has_the_rules_applied_anew(lab, provi
     assert needs(await vote(lab, approval, "two", args={"amount": 90000})) == [("finance", 1)]
     edited = await lab.approval(turn)
     assert (edited.args, edited.defaults, edited.revision) == ({"amount": 90000}, {"to": "Acme"}, 1)
-    with pytest.raises(DecisionError, match="edited since it was read"):
+    with pytest.raises(DecisionError, match="has been edited"):
         await vote(lab, approval, "one", revision=approval.revision)
     with pytest.raises(DecisionError, match="made this request"):
         await vote(lab, approval, "asker", args={"amount": 5})
@@ -120,7 +120,7 @@ async def test_a_vote_that_was_sent_before_an_edit_took_effect_does_not_count_fo
     await lab.serve()
 
     async def both_were_handled():
-        return b"edited since it was read" in await lab.history_bytes(turn)
+        return b"has been edited" in await lab.history_bytes(turn)
 
     await eventually(both_were_handled)
     assert [one.by for one in (await lab.approval(turn)).votes] == ["one"] and lab.ledger() == []
@@ -164,6 +164,30 @@ async def test_votes_at_the_same_time_by_signal_and_across_a_retry_all_count(lab
     await lab.temporal.get_workflow_handle(turn.turn_id).signal("decide", signal)
     await turn.result()
     assert len(lab.ledger()) == 1 and len(await audited(lab)) == 5
+
+
+async def test_after_a_retry_the_votes_are_still_for_the_call_that_was_shown(lab):
+    crew = CLERK + RULES + "timeout: {total_request_seconds: 3}"
+    await lab.serve(crew, CODE)
+    lab.provider.queue(call("wire", amount=25000), say("Done"))
+    turn = await lab.send(user_id="asker")
+    await vote(lab, await lab.approval(turn), "one")
+    with pytest.raises(TurnTimeoutError):
+        await turn.result()
+    await lab.stop()
+    lab.write(crew, {"bank.py": CODE["bank.py"].replace('"Acme"', '"Somebody else"')})
+    await lab.spawn()
+    await vote(lab, await lab.approval(await lab.client.retry(turn.turn_id)), "two")
+    await turn.result()
+    assert [entry["to"] for entry in lab.ledger()] == ["Acme"]
+
+
+async def test_the_vote_of_an_approver_whom_a_deploy_has_removed_no_longer_counts(lab):
+    await lab.serve(CLERK + RULES + "      approvers: [one, two, three]", CODE)
+    _, approval = await ask_for(lab, 25000)
+    await vote(lab, approval, "one")
+    await lab.serve(CLERK + RULES + "      approvers: [two, three]", CODE)
+    assert needs(await vote(lab, approval, "two")) == [("finance", 1)] and lab.ledger() == []
 
 
 async def test_the_rules_govern_a_call_that_was_cut_off(lab, provider):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import re
 from collections import Counter
+from operator import ne
 from typing import Any
 
 from steadycrew.activities.context import StepContext
@@ -25,6 +27,7 @@ _VOLATILE = (
     re.compile(r"[0-9a-f][0-9a-f-]{5,}(\.\d+)?", re.IGNORECASE),  # Digits or hex, as in a Unix time.
 )
 _CLOCK_TICK_SECONDS = 1.1
+_SIBLINGS_SECONDS = 1.0
 
 # A task's path, which try of its node this is, and the subject of the calls.
 _Series = tuple[str, int, str]
@@ -42,6 +45,9 @@ class CallNames:
     - that one ran beside others, so that its position was down to chance;
     - that one has already been matched on this run; or
     - the policy has a rule on the tool, and more than times and random ids have changed.
+
+    A call that has returned a `Wait` has had its effect, and is sure to see its node run again. So until it
+    has been matched, the node makes no new call of that tool.
     """
 
     def __init__(self, context: StepContext[Step], frame: StepId) -> None:
@@ -90,10 +96,43 @@ class CallNames:
             self._matched.add((task.attempt, earlier))
             await self._warn(task, subject, earlier)
             return earlier
+        if subject.startswith("tool:") and (waited := await self._waited_call(task, subject, fingerprint)):
+            await self._warn(task, subject, waited)
+            return waited
         await journal.remember(facts.call_arguments(name), fingerprint)
         if alone:
             await journal.remember(position, name)
         return name
+
+    async def note_wait(self, task: Task, subject: str, name: StepId) -> None:
+        await self._context.journal.append(facts.calls_with_waits(self._frame, task.path, subject), [name])
+
+    async def _waited_call(self, task: Task, subject: str, now: Fingerprint) -> StepId | None:
+        """The call with a wait that this new one stands for, or None if all of those are accounted for."""
+        journal = self._context.journal
+        waited = set(await journal.recall(facts.calls_with_waits(self._frame, task.path, subject)) or ())
+
+        def unmatched() -> list[StepId]:
+            return [call for call in waited if (task.attempt, call) not in self._matched]
+
+        if unmatched():  # Its own repeat may be running beside this call, a little behind.
+            await asyncio.sleep(_SIBLINGS_SECONDS)
+        first = {call: await journal.recall(facts.call_arguments(call)) for call in unmatched()}
+        if not unmatched():
+            return None
+        changes = sorted(
+            (sum(map(ne, then.volatile, now.volatile)), call)
+            for call in unmatched()
+            if isinstance(then := first[call], Fingerprint) and then.stable == now.stable
+        )
+        if not changes or (len(changes) > 1 and changes[0][0] == changes[1][0]):
+            raise AgentError(
+                f'Node "{task.node}" ran again after a wait, and called {subject.partition(":")[2]} with'
+                " other arguments than before. The earlier call was made, and this one was not. Have the node"
+                " pass the same arguments on every run: get what changes from a tool, or in an earlier node."
+            )
+        self._matched.add((task.attempt, changes[0][1]))
+        return changes[0][1]
 
     async def _is_same_call(self, earlier: StepId, name: StepId, now: Fingerprint) -> bool:
         """Whether this call is the earlier one, with only new times or random ids in its arguments.

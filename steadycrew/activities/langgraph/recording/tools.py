@@ -33,7 +33,7 @@ from steadycrew.core.base import Content, Json, digest, jsonable, with_attachmen
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
-from steadycrew.core.wire.step_ids import NO_STEP
+from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.tools import is_async
 
@@ -57,6 +57,8 @@ class ToolUse:
         self._args = {key: _as_json(value) for key, value in self._values.items()}
         # The id of the call's record, and the id that its idempotency key is made from.
         self._name = self._keyed_as = NO_STEP
+        # The id that `CallNames` gave it, if that came from arguments which may differ on a later run.
+        self._inexact_name: StepId | None = None
         # What the tool has returned or raised on this run, as opposed to what a record says.
         self._live: list[Any] = []
 
@@ -66,6 +68,7 @@ class ToolUse:
         arguments = [self.call_id if exact else None, self._args]
         governed = is_governed(self._context, tool.name, self._source())
         name = await calls.names.name(task, f"tool:{tool.name}", arguments, exact=exact, governed=governed)
+        self._inexact_name = None if exact or self._context.is_nested else name
         calls.count_call(name)
         await calls.exceptions.node_went_on(task)
         # A call that raised may have had its effect. Made again, it keeps its idempotency key.
@@ -151,6 +154,8 @@ class ToolUse:
             raise
         self._calls.check_not_paused(path)
         if isinstance(output, Wait):
+            if self._inexact_name and not isinstance(output, WaitForUser):
+                await self._calls.names.note_wait(self._task, f"tool:{self._tool.name}", self._inexact_name)
             return outcome_of(self._tool.name, output)
         self._live.append(output)
         return _outcome(self._tool.name, output)
