@@ -17,9 +17,10 @@ async def test_the_answer_is_the_tools_result(lab, provider, crew):
     assert (question.kind, question.reason, question.user_id) == ("question", "Which invoice?", "u")
     with pytest.raises(AccessError):
         await lab.client.answer(question.id, "Mine", user_id="another")
-    for no_answer in (lab.client.approve(question.id), lab.client.answer(question.id, " ")):
-        with pytest.raises(DecisionError, match="takes an answer"):
-            await no_answer
+    with pytest.raises(DecisionError, match="takes an answer"):
+        await lab.client.approve(question.id)
+    with pytest.raises(DecisionError, match="the answer is empty"):
+        await lab.client.answer(question.id, " ")
     assert (await lab.client.answer(question.id, "007", by="u", user_id="u")).confirmed
     await turn.result()
     assert results(provider.requests[1]) == ["007"]

@@ -277,7 +277,7 @@ def test_a_pattern_adds_its_gate_to_the_rules_of_an_earlier_table(lab):
         ("{approval: [{roles: [a]}]}", 'unknown key "roles". Did you mean "role"'),
         ("{approval: [{role: 'a, b'}]}", "is no role"),
         ("{approval: [{when: 'amount > 5'}]}", r"approval\[0\].when: .*amount"),
-        ("{approval: []}", "approval: .*at least 1"),
+        ("{approval: []}", "approval: this list is empty"),
         ("{approval: {role: a}}", "approval: this must be a list"),
     ],
 )
