@@ -61,7 +61,8 @@ class WaitForUser(Wait):
 
 @tool
 def ask_user(
-    question: Annotated[str, Field(min_length=1, max_length=10_000)], choices: list[str] | None = None
+    question: Annotated[str, Field(description="What to ask.", min_length=1, max_length=10_000)],
+    choices: Annotated[list[str] | None, Field(description="The only answers that are allowed.")] = None,
 ) -> Wait:
-    """Ask the user a question, and wait for the answer. If you give choices, the answer is one of them."""
+    """Ask the user a question, and wait for the answer."""
     return WaitForUser(question, choices or [])

@@ -35,7 +35,9 @@ def execute(
 
     from steadycrew.cli.logs import configure_logging
     from steadycrew.cli.output import Output
+    from steadycrew.cli.terminal import is_scripted
 
+    is_scripted()
     # Standard output is for the result alone, but a crew's code, its subprocesses and Temporal's core may
     # all print. So keep a private copy of the real one, and send everything else to standard error.
     stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")

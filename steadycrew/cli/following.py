@@ -154,9 +154,9 @@ class Follower:
             command = f"steadycrew watch {turn_id}"
         if self.save_to:
             command += f" --output {shlex.quote(str(self.save_to))}"
+        first = "When the above is over," if state.waits else "Decide as above, then"
         self.output.note(
-            f"Turn {turn.turn_id} goes on waiting. When the above is over, finish it with:\n  {command}",
-            "yellow",
+            f"Turn {turn.turn_id} goes on waiting. {first} finish it with:\n  {command}", "yellow"
         )
         self.output.document(state)
         return WAITING

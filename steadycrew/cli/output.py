@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, TextIO
 
 from rich.cells import cell_len
@@ -81,16 +82,29 @@ class Output:
             self._stderr.print()
 
     def table(
-        self, headings: Sequence[str], rows: Sequence[Sequence[object]], empty: str, cursor: str | None = None
+        self,
+        headings: Sequence[str],
+        rows: Sequence[Sequence[object]],
+        empty: str,
+        cursor: str | None = None,
+        *,
+        optional: Sequence[str] = (),
     ) -> None:
-        """Print the rows, or `empty` if there are none. No cell is wrapped or cut, so ids can be copied."""
+        """Print the rows, or `empty` if there are none. No cell is wrapped or cut, so ids can be copied.
+
+        A column that is `optional` is left out if it has no value in any row.
+        """
         if self.as_json:
             return
         if not rows:
             self.result(empty)
             return
-        cells = [list(headings), *map(_cells, rows)]
-        widths = [max(cell_len(row[column]) for row in cells) for column in range(len(headings))]
+        kept = [
+            heading not in optional or any(row[column] for row in rows)
+            for column, heading in enumerate(headings)
+        ]
+        cells = [_cells([*compress(row, kept)]) for row in (headings, *rows)]
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
         for row in cells:
             padded = [cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
             self.result("  ".join(padded).rstrip())

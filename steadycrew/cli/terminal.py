@@ -8,6 +8,7 @@ import getpass
 import os
 import select
 import sys
+from functools import cache
 
 
 def login_name() -> str:
@@ -16,15 +17,25 @@ def login_name() -> str:
     return "operator"
 
 
+@cache
+def is_scripted() -> bool:
+    """Whether the input was written before the command began. `execute` asks first, to fix the answer."""
+    return sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty()) or _has_line()
+
+
 def drop_typed_input() -> bool:
-    """Forget what was typed and not yet read, even half a line. Returns whether there was a whole one."""
-    if sys.platform == "win32" or not sys.stdin.isatty():
+    """Forget what a person has typed ahead, even half a line. Returns whether there was a whole one."""
+    if is_scripted():
         return False
     import termios
 
-    had_line = bool(select.select([sys.stdin], [], [], 0)[0])
+    had_line = _has_line()
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     return had_line
+
+
+def _has_line() -> bool:
+    return bool(select.select([sys.stdin], [], [], 0)[0])
 
 
 async def read_line() -> str | None:

@@ -91,7 +91,7 @@ async def test_deleting_a_session_cancels_its_turns_and_leaves_only_stripped_aud
 
     done = await lab.cli("session", "delete", lab.name, f"s-{mark}", "--json")
     counts = {"sessions": 1, "turns": 3, "cancelled": 2, "histories": 4, "memories": 1, "slots": 1}
-    assert done.json == {**counts, "audit_events_stripped": 1}
+    assert done.json == {**counts, "schedules": 0, "audit_events_stripped": 1}
     assert await traces(lab, mark) == {}
     assert [*await traces(lab, *(turn.turn_id for turn in turns))] == [f"sc1:{{crew:{lab.name}}}:audit"]
     kept, stripped = (await lab.client.audit(lab.name)).items

@@ -68,6 +68,6 @@ def test_a_decision_is_kept_behind_any_number_of_others():
     )
     ((model, _),) = run.take_ready()
     for name in [*(f"other.{number}" for number in range(2000)), "t.valid"]:
-        run.decisions.receive(Decision(approval_id=name, decision="approve"))
-    run.resolve(model.id, Postponed(approvals=[Awaited(approval_id="t.valid", expires_at=99)]))
+        run.waits.receive(Decision(approval_id=name, decision="approve"))
+    run.resolve(model.id, Postponed(awaited=[Awaited(id="t.valid", expires_at=99)]))
     assert [step["decision"]["approval_id"] for _, step in run.take_ready()] == ["t.valid"]

@@ -11,6 +11,7 @@ from steadycrew.errors import NotFoundError, StateLostError
 from steadycrew.store.connection import Connection
 from steadycrew.worker.local.processes import HOST
 from tests.support.lab import Lab, eventually
+from tests.support.payments import use_waits
 from tests.support.provider import call, calls, say
 from tests.support.redises import LossyProxy, own_redis, redis_cluster
 
@@ -132,6 +133,7 @@ async def readers(nodes):
 async def test_writes_whose_replies_are_lost_take_effect_once(redis, lab_on):
     async with LossyProxy(redis) as proxy, lab_on(proxy.url) as lab:
         await use_everything(lab)
+        await use_waits(lab)
     assert proxy.lost > 100
     assert not await personal_keys(redis)
 
@@ -265,6 +267,7 @@ async def test_everything_works_on_a_cluster(cluster, lab_on):
         await node.do("CONFIG", "RESETSTAT")
     async with lab_on(cluster[0].url) as lab:
         await use_everything(lab)
+        await use_waits(lab)
         checks = {check.name: check.status for check in await lab.client.doctor()}
         assert (checks["redis persistence"], checks["redis eviction"]) == ("ok", "ok")
     assert not [key for node in cluster for key in await personal_keys(node)]
@@ -301,6 +304,7 @@ async def test_everything_works_with_core_commands_alone(tmp_path, lab_on):
     async with own_redis(tmp_path / "redis", "--rename-command", "CONFIG", "") as redis:
         async with lab_on(await core_commands_only(redis)) as lab:
             await use_everything(lab)
+            await use_waits(lab)
             checks = {check.name: check.status for check in await lab.client.doctor()}
         assert (checks["redis persistence"], checks["redis eviction"]) == ("warning", "warning")
 

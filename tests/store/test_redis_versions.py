@@ -12,6 +12,7 @@ from steadycrew.worker.local import binaries
 from steadycrew.worker.local.processes import free_ports
 from tests.store.test_redis_faults import use_everything, waiting_turn
 from tests.support.lab import Lab
+from tests.support.payments import use_waits
 from tests.support.redises import OwnRedis, own_redis
 
 
@@ -85,3 +86,4 @@ async def test_everything_works_and_full_memory_is_a_wait(lab_with, package):
         assert (await turn.result()).output == "The analyst is done"
         assert (await (await sending).result()).output == "Hello"
         assert [entry["amount"] for entry in lab.ledger("pay")] == [0, 1, 7]
+        await use_waits(lab)

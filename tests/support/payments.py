@@ -2,7 +2,9 @@
 
 from temporalio.api.sdk.v1 import WorkflowMetadata
 
+from tests.support.desk import results
 from tests.support.lab import eventually
+from tests.support.provider import call, say
 
 CODE = {
     "bank.py": """
@@ -85,3 +87,22 @@ async def details_of(lab, turn):
     """What the Temporal UI shows as the turn's current details."""
     handle = lab.temporal.get_workflow_handle(turn.turn_id)
     return (await handle.query("__temporal_workflow_metadata", result_type=WorkflowMetadata)).current_details
+
+
+async def use_waits(lab):
+    """Votes, a question, a delivery, a schedule and deletion, each with its exact result."""
+    await lab.stop()
+    await lab.serve(CLERK + "policy: {tools: {pay: {approval: [{count: 2}]}}}", CODE)
+    lab.provider.respond, paid_before = None, len(lab.ledger("pay"))
+    lab.provider.queue(call("ask_user", question="Which?"), call("pay", invoice=7), say("Paid"))
+    turn = await lab.send(user_id="payer")
+    await lab.client.answer((await lab.approval(turn)).id, "The last")
+    approval = await lab.approval(turn)
+    assert (await lab.client.approve(approval.id, by="one")).needs[0].count == 1
+    assert (await lab.client.approve(approval.id, by="two")).needs == []
+    await waits_of(turn)
+    await deliver(lab)
+    assert (await turn.result()).usage.tool_calls == 2 and len(lab.ledger("pay")) == paid_before + 1
+    assert results(lab.provider.requests[-1]) == ["The last", '{"paid": true}']
+    await lab.client.schedule(lab.name, "yearly", "Pay", cron="@yearly", user_id="payer")
+    assert (await lab.client.delete_user("payer")).schedules == 1

@@ -79,6 +79,7 @@ def approvals(
             rows,
             "Nothing waits for a decision.",
             page.next_cursor,
+            optional=("TENANT", "REQUESTER", "NEEDS"),
         )
         if not as_json and any(brief_subject(one) != approval_subject(one) for one in page.items):
             output.note("Some values are cut. Add --json for all of them.")

@@ -82,6 +82,8 @@ class World:
         runtime = SimpleNamespace(
             store=Store(connection),
             resources=None,
+            newest={},
+            notifier=SimpleNamespace(announce=lambda *_: asyncio.sleep(0, True)),
             threads=SimpleNamespace(hung=Counter()),
             workflows=SimpleNamespace(ask_to_recheck=lambda *_: asyncio.sleep(0, True)),
             background=SimpleNamespace(keep=lambda _: None, start=asyncio.create_task),
