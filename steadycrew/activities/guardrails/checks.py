@@ -32,12 +32,17 @@ class _Failure(NamedTuple):
 
 
 def apply_guardrails(
-    rules: Sequence[Guardrail], text: str, where: str, resolve: Callable[[str], Any]
+    rules: Sequence[Guardrail],
+    text: str,
+    where: str,
+    resolve: Callable[[str], Any],
+    *,
+    remedy: str = "Change the text, or the guardrail's action.",
 ) -> tuple[str, list[str]]:
     """Run the rules in order, each on what the last one left. Return the text and any warnings.
 
     `where` names the text in messages, and `resolve` imports a rule's `check`. A redaction is reported
-    as a warning too. A rule that blocks raises `GuardrailError`.
+    as a warning too. A rule that blocks raises `GuardrailError`, whose message ends in `remedy`.
     """
     warnings: list[str] = []
     for rule in rules:
@@ -46,8 +51,7 @@ def apply_guardrails(
             continue
         if rule.action == "block":
             raise GuardrailError(
-                f"The {rule.type} guardrail blocked {where}: {failure.cause}. "
-                "Change the text, or the guardrail's action.",
+                f"The {rule.type} guardrail blocked {where}: {failure.cause}. {remedy}",
                 guardrail=rule.type,
                 where=where,
             )

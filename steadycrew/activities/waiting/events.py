@@ -53,24 +53,25 @@ async def wait_for_event(context: StepContext[Step], call: StepId, wait: StoredW
     name = approval_id(ticket.turn_id, ticket.created_at, "wait", call)
     posted = PostedWait(id=name, wait=shown, step=call, agent=context.agent)
     was_posted, end = await waits.find(name)
-    if (
-        end is None
-        and wait.key
-        and was_posted
-        and (held := await waits.held(event_id(ticket.turn_id, wait.key)))
-    ):
-        end = await waits.end(context.lease, posted, held)
     if end is None and wait.key:
-        # A turn that fails can be retried for as long as it is kept, and wants the value then too.
-        until = max(wait.expires_at, time.time()) + context.plan.limits.retention_seconds
-        event = EventKey(ticket.tenant_id, wait.key)
-        if kept := await context.store.deliveries(ticket.crew).join(event, ticket.turn_id, until):
-            end = await waits.end(context.lease, posted, WaitEnd(how="deliver", value=kept.value))
+        held = await waits.held(event_id(ticket.turn_id, wait.key)) if was_posted else None
+        if delivered := held or await _join(context, wait.key, wait.expires_at):
+            end = await waits.end(context.lease, posted, delivered)
     if end:
         return _result(wait, end)
     await check_workers_know(context.store, ticket.crew, WAITS, "retry the turn. Its call won't be repeated")
     await waits.post(context.lease, posted)
     raise WaitForAny([_awaited(context, posted)])
+
+
+async def _join(context: StepContext[Step], key: str, expires_at: float) -> WaitEnd | None:
+    """The event's delivery. If there is none yet, a later one will be passed on to this turn."""
+    ticket = context.ticket
+    # A turn that fails can be retried for as long as it is kept, and wants the value then too.
+    until = max(expires_at, time.time()) + context.plan.limits.retention_seconds
+    event = EventKey(ticket.tenant_id, key)
+    kept = await context.store.deliveries(ticket.crew).join(event, ticket.turn_id, until)
+    return WaitEnd(how="deliver", value=kept.value) if kept else None
 
 
 def _result(wait: StoredWait, end: WaitEnd) -> WaitResult:

@@ -63,12 +63,12 @@ async def checked_answer(context: StepContext[Step], pending: Pending, decision:
             raise DecisionError("the answer is empty. To decline the question, use `reject`.")
         value = _chosen(as_text(value), choices) if choices else value
     checks = _guardrails(context.plan, pending.node, "input")
+    remedy = "Change the text."  # The user reads this, and can't change a guardrail.
     try:
-        value = await _guarded(context, checks, value, "the answer")
-        reason = await _guarded(context, checks, said["reason"], "the reason")
+        value = await _guarded(context, checks, value, "the answer", remedy=remedy)
+        reason = await _guarded(context, checks, said["reason"], "the reason", remedy=remedy)
     except SteadycrewError as error:
-        # The user reads this, and can change only the text.
-        raise DecisionError(error.message.replace(", or the guardrail's action.", ".")) from None
+        raise DecisionError(error.message) from None
     return changed(decision, args=None, value=value, reason=reason)
 
 
@@ -85,8 +85,10 @@ def _guardrails(plan: Plan, node: str, side: Literal["input", "output"]) -> list
     return [rule for owner in owners for rule in getattr(owner, side)]
 
 
-async def _guarded(context: StepContext[Step], checks: list[Guardrail], value: Any, where: str) -> Any:
+async def _guarded(
+    context: StepContext[Step], checks: list[Guardrail], value: Any, where: str, **wording: str
+) -> Any:
     def guard(text: str) -> str:
-        return apply_guardrails(checks, text, where, context.crew.code.resolve)[0]
+        return apply_guardrails(checks, text, where, context.crew.code.resolve, **wording)[0]
 
     return await asyncio.to_thread(map_text, value, guard) if checks else value

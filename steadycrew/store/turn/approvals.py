@@ -19,9 +19,7 @@ _BALLOT = "ballot:"  # Followed by an approval's id. The value is `writes|Ballot
 _DECIDED = "decided:"  # Followed by an approval's id. The value is a `Decision`.
 _REFUSED = "refused:"  # Followed by a decision's request id. The value says why it was invalid.
 _COUNTED = "counted:"  # Followed by a decision's request id, if it was counted as a vote.
-_HELD = (
-    "held:"  # Followed by a decision's request id. The value is an answer that guardrails have yet to see.
-)
+_HELD = "held:"  # Followed by a decision's request id. The value is an answer that has yet to be guarded.
 
 # A body for `Lease.write`. It sets a field and publishes its event, unless the field is set already, so the
 # first value always wins. If the turn has ended, the hash is set to expire with the rest of it.

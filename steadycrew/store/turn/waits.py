@@ -53,13 +53,20 @@ class PostedWaits:
 
     async def on_key(self, key: str) -> list[WaitEnd | None]:
         """How each wait for the event has ended, or None for one that hasn't."""
-        return [(await self.find(posted.id))[1] for posted in await self.all() if posted.wait.key == key]
+        return [
+            WaitEnd.model_validate_json(end) if end else None
+            for posted, end in await self._with_ends()
+            if posted.wait.key == key
+        ]
 
     async def all(self, *, only_open: bool = False) -> list[PostedWait]:
-        """Those that expire first come first."""
+        return [posted for posted, end in await self._with_ends() if not (only_open and end)]
+
+    async def _with_ends(self) -> list[tuple[PostedWait, str | None]]:
+        """Each wait, with its end as it is stored. Those that expire first come first."""
         stored = await self._redis.do("HGETALL", self._hash)
         found = [
             PostedWait.model_validate_json(text) for name, text in stored.items() if name.startswith(_POSTED)
         ]
-        wanted = [posted for posted in found if not (only_open and _ENDED + posted.id in stored)]
-        return sorted(wanted, key=lambda posted: posted.wait.expires_at)
+        found.sort(key=lambda posted: posted.wait.expires_at)
+        return [(posted, stored.get(_ENDED + posted.id)) for posted in found]

@@ -70,7 +70,7 @@ async def test_guardrails_see_the_question_and_the_answer_before_anyone_else(lab
     turn = await lab.send()
     question = await lab.approval(turn)
     assert "a@example.com" not in question.model_dump_json()
-    with pytest.raises(DecisionError, match="banned_words guardrail blocked the answer"):
+    with pytest.raises(DecisionError, match=r"banned_words guardrail blocked the answer.*Change the text\."):
         await lab.client.answer(question.id, "hunter2")
     await lab.client.answer(question.id, "No, b@example.com")
     await turn.result()
