@@ -17,7 +17,7 @@ from benchmarks.profiling import profile_turns
 from steadycrew import Client
 
 OURS, LOCAL, PLUGIN = "steadycrew", "steadycrew, local steps", "temporalio-langgraph"
-WARM_UP = 3
+_WARM_UP = 3
 _AT_ONCE = 20
 
 
@@ -59,10 +59,10 @@ async def timed(work: Callable[[], Awaitable[Any]]) -> float:
 async def interleaved(makers: dict[str, Callable[[], Awaitable[Any]]], runs: int) -> dict[str, float]:
     """The median milliseconds of each, taking turns so that they share the machine's moods."""
     samples: dict[str, list[float]] = {name: [] for name in makers}
-    for _ in range(WARM_UP + runs):
+    for _ in range(_WARM_UP + runs):
         for name, make in makers.items():
             samples[name].append(await timed(await make()))
-    return {name: median(times[WARM_UP:]) for name, times in samples.items()}
+    return {name: median(times[_WARM_UP:]) for name, times in samples.items()}
 
 
 async def _latency(bench: Bench, earlier: int, target: float) -> None:
