@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from steadycrew.core.errors import AccessError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, AuditEvent, Turn
@@ -13,26 +11,26 @@ from steadycrew.core.wire.stored import Owner
 Owned = Owner | Turn | Approval | AuditEvent | ScheduleEntry
 
 
-@dataclass(frozen=True)
-class Caller:
+# As the `tenant_id` of a read, this means the data that has no tenant, whereas None may mean all data.
+# It is no valid id, so no tenant can have it.
+NO_TENANT = "\0no tenant"
+
+
+class Viewer:
     """The `user_id` and `tenant_id` that were passed to a method of the client.
 
-    With neither, the caller is an operator, who sees everything. With a tenant alone, it sees all of that
+    With neither, the viewer is an operator, who sees everything. With a tenant alone, it sees all of that
     tenant's data. With a user, it sees only that user's data in exactly that tenant, since the same user id
     in another tenant is another person.
     """
 
-    user_id: str | None = None
-    tenant_id: str | None = None
-
-    def __post_init__(self) -> None:
+    def __init__(self, user_id: str | None = None, tenant_id: str | None = None) -> None:
+        self.is_operator = user_id is None and tenant_id is None
+        self.user_id = user_id
+        self.tenant_id = None if tenant_id == NO_TENANT else tenant_id
         # A missing HTTP header often turns into a blank id. That must never grant an operator's access.
         check_id("user id", self.user_id)
         check_id("tenant id", self.tenant_id)
-
-    @property
-    def is_operator(self) -> bool:
-        return self.user_id is None and self.tenant_id is None
 
     def may_see(self, owned: Owned) -> bool:
         if self.is_operator:

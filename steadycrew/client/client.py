@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack
 from datetime import datetime
 from typing import Any, Self, get_args
@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import temporalio.client
 
 from steadycrew.client import deciding, deletion, delivering, listing, retrying, sending, sessions
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
@@ -102,21 +102,21 @@ class Client(ScheduleMethods):
         if turn_id is None:
             turn_id = sending.new_turn_id()
         ticket = await sending.send(self._connections, crew, turn_id, request)
-        return TurnHandle(self._connections, ticket.turn_id, Caller())
+        return TurnHandle(self._connections, ticket.turn_id, Viewer())
 
     def turn(self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None) -> TurnHandle:
         """A handle on a turn that was sent earlier. The turn is looked up only when the handle is used."""
         check_id("turn id", turn_id)
-        return TurnHandle(self._connections, turn_id, Caller(user_id, tenant_id))
+        return TurnHandle(self._connections, turn_id, Viewer(user_id, tenant_id))
 
     async def retry(
         self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> TurnHandle:
         """Finish a failed turn, with the results, decisions and idempotency keys that it had."""
-        head = await self._connections.head(turn_id, Caller(user_id, tenant_id))
+        head = await self._connections.head(turn_id, Viewer(user_id, tenant_id))
         head = await self._connections.session_queue.commit_if_abandoned(head)
         await retrying.retry(self._connections, head)
-        return TurnHandle(self._connections, turn_id, Caller())
+        return TurnHandle(self._connections, turn_id, Viewer())
 
     async def turns(
         self,
@@ -137,7 +137,7 @@ class Client(ScheduleMethods):
         wanted = listing.TurnFilter(
             status=status, error=error, session_id=session_id, since=since, until=until
         )
-        return await listing.turns(self._connections, crew, Caller(user_id, tenant_id), wanted, limit, cursor)
+        return await listing.turns(self._connections, crew, Viewer(user_id, tenant_id), wanted, limit, cursor)
 
     async def approvals(
         self,
@@ -148,17 +148,18 @@ class Client(ScheduleMethods):
         tool: str | None = None,
         kind: str | None = None,
         role: str | None = None,
+        where: Callable[[Approval], bool] | None = None,
         user_id: str | None = None,
         tenant_id: str | None = None,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Approval]:
-        """List the approvals that wait, oldest first. With `role`, only those that still need it."""
-        caller = Caller(user_id, tenant_id)
+        """List the approvals that wait, oldest first: those that still need `role`, and pass `where`."""
+        viewer = Viewer(user_id, tenant_id)
         wanted = listing.ApprovalFilter(
-            turn_id=turn_id, session_id=session_id, tool=tool, kind=kind, role=role
+            turn_id=turn_id, session_id=session_id, tool=tool, kind=kind, role=role, where=where
         )
-        return await listing.approvals(self._connections, crew, caller, wanted, limit, cursor)
+        return await listing.approvals(self._connections, crew, viewer, wanted, limit, cursor)
 
     async def watch_approvals(
         self,
@@ -169,8 +170,8 @@ class Client(ScheduleMethods):
         poll_seconds: float = 0.5,
     ) -> AsyncIterator[Approval]:
         """Yield each approval that waits now, and then each new one, for as long as you go on reading."""
-        caller = Caller(user_id, tenant_id)
-        async for approval in listing.watch_approvals(self._connections, crew, caller, poll_seconds):
+        viewer = Viewer(user_id, tenant_id)
+        async for approval in listing.watch_approvals(self._connections, crew, viewer, poll_seconds):
             yield approval
 
     async def approve(
@@ -193,7 +194,7 @@ class Client(ScheduleMethods):
         """
         fields = {"approval_id": approval_id, "by": by, "reason": reason, "args": args, "value": value}
         fields |= {"roles": roles, "revision": revision}
-        return await deciding.decide(self._connections, Caller(user_id, tenant_id), "approve", fields)
+        return await deciding.decide(self._connections, Viewer(user_id, tenant_id), "approve", fields)
 
     async def reject(
         self,
@@ -207,7 +208,7 @@ class Client(ScheduleMethods):
     ) -> Receipt:
         """Refuse what was asked. The turn goes on, and the model is told the `reason`."""
         fields = {"approval_id": approval_id, "by": by, "reason": reason, "roles": roles}
-        return await deciding.decide(self._connections, Caller(user_id, tenant_id), "reject", fields)
+        return await deciding.decide(self._connections, Viewer(user_id, tenant_id), "reject", fields)
 
     async def answer(
         self,
@@ -220,7 +221,7 @@ class Client(ScheduleMethods):
     ) -> Receipt:
         """Answer a question from `ask_user`. Raises `DecisionError` if the answer is refused."""
         fields = {"approval_id": approval_id, "by": by, "value": value}
-        return await deciding.decide(self._connections, Caller(user_id, tenant_id), "answer", fields)
+        return await deciding.decide(self._connections, Viewer(user_id, tenant_id), "answer", fields)
 
     async def deliver(
         self, crew: str, key: str, value: Any = None, *, tenant_id: str | None = None
@@ -242,16 +243,16 @@ class Client(ScheduleMethods):
         cursor: str | None = None,
     ) -> Session:
         """Read a session: its newest `limit` messages, its summary, its slots and its memories."""
-        owner = await sessions.find_owner(self._connections, crew, session_id, Caller(user_id, tenant_id))
+        owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
         return await sessions.read_session(self._connections, owner, limit, cursor)
 
     async def memories(
         self, crew: str, user_id: str, *, tenant_id: str | None = None, query: str | None = None
     ) -> list[Memory]:
         """A user's memories from all of their sessions, or those that hold the words of `query`."""
-        caller = Caller(user_id, tenant_id)
+        viewer = Viewer(user_id, tenant_id)
         info = await self._connections.crew(crew)
-        owner = Owner(crew=info.name, session_id="", user_id=caller.user_id, tenant_id=caller.tenant_id)
+        owner = Owner(crew=info.name, session_id="", user_id=viewer.user_id, tenant_id=viewer.tenant_id)
         memories = await self._connections.store.memories(owner).all()
         return memories if query is None else matching_memories(memories, query)
 
@@ -259,7 +260,7 @@ class Client(ScheduleMethods):
         self, crew: str, session_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Deletion:
         """Cancel its live turns, and remove its data, its histories and its personal audit fields."""
-        owner = await sessions.find_owner(self._connections, crew, session_id, Caller(user_id, tenant_id))
+        owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
         return await deletion.delete_session(self._connections, owner)
 
     async def delete_user(self, user_id: str, *, tenant_id: str | None = None) -> Deletion:
@@ -295,7 +296,7 @@ class Client(ScheduleMethods):
             since=since,
             until=until,
         )
-        return await listing.audit(self._connections, crew, Caller(user_id, tenant_id), wanted, limit, cursor)
+        return await listing.audit(self._connections, crew, Viewer(user_id, tenant_id), wanted, limit, cursor)
 
     async def budget(self, crew: str, period: str | None = None) -> BudgetReport:
         """What the crew has spent in a day, given as 2030-01-31, or in a month, given as 2030-01.

@@ -11,7 +11,7 @@ from typing import TypeVar
 from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.core.errors import NotFoundError, ServerError, UnknownCrewError
 from steadycrew.core.requests import check_id
 from steadycrew.core.secrets import describe
@@ -112,14 +112,14 @@ class Connections:
         """The one crew, once it has been looked up, or else all of them."""
         return list(await self.crews()) if crew is None else [(await self.crew(crew)).name]
 
-    async def head(self, turn_id: str, caller: Caller) -> Head:
+    async def head(self, turn_id: str, viewer: Viewer) -> Head:
         """Look a turn up. Raises if it is unknown, is not the caller's, or runs in another namespace."""
         head = await self.store.turn(turn_id).find()
         if head is None:
             raise NotFoundError(
                 f'There is no turn "{turn_id}", or its data has expired. `steadycrew turns` lists them.'
             )
-        caller.check_access(head.ticket, f'Turn "{turn_id}"')
+        viewer.check_access(head.ticket, f'Turn "{turn_id}"')
         if not head.ended:
             await self.namespaces.check_turn(head)
         return head

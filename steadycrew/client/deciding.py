@@ -14,7 +14,7 @@ from typing import Literal
 
 from temporalio.service import RPCError
 
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.core import limits
 from steadycrew.core.base import Json, changed, jsonable, sentence
@@ -35,7 +35,7 @@ _PAST = {"approve": "approved", "reject": "rejected", "expire": "left to expire"
 
 
 async def decide(
-    connections: Connections, caller: Caller, choice: Literal["approve", "reject", "answer"], fields: Json
+    connections: Connections, viewer: Viewer, choice: Literal["approve", "reject", "answer"], fields: Json
 ) -> Receipt:
     """`fields` are the other fields of the `Decision`, as the user passed them and not yet checked."""
     decision = _build_decision({"decision": "approve" if choice == "answer" else choice, **fields})
@@ -43,9 +43,9 @@ async def decide(
     head = await turn.find()
     pending, earlier = await turn.approvals.find(decision.approval_id)
     if head and pending:
-        caller.check_access(head.ticket, "The approval")
+        viewer.check_access(head.ticket, "The approval")
         await connections.namespaces.check_turn(head)
-    elif head or not await _may_signal_lost_turn(connections, caller, turn.id):
+    elif head or not await _may_signal_lost_turn(connections, viewer, turn.id):
         raise NotFoundError(
             f'There is no approval "{decision.approval_id}". `steadycrew approvals` lists those that wait.'
         )
@@ -115,13 +115,13 @@ def _build_decision(fields: Json) -> Decision:
     return decision
 
 
-async def _may_signal_lost_turn(connections: Connections, caller: Caller, turn_id: str) -> bool:
+async def _may_signal_lost_turn(connections: Connections, viewer: Viewer, turn_id: str) -> bool:
     """Whether to send the decision to a turn that Redis no longer has.
 
     Its workflow may still be waiting. The signal wakes it, so that it notices the loss and ends. Only an
     operator may do this, because nothing is left that says whose turn it is.
     """
-    return caller.is_operator and bool(turn_id) and await connections.is_running_turn(turn_id)
+    return viewer.is_operator and bool(turn_id) and await connections.is_running_turn(turn_id)
 
 
 async def _signal(connections: Connections, turn_id: str, head: Head | None, decision: Decision) -> None:

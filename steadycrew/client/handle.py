@@ -11,7 +11,7 @@ from datetime import timedelta
 from temporalio.client import WorkflowFailureError, WorkflowQueryFailedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.client.connections import TRANSIENT_STATUSES, Connections
 from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
 from steadycrew.core.wire.data import Event, Turn
@@ -38,10 +38,10 @@ class _NotInRedis(SteadycrewError):
 class TurnHandle:
     """Made by `Client.send` and `Client.turn`. Waiting on it outlasts an outage of either server."""
 
-    def __init__(self, connections: Connections, turn_id: str, caller: Caller) -> None:
+    def __init__(self, connections: Connections, turn_id: str, viewer: Viewer) -> None:
         self.turn_id = turn_id
         self._connections = connections
-        self._caller = caller
+        self._viewer = viewer
 
     def __repr__(self) -> str:
         return f"TurnHandle({self.turn_id!r})"
@@ -94,7 +94,7 @@ class TurnHandle:
 
     async def result(self) -> Turn:
         """Wait for the end. If the turn failed, raise its error, whose `turn` attribute is the turn."""
-        if not self._caller.is_operator:
+        if not self._viewer.is_operator:
             # Refuse somebody else's turn now, and not only when it ends.
             with contextlib.suppress(_NotInRedis, NotFoundError, ServerError):
                 await self._head()
@@ -111,7 +111,7 @@ class TurnHandle:
             head = await self._current_head()
         except _NotInRedis:
             # Nothing says whose turn it is, so only an operator may cancel it.
-            if not self._caller.is_operator:
+            if not self._viewer.is_operator:
                 raise lost(self.turn_id, "its state") from None
         else:
             if head.status == "cancelled":
@@ -132,7 +132,7 @@ class TurnHandle:
     async def _head(self) -> Head:
         """The head as it is stored. This also checks that the caller may see the turn."""
         try:
-            return await self._connections.head(self.turn_id, self._caller)
+            return await self._connections.head(self.turn_id, self._viewer)
         except NotFoundError:
             if await self._connections.is_running_turn(self.turn_id):
                 raise _NotInRedis from None
@@ -188,12 +188,12 @@ class TurnHandle:
             # A failure doesn't say whose turn it was, so only an operator may see it. The exception is that
             # Redis has lost the turn, which its sender needs to know, and which gives no content away.
             error = error_of(failure)
-            if self._caller.is_operator or error.type == "StateLostError":
+            if self._viewer.is_operator or error.type == "StateLostError":
                 raise error.exception() from None
             raise missing from None
         except (RPCError, ValueError):
             raise missing from None
-        self._caller.check_access(turn, f'Turn "{self.turn_id}"')
+        self._viewer.check_access(turn, f'Turn "{self.turn_id}"')
         return turn
 
     async def _catch_up(self) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.core.errors import BY_NAME, ServerError, UsageError
 from steadycrew.core.limits import NO_LIMIT
@@ -50,6 +50,7 @@ class ApprovalFilter:
     tool: str | None = None
     kind: str | None = None
     role: str | None = None
+    where: Callable[[Approval], bool] | None = None
 
     def matches(self, approval: Approval) -> bool:
         return (
@@ -58,6 +59,7 @@ class ApprovalFilter:
             and self.tool in (None, approval.tool)
             and self.kind in (None, approval.kind)
             and (self.role is None or any(need.role == self.role for need in approval.needs))
+            and (self.where is None or self.where(approval))
         )
 
 
@@ -87,7 +89,7 @@ class AuditFilter:
 async def turns(
     connections: Connections,
     crew: str | None,
-    caller: Caller,
+    viewer: Viewer,
     wanted: TurnFilter,
     limit: int,
     cursor: str | None,
@@ -101,7 +103,7 @@ async def turns(
         # The turn may have expired, and its id may since have been used in another crew.
         if head is None or head.ticket.crew != entry.crew:
             return None
-        if not caller.may_see(head.ticket) or wanted.session_id not in (None, head.ticket.session_id):
+        if not viewer.may_see(head.ticket) or wanted.session_id not in (None, head.ticket.session_id):
             return None
         head = await connections.session_queue.commit_if_abandoned(head)
         turn = await read_turn(connections.store, head, full=False)
@@ -123,7 +125,7 @@ async def turns(
 async def approvals(
     connections: Connections,
     crew: str | None,
-    caller: Caller,
+    viewer: Viewer,
     wanted: ApprovalFilter,
     limit: int,
     cursor: str | None,
@@ -154,7 +156,7 @@ async def approvals(
         approval = pending.approval
         if decision or approval.expires_at.timestamp() <= time.time():
             return None
-        if not (wanted.matches(approval) and caller.may_see(approval)):
+        if not (wanted.matches(approval) and viewer.may_see(approval)):
             return None
         if turn_id not in heads:
             heads[turn_id] = asyncio.ensure_future(current_head(turn_id))
@@ -171,7 +173,7 @@ async def approvals(
 
 
 async def watch_approvals(
-    connections: Connections, crew: str | None, caller: Caller, poll_seconds: float
+    connections: Connections, crew: str | None, viewer: Viewer, poll_seconds: float
 ) -> AsyncIterator[Approval]:
     yielded: set[str] = set()
     in_inbox: set[str] = set()
@@ -183,7 +185,7 @@ async def watch_approvals(
     while True:
         in_inbox.clear()
         try:
-            page = await approvals(connections, crew, caller, ApprovalFilter(), NO_LIMIT, None, was_yielded)
+            page = await approvals(connections, crew, viewer, ApprovalFilter(), NO_LIMIT, None, was_yielded)
         except ServerError:  # The request has waited for the server already, so no pause is needed.
             continue
         # Forget those that have left the inbox, so that the set doesn't grow for ever.
@@ -195,13 +197,13 @@ async def watch_approvals(
 
 
 async def audit(
-    connections: Connections, crew: str, caller: Caller, wanted: AuditFilter, limit: int, cursor: str | None
+    connections: Connections, crew: str, viewer: Viewer, wanted: AuditFilter, limit: int, cursor: str | None
 ) -> Page[AuditEvent]:
     check_limit(limit)
     log = connections.store.audit((await connections.crew(crew)).name)
     found: list[AuditEvent] = []
     async for event in log.scan(cursor, wanted.since.timestamp() if wanted.since else 0):
-        if wanted.matches(event) and caller.may_see(event):
+        if wanted.matches(event) and viewer.may_see(event):
             if len(found) == limit:
                 return Page(items=found, next_cursor=found[-1].id)
             found.append(event)

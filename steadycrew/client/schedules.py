@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 from temporalio.service import RPCError
 
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.core.base import Content, Json, changed, sentence
 from steadycrew.core.errors import NotFoundError, ServerError, TurnConflictError, UsageError
@@ -87,7 +87,7 @@ class ScheduleMethods:
     ) -> Page[Schedule]:
         """List schedules by crew and name, each with its next times and how its earlier ones went."""
         check_limit(limit)
-        connections, caller = self._connections, Caller(user_id, tenant_id)
+        connections, viewer = self._connections, Viewer(user_id, tenant_id)
         entries = [
             one
             for name in await connections.crew_names(crew)
@@ -95,7 +95,7 @@ class ScheduleMethods:
         ]
         found: list[Schedule] = []
         for entry in sorted(entries, key=lambda entry: entry.id):
-            if caller.may_see(entry) and entry.id > (cursor or ""):
+            if viewer.may_see(entry) and entry.id > (cursor or ""):
                 if len(found) == limit:
                     return Page(items=found, next_cursor=found[-1].id)
                 if schedule := await connections.rpc(partial(connections.schedules.describe, entry)):
@@ -109,7 +109,7 @@ class ScheduleMethods:
 
         Raises `TurnConflictError` if the turn before has yet to end.
         """
-        entry = await self._find(crew, name, Caller(user_id, tenant_id))
+        entry = await self._find(crew, name, Viewer(user_id, tenant_id))
         before = await self._describe(entry)
         # A turn's id holds the second at which it was due, so two can't start within one.
         if before.turns:
@@ -134,36 +134,36 @@ class ScheduleMethods:
         self, crew: str, name: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Schedule:
         """The pause outlasts deploys. The times that pass meanwhile are not made up."""
-        entry = await self._find(crew, name, Caller(user_id, tenant_id))
+        entry = await self._find(crew, name, Viewer(user_id, tenant_id))
         return await self._change(entry, self._connections.schedules.handle(entry).pause)
 
     async def resume_schedule(
         self, crew: str, name: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Schedule:
-        entry = await self._find(crew, name, Caller(user_id, tenant_id))
+        entry = await self._find(crew, name, Viewer(user_id, tenant_id))
         return await self._change(entry, self._connections.schedules.handle(entry).unpause)
 
     async def delete_schedule(
         self, crew: str, name: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Schedule:
         """Returns it as it last was. One from the crew file comes back when a worker next starts."""
-        connections, entry = self._connections, await self._find(crew, name, Caller(user_id, tenant_id))
+        connections, entry = self._connections, await self._find(crew, name, Viewer(user_id, tenant_id))
         last = await connections.rpc(partial(connections.schedules.describe, entry))
         await connections.rpc(partial(connections.schedules.delete, entry))
         return changed(last or Schedule(**entry.model_dump()), next_runs=[])
 
-    async def _find(self, crew: str, name: str, caller: Caller) -> ScheduleEntry:
+    async def _find(self, crew: str, name: str, viewer: Viewer) -> ScheduleEntry:
         entries = await self._connections.store.schedules((await self._connections.crew(crew)).name).all()
         named = [entry for entry in entries if entry.name == name]
-        found = [entry for entry in named if entry.tenant_id == caller.tenant_id]
-        found = found or (named if caller.is_operator else [])
+        found = [entry for entry in named if entry.tenant_id == viewer.tenant_id]
+        found = found or (named if viewer.is_operator else [])
         if not found:
-            hint = nearest(str(name), [entry.name for entry in entries if caller.may_see(entry)])
-            whose = f' of tenant "{caller.tenant_id}"' if caller.tenant_id else ""
+            hint = nearest(str(name), [entry.name for entry in entries if viewer.may_see(entry)])
+            whose = f' of tenant "{viewer.tenant_id}"' if viewer.tenant_id else ""
             raise NotFoundError(f'Crew "{crew}" has no schedule "{name}"{whose}.{hint}')
         if len(found) > 1:
             raise UsageError(f'{len(found)} tenants have a schedule "{name}". Name the tenant.')
-        caller.check_access(found[0], f'The schedule "{name}"')
+        viewer.check_access(found[0], f'The schedule "{name}"')
         return found[0]
 
     async def _change(self, entry: ScheduleEntry, request: Callable[[], Awaitable[None]]) -> Schedule:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from steadycrew.client.access import Caller
+from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.core.errors import NotFoundError, StateLostError, UsageError
 from steadycrew.core.requests import check_id
@@ -20,7 +20,7 @@ def _not_found(crew: str, session_id: str) -> NotFoundError:
     )
 
 
-async def find_owner(connections: Connections, crew: str, session_id: str, caller: Caller) -> Owner:
+async def find_owner(connections: Connections, crew: str, session_id: str, viewer: Viewer) -> Owner:
     """Find whose session it is, and check that the caller may see it.
 
     An operator needn't name the tenant, unless several tenants have a session with this id. A session that
@@ -37,20 +37,20 @@ async def find_owner(connections: Connections, crew: str, session_id: str, calle
         if not senders:
             return None
         # An expired session may have had several users in turn. The caller means their own part of it.
-        user_id = caller.user_id if caller.user_id in senders else senders[0]
+        user_id = viewer.user_id if viewer.user_id in senders else senders[0]
         return scope.model_copy(update={"user_id": user_id})
 
     found: list[Owner] = []
-    if owner := await owner_in(caller.tenant_id):
+    if owner := await owner_in(viewer.tenant_id):
         found = [owner]
-    elif caller.is_operator:
+    elif viewer.is_operator:
         tenants = await connections.store.crews.tenants(crew)
         found = [owner for owner in await asyncio.gather(*map(owner_in, tenants)) if owner]
     if not found:
         raise _not_found(crew, session_id)
     if len(found) > 1:
         raise UsageError(f'{len(found)} tenants have a session "{session_id}". Name the tenant.')
-    caller.check_access(found[0], f'Session "{session_id}"')
+    viewer.check_access(found[0], f'Session "{session_id}"')
     return found[0]
 
 
