@@ -62,12 +62,21 @@ class TurnHandle:
             return await self._from_history(missing)
         return await read_turn(self._connections.store, head, full=True)
 
-    async def events(self, after: str | None = None) -> AsyncIterator[Event]:
-        """Yield the turn's events, ending with `done`. With `after`, start after the event with that id."""
+    async def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
+        """Yield the turn's events, ending with `done`. With `after`, start after the event with that id.
+
+        With `follow=False`, yield only the events stored so far, and don't wait for more.
+        """
         stream = self._connections.store.turn(self.turn_id).events
         position = after or "0"
+        head = None
         with contextlib.suppress(_NotInRedis):
-            await self._head()
+            head = await self._head()
+        if not follow:
+            if head:  # Without a head, nothing says whose events these are.
+                async for event in stream.stored(position):
+                    yield event
+            return
         async with self._connections.store.connection.reading():
             has_ended = False
             has_had_events = False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 from steadycrew.core.errors import UsageError
@@ -29,6 +29,7 @@ local function append(events)
 end
 """
 _APPEND_ONLY = APPEND + "append(cjson.decode(ARGV[1]))"
+_PAGE = 500
 
 
 class Emission(NamedTuple):
@@ -45,6 +46,12 @@ def encoded(emissions: Sequence[Emission]) -> list[tuple[str, int, str]]:
     return [(f"{event.step}#{key}", number, event.dumps()) for key, event, number in emissions]
 
 
+def _checked(event_id: str) -> str:
+    if not re.fullmatch(r"[0-9]{1,19}(-[0-9]{1,19})?", event_id):
+        raise UsageError(f"{event_id!r:.80} is no event id. Pass the `id` of the last event that you saw.")
+    return event_id
+
+
 class EventStream:
     def __init__(self, connection: Connection, turn_id: str) -> None:
         self._redis = connection
@@ -59,9 +66,18 @@ class EventStream:
 
     async def read(self, after: str, seconds: float) -> list[Event]:
         """The events past `after`, waiting up to `seconds` for one. Hold `Connection.reading` meanwhile."""
-        if not re.fullmatch(r"\d{1,19}(-\d{1,19})?", after):
-            raise UsageError(f"{after!r:.80} is no event id. Pass the `id` of the last event that you saw.")
-        return self._parsed(await self._redis.wait_for_entries(self._stream, after, seconds))
+        return self._parsed(await self._redis.wait_for_entries(self._stream, _checked(after), seconds))
+
+    async def stored(self, after: str) -> AsyncIterator[Event]:
+        """The events past `after` that are there now, fetched a page at a time."""
+        position = _checked(after)
+        while True:
+            page = await self._redis.do("XRANGE", self._stream, f"({position}", "+", "COUNT", _PAGE)
+            for event in self._parsed(page):
+                yield event
+            if len(page) < _PAGE:
+                return
+            position = page[-1][0]
 
     async def everything(self) -> list[Event]:
         return self._parsed(await self._redis.do("XRANGE", self._stream, "-", "+"))
