@@ -28,6 +28,7 @@ if TYPE_CHECKING:
         Turn,
         Usage,
     )
+    from steadycrew.core.wire.listed import SessionSummary
     from steadycrew.crew.crew import Crew
     from steadycrew.crew.loader import load_crew
     from steadycrew.worker.local.servers import local_servers
@@ -57,6 +58,7 @@ __all__ = [
     "RetryableToolError",
     "Session",
     "SessionStore",
+    "SessionSummary",
     "Slot",
     "SteadycrewError",
     "TokenCounter",
@@ -76,6 +78,7 @@ __all__ = [
 # Names load on first use, so that `--help` and a workflow's sandbox import next to nothing.
 _HOMES = {
     "core.wire.data": "Approval AuditEvent Event Memory Message Page Session Slot Turn Usage",
+    "core.wire.listed": "SessionSummary",
     "core.errors": "RetryableToolError SteadycrewError",
     "core.eviction": "EvictionStrategy",
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",

@@ -3,45 +3,39 @@
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from datetime import datetime
-from typing import Any, Self, get_args
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import temporalio.client
 
-from steadycrew.client import deciding, deletion, delivering, listing, retrying, sending, sessions
+from steadycrew.client import deciding, deletion, delivering, retrying, sending, sessions
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
+from steadycrew.client.lists.methods import ListMethods
 from steadycrew.client.requests import build_request
 from steadycrew.client.schedules import ScheduleMethods
 from steadycrew.core.base import Json
 from steadycrew.core.errors import UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import (
-    Approval,
-    AuditEvent,
     BudgetReport,
     Deletion,
     Memory,
-    Page,
     Receipt,
     Session,
-    Status,
-    Turn,
 )
 from steadycrew.core.wire.stored import Owner
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
 
-_DECISIONS = ("allow", "deny", "approve", "edit", "expire")
 
-
-class Client(ScheduleMethods):
+class Client(ListMethods, ScheduleMethods):
     """Starts turns, follows them and decides approvals.
 
     Reads take `user_id` and `tenant_id`, and refuse what belongs to others.
@@ -117,62 +111,6 @@ class Client(ScheduleMethods):
         head = await self._connections.session_queue.commit_if_abandoned(head)
         await retrying.retry(self._connections, head)
         return TurnHandle(self._connections, turn_id, Viewer())
-
-    async def turns(
-        self,
-        crew: str | None = None,
-        *,
-        status: str | None = None,
-        error: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        session_id: str | None = None,
-        user_id: str | None = None,
-        tenant_id: str | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> Page[Turn]:
-        """List turns, newest first. `error` is a class name. `since` and `until` apply to their start."""
-        _check_choice("status", status, get_args(Status))
-        wanted = listing.TurnFilter(
-            status=status, error=error, session_id=session_id, since=since, until=until
-        )
-        return await listing.turns(self._connections, crew, Viewer(user_id, tenant_id), wanted, limit, cursor)
-
-    async def approvals(
-        self,
-        crew: str | None = None,
-        *,
-        turn_id: str | None = None,
-        session_id: str | None = None,
-        tool: str | None = None,
-        kind: str | None = None,
-        role: str | None = None,
-        where: Callable[[Approval], bool] | None = None,
-        user_id: str | None = None,
-        tenant_id: str | None = None,
-        limit: int = 50,
-        cursor: str | None = None,
-    ) -> Page[Approval]:
-        """List the approvals that wait, oldest first: those that still need `role`, and pass `where`."""
-        viewer = Viewer(user_id, tenant_id)
-        wanted = listing.ApprovalFilter(
-            turn_id=turn_id, session_id=session_id, tool=tool, kind=kind, role=role, where=where
-        )
-        return await listing.approvals(self._connections, crew, viewer, wanted, limit, cursor)
-
-    async def watch_approvals(
-        self,
-        crew: str | None = None,
-        *,
-        user_id: str | None = None,
-        tenant_id: str | None = None,
-        poll_seconds: float = 0.5,
-    ) -> AsyncIterator[Approval]:
-        """Yield each approval that waits now, and then each new one, for as long as you go on reading."""
-        viewer = Viewer(user_id, tenant_id)
-        async for approval in listing.watch_approvals(self._connections, crew, viewer, poll_seconds):
-            yield approval
 
     async def approve(
         self,
@@ -269,35 +207,6 @@ class Client(ScheduleMethods):
         check_id("tenant id", tenant_id)
         return await deletion.delete_user(self._connections, user_id, tenant_id)
 
-    async def audit(
-        self,
-        crew: str,
-        *,
-        turn_id: str | None = None,
-        agent: str | None = None,
-        tool: str | None = None,
-        decision: str | None = None,
-        since: datetime | None = None,
-        until: datetime | None = None,
-        session_id: str | None = None,
-        user_id: str | None = None,
-        tenant_id: str | None = None,
-        limit: int = 1000,
-        cursor: str | None = None,
-    ) -> Page[AuditEvent]:
-        """List the crew's audit log, oldest first."""
-        _check_choice("decision", decision, _DECISIONS)
-        wanted = listing.AuditFilter(
-            turn_id=turn_id,
-            agent=agent,
-            tool=tool,
-            decision=decision,
-            session_id=session_id,
-            since=since,
-            until=until,
-        )
-        return await listing.audit(self._connections, crew, Viewer(user_id, tenant_id), wanted, limit, cursor)
-
     async def budget(self, crew: str, period: str | None = None) -> BudgetReport:
         """What the crew has spent in a day, given as 2030-01-31, or in a month, given as 2030-01.
 
@@ -318,8 +227,3 @@ class Client(ScheduleMethods):
     async def doctor(self) -> list[Check]:
         """Check the servers, Redis's persistence and eviction, and each crew's workers and keys."""
         return await examine(self._connections)
-
-
-def _check_choice(name: str, value: str | None, choices: Sequence[str]) -> None:
-    if value is not None and value not in choices:
-        raise UsageError(f'There is no {name} "{value:.40}". Choose from: {", ".join(choices)}.')

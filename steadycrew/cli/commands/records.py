@@ -16,14 +16,45 @@ if TYPE_CHECKING:
     from steadycrew.cli.output import Output
     from steadycrew.client.client import Client
     from steadycrew.core.wire.data import AuditEvent, Deletion
+    from steadycrew.core.wire.listed import SessionSummary
 
 app = typer.Typer()
-sessions = typer.Typer(help="Show or delete a session.", no_args_is_help=True)
+sessions = typer.Typer(help="List, show or delete sessions.", no_args_is_help=True)
 users = typer.Typer(help="Delete a user.", no_args_is_help=True)
 app.add_typer(sessions, name="session")
 app.add_typer(users, name="user")
 
 SessionId = Annotated[str, typer.Argument(metavar="ID", help="The session's id.")]
+
+
+@sessions.command("list")
+def list_sessions(
+    crew: options.CrewFilter = None,
+    user: options.UserId = None,
+    tenant: options.TenantId = None,
+    limit: options.Limit = 50,
+    cursor: options.Cursor = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """List sessions across crews, the most recently active first."""
+
+    async def command(client: Client, output: Output) -> None:
+        page = await client.sessions(crew, user_id=user, tenant_id=tenant, limit=limit, cursor=cursor)
+        output.document(page)
+        output.table(
+            ("SESSION", "CREW", "UPDATED", "TURNS", "USER", "TENANT", "TITLE"),
+            [*map(_session_row, page.items)],
+            "No sessions.",
+            page.next_cursor,
+            optional=("USER", "TENANT"),
+        )
+
+    with_client(command, as_json)
+
+
+def _session_row(one: SessionSummary) -> tuple[object, ...]:
+    updated = f"{one.updated_at.astimezone():%Y-%m-%d %H:%M:%S}"
+    return one.session_id, one.crew, updated, str(one.turns), one.user_id, one.tenant_id, one.title
 
 
 @sessions.command("show")

@@ -71,12 +71,16 @@ class AuditLog:
         """`key` is an idempotency key: within a turn, only the first event with that key is kept."""
         await self._redis.lua(AUDIT + "audit()", audit_keys(event), *audit_arguments(key, event))
 
-    async def scan(self, cursor: str | None, since: float = 0.0) -> AsyncIterator[AuditEvent]:
-        """The events after `cursor`, oldest first. Some may be a little older than `since`."""
+    async def scan(
+        self, cursor: str | None, since: float = 0.0, *, newest_first: bool = False
+    ) -> AsyncIterator[AuditEvent]:
+        """The events after `cursor`. Some may be a little older than `since`."""
         if cursor is not None and not re.fullmatch(r"\d{1,19}-\d{1,19}", cursor):
             raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
-        start = f"({cursor}" if cursor else str(max(0, int(since * 1000) - _CLOCK_SKEW_MS))
-        while entries := await self._redis.do("XRANGE", self._prefix + "audit", start, "+", "COUNT", _BATCH):
+        oldest = str(max(0, int(since * 1000) - _CLOCK_SKEW_MS))
+        command, start, stop = ("XREVRANGE", "+", oldest) if newest_first else ("XRANGE", oldest, "+")
+        start = f"({cursor}" if cursor else start
+        while entries := await self._redis.do(command, self._prefix + "audit", start, stop, "COUNT", _BATCH):
             events = [{**json.loads(fields["event"]), "id": entry} for entry, fields in entries]
             lookups = [("HGET", f"{self._prefix}audit:{event['turn_id']}", event["id"]) for event in events]
             for event, personal in zip(events, await self._redis.many(lookups), strict=True):

@@ -15,10 +15,12 @@ from typing import TypeVar
 
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
+from steadycrew.client.lists.session_summaries import summarize
 from steadycrew.core.errors import BY_NAME, ServerError, UsageError
 from steadycrew.core.limits import NO_LIMIT
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
+from steadycrew.core.wire.listed import SessionSummary
 from steadycrew.core.wire.protocol import turn_of
 from steadycrew.store.crew.scanning import IndexEntry, scan_index
 from steadycrew.store.session.paging import check_limit
@@ -72,6 +74,7 @@ class AuditFilter:
     session_id: str | None
     since: datetime | None
     until: datetime | None
+    newest_first: bool
 
     def matches(self, event: AuditEvent) -> bool:
         # Timestamps are compared, because the bounds may have no time zone.
@@ -119,6 +122,27 @@ async def turns(
         since=wanted.since.timestamp() if wanted.since else 0,
         until=wanted.until.timestamp() if wanted.until else None,
     )
+    return await _page(batches, read, limit)
+
+
+async def sessions(
+    connections: Connections, crew: str | None, viewer: Viewer, limit: int, cursor: str | None
+) -> Page[SessionSummary]:
+    check_limit(limit)
+    store = connections.store
+
+    async def read(entry: IndexEntry) -> SessionSummary | None:
+        head = await store.turn(entry.id).find()
+        if head is None or head.ticket.crew != entry.crew or not viewer.may_see(head.ticket):
+            return None
+        session = store.session(head.ticket)
+        meta, queue = await session.meta(), await session.queue()
+        if meta is None or entry.id != (queue[-1] if queue else meta.last):
+            return None
+        return await summarize(store, head.ticket.owner, meta, entry.time)
+
+    crews = await connections.crew_names(crew)
+    batches = scan_index(store.connection, "turns", crews, cursor, batch_size=_MAX_CONCURRENT_READS)
     return await _page(batches, read, limit)
 
 
@@ -202,7 +226,8 @@ async def audit(
     check_limit(limit)
     log = connections.store.audit((await connections.crew(crew)).name)
     found: list[AuditEvent] = []
-    async for event in log.scan(cursor, wanted.since.timestamp() if wanted.since else 0):
+    since = wanted.since.timestamp() if wanted.since else 0
+    async for event in log.scan(cursor, since, newest_first=wanted.newest_first):
         if wanted.matches(event) and viewer.may_see(event):
             if len(found) == limit:
                 return Page(items=found, next_cursor=found[-1].id)

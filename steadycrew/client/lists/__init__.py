@@ -1,0 +1,1 @@
+"""Listing turns, sessions, approvals and audit events."""
