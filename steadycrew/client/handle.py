@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator
 from datetime import timedelta
 
@@ -16,15 +15,17 @@ from steadycrew.client.connections import TRANSIENT_STATUSES, Connections
 from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
 from steadycrew.core.wire.data import Event, Turn
 from steadycrew.core.wire.protocol import WORKFLOW
+from steadycrew.store.connection import on_few_connections
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import lost
 from steadycrew.turns.reading import read_turn
 from steadycrew.turns.workflows import ui_url_of
 from steadycrew.workflows.scheduling import error_of
 
-_READ_SECONDS = 1.0
 # A turn whose workflow was terminated never says that it has ended. So whoever waits checks this often.
+# Readers of events take turns at it, so each checks less often when many are idle.
 _CHECK_SECONDS = 5.0
+_CHECK_SECONDS_BEFORE_EVENTS = 1.0
 _CATCH_UP_TIMEOUT = timedelta(seconds=10)
 
 
@@ -70,36 +71,32 @@ class TurnHandle:
         stream = self._connections.store.turn(self.turn_id).events
         position = after or "0"
         head = None
-        with contextlib.suppress(_NotInRedis):
+        with contextlib.suppress(_NotInRedis), on_few_connections():
             head = await self._head()
         if not follow:
             if head:  # Without a head, nothing says whose events these are.
                 async for event in stream.stored(position):
                     yield event
             return
-        async with self._connections.store.connection.reading():
-            has_ended = False
-            has_had_events = False
-            quiet_since = time.monotonic()
+        with stream.follow(position) as read:
+            has_ended = head is not None and head.ended
+            patience = _CHECK_SECONDS_BEFORE_EVENTS
             while True:
-                events = await stream.read(position, 0 if has_ended else _READ_SECONDS)
-                if events and not has_had_events:
-                    # If the turn was not in Redis above, the caller's access has not been checked yet.
-                    await self._head()
-                    has_had_events = True
+                events = await read(0 if has_ended else patience)
+                if not events:
+                    if has_ended:  # There was no `done` to read: it has expired, or `after` was past it.
+                        return
+                    with on_few_connections():
+                        has_ended = await self._has_ended()
+                    continue
+                if head is None:  # The turn was not in Redis above, so the caller's access is yet unchecked.
+                    with on_few_connections():
+                        head = await self._head()
+                patience = _CHECK_SECONDS
                 for event in events:
-                    position = event.id
-                    quiet_since = time.monotonic()
                     yield event
                     if event.type == "done":
                         return
-                if events:
-                    continue
-                if has_ended:  # There was no `done` to read: it has expired, or `after` was past it.
-                    return
-                if not has_had_events or time.monotonic() - quiet_since > _CHECK_SECONDS:
-                    has_ended = await self._has_ended()
-                    quiet_since = time.monotonic()
 
     async def result(self) -> Turn:
         """Wait for the end. If the turn failed, raise its error, whose `turn` attribute is the turn."""

@@ -6,8 +6,8 @@ import asyncio
 import hashlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from typing import Any
@@ -21,6 +21,8 @@ from redis.backoff import NoBackoff
 
 from steadycrew.core.errors import ServerError, UsageError
 from steadycrew.core.secrets import describe
+from steadycrew.store.cancels import keeping_cancels
+from steadycrew.store.streams.readers import StreamReaders
 from steadycrew.store.transient import is_transient, remedy_for
 
 log = structlog.get_logger("steadycrew")
@@ -29,7 +31,9 @@ log = structlog.get_logger("steadycrew")
 NOW = "local clock = redis.call('TIME'); local now = clock[1] + clock[2] / 1e6\n"
 
 _COMMAND_CONNECTIONS = 64
+_FEW_CONNECTIONS = 8
 _UNLIMITED_CONNECTIONS = 100_000
+_REPLY_SECONDS = 15
 _FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 1.0
 _WARN_AFTER_SECONDS = 1.0
@@ -40,6 +44,7 @@ _RECOVERY_SECONDS = 3 * _MAX_BACKOFF_SECONDS
 _low_priority_after_outage: ContextVar[bool] = ContextVar(
     "steadycrew_low_priority_after_outage", default=False
 )
+_on_few_connections: ContextVar[bool] = ContextVar("steadycrew_on_few_connections", default=False)
 
 
 @contextmanager
@@ -57,19 +62,16 @@ def low_priority_after_outage() -> Iterator[None]:
 
 
 @contextmanager
-def _keeping_cancels() -> Iterator[None]:
-    """Raise `CancelledError` if the task was cancelled inside this block, even if that was swallowed.
+def on_few_connections() -> Iterator[None]:
+    """Commands in this block take turns on a few connections, with those of all other such blocks.
 
-    redis-py sends under `asyncio.wait_for`, which can swallow a cancel before Python 3.12.
+    It is for what readers of events look up. A thousand of them may join at once, as after a restart.
     """
-    task = asyncio.current_task()
-    assert task is not None
-    before = task.cancelling()
+    token = _on_few_connections.set(True)
     try:
         yield
     finally:
-        if task.cancelling() > before:
-            raise asyncio.CancelledError
+        _on_few_connections.reset(token)
 
 
 @cache
@@ -81,7 +83,7 @@ def _client(url: str, *, cluster: bool, connections: int) -> Any:
     options: dict[str, Any] = {
         "decode_responses": True,
         "protocol": 2,
-        "socket_timeout": 15,
+        "socket_timeout": _REPLY_SECONDS,
         "socket_connect_timeout": 3,
         "retry": Retry(NoBackoff(), 0),  # `Connection` does the retrying.
     }
@@ -111,11 +113,8 @@ class Connection:
         self._cluster = cluster
         self._outage_timeout = outage_timeout
         self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS)
-        # A blocking read occupies a connection while it waits. These reads have their own pool, so that
-        # clients that follow events can never leave a turn without a connection.
-        self._read_pool = _client(url, cluster=cluster, connections=_UNLIMITED_CONNECTIONS)
-        self._readers = 0
-        self._peak_readers = 0
+        self._few_connections = asyncio.Semaphore(_FEW_CONNECTIONS)
+        self.streams = StreamReaders(self._read_streams, _client(url, cluster=False, connections=1))
         self._scripts_run: set[str] = set()
         self._in_outage = False
         self._outage_ended_at = -math.inf
@@ -151,22 +150,19 @@ class Connection:
         return Connection(self._url, cluster=self._cluster, outage_timeout=self._outage_timeout)
 
     async def close(self) -> None:
+        await self.streams.close()
         await self._redis.aclose()
-        await self._read_pool.aclose()
 
     async def do(self, *command: Any) -> Any:
         return await self._with_retries(lambda: self._redis.execute_command(*command), self._outage_timeout)
 
     async def many(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
         """Send the commands in one pipeline. They are not a transaction."""
-
-        async def send() -> Any:
-            pipeline = self._redis.pipeline(transaction=False)
-            for command in commands:
-                pipeline.execute_command(*command)
-            return await pipeline.execute()
-
-        return list(await self._with_retries(send, self._outage_timeout)) if commands else []
+        if not commands:
+            return []
+        return list(
+            await self._with_retries(lambda: self._pipeline(commands).execute(), self._outage_timeout)
+        )
 
     async def lua(self, script: str, keys: Sequence[str], *args: Any) -> Any:
         ran_before = script in self._scripts_run
@@ -190,38 +186,32 @@ class Connection:
             return dict(next(iter(answer.values())))
         return dict(answer)
 
-    @asynccontextmanager
-    async def reading(self) -> AsyncIterator[None]:
-        """Hold this around calls of `wait_for_entries`, so that their connections get closed afterwards.
-
-        Each time that the number of readers has halved, the idle connections of their pool are closed.
-        """
-        self._readers += 1
-        self._peak_readers = max(self._peak_readers, self._readers)
-        try:
-            yield
-        finally:
-            self._readers -= 1
-            if self._readers <= self._peak_readers // 2:
-                self._peak_readers = self._readers
-                await _close_idle(self._read_pool)
-
-    async def wait_for_entries(
-        self, stream: str, after: str, seconds: float
-    ) -> list[tuple[str, dict[str, str]]]:
-        """The stream's entries after the id `after`, waiting up to `seconds` for the first one.
-
-        During an outage this is retried for ever, whatever the limit for other commands.
-        """
-        block_ms = max(1, int(seconds * 1000))  # To Redis, 0 would mean no limit.
-        found = await self._with_retries(
-            lambda: self._read_pool.xread({stream: after}, count=500, block=block_ms), None
-        )
-        return list(found[0][1]) if found else []
-
     def note_outage(self) -> None:
         """Note the end of an outage that another connection saw. This one may have been idle during it."""
         self._outage_ended_at = time.monotonic()
+
+    def _pipeline(self, commands: Sequence[Sequence[Any]]) -> Any:
+        pipeline = self._redis.pipeline(transaction=False)
+        for command in commands:
+            pipeline.execute_command(*command)
+        return pipeline
+
+    async def _read_streams(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        """Like `many`, but it outlasts any outage, and returns the exception of a command that fails."""
+
+        async def send() -> Any:
+            answers = await self._pipeline(commands).execute(raise_on_error=False)
+            for answer in answers:
+                if isinstance(answer, Exception) and is_transient(answer):
+                    raise answer
+            return answers
+
+        return list(await self._with_retries(send, None)) if commands else []
+
+    async def _send_in_turn(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        # The time limit covers the wait in line, which a silent server would make very long.
+        async with asyncio.timeout(_REPLY_SECONDS), self._few_connections:
+            return await send()
 
     async def _with_retries(self, send: Callable[[], Awaitable[Any]], timeout: float | None) -> Any:
         """Retry transient errors with exponential backoff, and raise `ServerError` after `timeout`."""
@@ -229,10 +219,10 @@ class Connection:
         backoff = 0.0  # The first retry is immediate.
         while True:
             try:
-                with _keeping_cancels():
+                with keeping_cancels():
                     if _low_priority_after_outage.get():
                         await self._wait_for_delayed_commands()
-                    answer = await send()
+                    answer = await (self._send_in_turn(send) if _on_few_connections.get() else send())
             except Exception as error:
                 if not is_transient(error):
                     raise

@@ -13,7 +13,7 @@ from steadycrew.worker.local.processes import HOST
 from tests.support.lab import Lab, eventually
 from tests.support.payments import use_waits
 from tests.support.provider import call, calls, say
-from tests.support.redises import LossyProxy, own_redis, redis_cluster
+from tests.support.redises import LossyProxy, most_connections, own_redis, redis_cluster, subscriptions
 
 CREW = """
 agents:
@@ -125,11 +125,6 @@ async def personal_keys(node):
     return [key for kind in ("turn", "session", "user") for key in await node.do("KEYS", f"*{{{kind}:*")]
 
 
-async def readers(nodes):
-    """The connections whose last command was a wait for events."""
-    return sum([(await node.do("CLIENT", "LIST")).count("cmd=xread") for node in nodes])
-
-
 async def test_writes_whose_replies_are_lost_take_effect_once(redis, lab_on):
     async with LossyProxy(redis) as proxy, lab_on(proxy.url) as lab:
         await use_everything(lab)
@@ -226,26 +221,26 @@ async def cluster(tmp_path_factory):
 
 
 @pytest.mark.parametrize("kind", ["one node", "cluster"])
-async def test_readers_who_walk_away_give_their_connections_back(redis, cluster, lab_on, kind):
+async def test_readers_share_connections_and_may_walk_away(redis, cluster, lab_on, kind):
     nodes = cluster if kind == "cluster" else [redis]
     async with lab_on(nodes[0].url) as lab:
         await lab.serve(CREW, FILES)
         turn, approval = await waiting_turn(lab, "clerk", user_id="reader", session_id="read")
+        before, joined = await most_connections(nodes), []
         staying = asyncio.create_task(lab.events(turn))
 
         async def read_until_decided():
             async with aclosing(turn.events()) as events:
                 async for event in events:
+                    if event.type == "approval":
+                        joined.append(event)
                     if event.type == "approval_resolved":
                         return
 
         hung_up = [asyncio.create_task(lab.events(turn)) for _ in range(100)]
         satisfied = [asyncio.create_task(read_until_decided()) for _ in range(100)]
-
-        async def connections(at_least=0, at_most=1000):
-            return at_least <= await readers(nodes) <= at_most
-
-        await eventually(lambda: connections(at_least=200))
+        await eventually(lambda: len(joined) == 100)
+        assert await most_connections(nodes) <= before + 10
         for reader in hung_up:
             reader.cancel()
         # The model's last reply waits, so that one reader is still there when the others have gone.
@@ -253,12 +248,12 @@ async def test_readers_who_walk_away_give_their_connections_back(redis, cluster,
         lab.provider.queue(say("Paid", hold=(hold := threading.Event())))
         await lab.client.approve(approval.id, by="ops")
         await asyncio.gather(*satisfied)
-        await eventually(lambda: connections(at_most=10))
+        assert await subscriptions(nodes, 1)
 
         hold.set()
         assert (await turn.result()).output == "Paid"
         assert (await staying)[-1].type == "done"
-        await eventually(lambda: connections(at_most=0))
+        await eventually(lambda: subscriptions(nodes, 0))
         await lab.client.delete_user("reader")
 
 

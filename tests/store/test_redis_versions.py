@@ -8,9 +8,11 @@ import pytest
 from steadycrew.client.doctor import _version
 from steadycrew.errors import ServerError
 from steadycrew.store.connection import Connection
+from steadycrew.store.streams import readers
 from steadycrew.worker.local import binaries
 from steadycrew.worker.local.processes import free_ports
 from tests.store.test_redis_faults import use_everything, waiting_turn
+from tests.store.test_stream_readers import check_that_notices_wake_readers
 from tests.support.lab import Lab
 from tests.support.payments import use_waits
 from tests.support.redises import OwnRedis, own_redis
@@ -87,3 +89,12 @@ async def test_everything_works_and_full_memory_is_a_wait(lab_with, package):
         assert (await (await sending).result()).output == "Hello"
         assert [entry["amount"] for entry in lab.ledger("pay")] == [0, 1, 7]
         await use_waits(lab)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("package", ["redis-server 6.2.*", "valkey-server"])
+async def test_notices_wake_readers(lab_with, package, monkeypatch):
+    monkeypatch.setattr(readers, "_POLLS_PER_TICK", 0)
+    async with lab_with(package) as (lab, redis):
+        await lab.client.close()
+        await check_that_notices_wake_readers([redis])

@@ -76,6 +76,16 @@ async def redis_cluster(folder, size=3):
         yield nodes
 
 
+async def subscriptions(nodes, count):
+    """Whether that many streams of events are being followed."""
+    return sum([len(await node.do("PUBSUB", "CHANNELS", "*:events")) for node in nodes]) == count
+
+
+async def most_connections(nodes):
+    """The highest number of clients that any of the nodes has, besides the one that asks."""
+    return max([(await node.do("INFO", "clients"))["connected_clients"] for node in nodes]) - 1
+
+
 class LossyProxy:
     """Lets Redis carry out every write, and hangs up instead of passing on its first reply.
 

@@ -4,32 +4,37 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.data import Event
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.streams.readers import PAGE, page_after
 
 # Defines the Lua function `append(events)`, which publishes a list in the form that `encoded` makes.
 # The script's first three KEYS must be the turn's head, events and seen.
 # It skips an event that was published before, so a retried step shows nothing twice. It publishes nothing
 # once the turn has ended, so that `done` is always the last event.
+# The PUBLISH is the notice that wakes readers. They also poll, so it does no harm if a host refuses it.
 APPEND = """
 local function append(events)
   local status = redis.call('HGET', KEYS[1], 'status')
   if status ~= 'running' and status ~= 'queued' then return end
+  local has_grown = false
   for _, event in ipairs(events) do
     if tonumber(redis.call('HGET', KEYS[3], event[1]) or 0) < event[2] then
       redis.call('HSET', KEYS[3], event[1], event[2])
       redis.call('XADD', KEYS[2], '*', 'event', event[3])
+      has_grown = true
     end
   end
+  if has_grown then redis.pcall('PUBLISH', KEYS[2], '') end
 end
 """
 _APPEND_ONLY = APPEND + "append(cjson.decode(ARGV[1]))"
-_PAGE = 500
 
 
 class Emission(NamedTuple):
@@ -64,18 +69,24 @@ class EventStream:
         if emissions:
             await self._redis.lua(_APPEND_ONLY, self._append_keys, json.dumps(encoded(emissions)))
 
-    async def read(self, after: str, seconds: float) -> list[Event]:
-        """The events past `after`, waiting up to `seconds` for one. Hold `Connection.reading` meanwhile."""
-        return self._parsed(await self._redis.wait_for_entries(self._stream, _checked(after), seconds))
+    @contextmanager
+    def follow(self, after: str) -> Iterator[Callable[[float], Awaitable[list[Event]]]]:
+        """Gives a function `read(seconds)` for the next events past `after`. See `StreamReaders.read`."""
+        with self._redis.streams.follow(self._stream, _checked(after)) as cursor:
+
+            async def read(seconds: float) -> list[Event]:
+                return self._parsed(await self._redis.streams.read(cursor, seconds))
+
+            yield read
 
     async def stored(self, after: str) -> AsyncIterator[Event]:
         """The events past `after` that are there now, fetched a page at a time."""
         position = _checked(after)
         while True:
-            page = await self._redis.do("XRANGE", self._stream, f"({position}", "+", "COUNT", _PAGE)
+            page = await self._redis.do(*page_after(self._stream, position))
             for event in self._parsed(page):
                 yield event
-            if len(page) < _PAGE:
+            if len(page) < PAGE:
                 return
             position = page[-1][0]
 

@@ -106,6 +106,7 @@ if not has_receipts(marks, receipts) then return 0 end
 if snapshot ~= '' then redis.call('HSET', marks, 'snapshot', snapshot) end
 for field, value in pairs(cjson.decode(outcome)) do redis.call('HSET', head, field, value) end
 redis.call('HSET', head, 'ending_id', redis.call('XADD', events, '*', 'event', done_event))
+redis.pcall('PUBLISH', events, '')
 for _, key in ipairs(KEYS) do redis.call('PEXPIRE', key, ttl) end
 return 1
 """

@@ -1,0 +1,1 @@
+"""Following many Redis streams at once, over a fixed number of connections."""
