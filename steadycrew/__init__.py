@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from steadycrew.authoring.context import ToolContext, tool_context
     from steadycrew.authoring.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
     from steadycrew.authoring.waits import Wait, WaitTimeoutError, ask_user
+    from steadycrew.client.access import NO_TENANT
     from steadycrew.client.client import Client
     from steadycrew.client.handle import TurnHandle
     from steadycrew.core.errors import RetryableToolError, SteadycrewError
@@ -52,6 +53,7 @@ __all__ = [
     "KnowledgeLoader",
     "Memory",
     "Message",
+    "NO_TENANT",
     "OrchestratorState",
     "Page",
     "RateLimiter",
@@ -87,6 +89,7 @@ _HOMES = {
     "authoring.waits": "Wait WaitTimeoutError ask_user",
     "crew.crew": "Crew",
     "crew.loader": "load_crew",
+    "client.access": "NO_TENANT",
     "client.client": "Client",
     "client.handle": "TurnHandle",
     "worker.local.servers": "local_servers",

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import mimetypes
 import re
 import sys
 from datetime import UTC, datetime, timedelta
@@ -11,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from steadycrew.core import limits
-from steadycrew.core.errors import CrewError, LimitError, UsageError
+from steadycrew.core.attachments import attachment_block, decoded
+from steadycrew.core.errors import UsageError
 
 _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
@@ -68,38 +67,16 @@ def parse_context(given: list[str] | None, graph: str | None) -> dict[str, Any] 
 def message_content(text: str | None, attachments: list[Path] | None) -> str | list[Any]:
     """The message as text, or as content blocks if it has attachments. A `text` of "-" reads stdin."""
     if text == "-":
-        text = _decoded(sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1), "Standard input")
+        text = decoded(sys.stdin.buffer.read(limits.MESSAGE_BYTES + 1), "Standard input")
     if not attachments:
         return text or ""
     blocks = [{"type": "text", "text": text}] if text else []
-    return blocks + [_attachment_block(path) for path in attachments]
+    return blocks + [attachment_block(path.name, _read(path)) for path in attachments]
 
 
-def _decoded(data: bytes, name: str) -> str:
-    from steadycrew.core.text_files import decode_text
-
-    if len(data) > limits.MESSAGE_BYTES:
-        raise LimitError(
-            f"{name} is over {limits.MESSAGE_BYTES // limits.MB} MB, the limit for a message. Send less."
-        )
-    try:
-        return decode_text(data, name)
-    except CrewError as error:
-        raise UsageError(error.message) from None
-
-
-def _attachment_block(path: Path) -> dict[str, str]:
-    """A PDF, an image or a sound goes to the model as it is. Any other file has to be text, as SVG is."""
+def _read(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(limits.MESSAGE_BYTES + 1)
+            return file.read(limits.MESSAGE_BYTES + 1)
     except OSError as error:
         raise UsageError(f"{path} can't be attached: {error.strerror}. Check the path.") from None
-    mime_type = mimetypes.guess_type(path)[0] or ""
-    media = mime_type.partition("/")[0]
-    if mime_type == "application/pdf":
-        encoded = base64.b64encode(data).decode()
-        return {"type": "file", "base64": encoded, "mime_type": mime_type, "filename": path.name}
-    if media in ("image", "audio") and "svg" not in mime_type:
-        return {"type": media, "base64": base64.b64encode(data).decode(), "mime_type": mime_type}
-    return {"type": "text", "text": f"\n\n[Attached file: {path.name}]\n{_decoded(data, str(path))}"}

@@ -32,7 +32,7 @@ class WorkerSettings(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class CrewOptions:
-    """The options for loading and serving a crew, which `run` and `worker` share."""
+    """The options for loading and serving a crew, which `run`, `worker` and `serve` share."""
 
     scripted: bool
     model: str | None
@@ -87,10 +87,10 @@ async def serve_servers(output: Output) -> None:
             await asyncio.Event().wait()
 
 
-async def serve_crews(
+def checked_worker(
     paths: list[Path], options: CrewOptions, settings: WorkerSettings, output: Output
-) -> None:
-    """Run a worker until this command is stopped, and then let it drain."""
+) -> tuple[Worker, list[Crew]]:
+    """A worker for the crews, once it is sure that their models have keys."""
     from steadycrew.crew.startup import check_keys
 
     crews = [options.load(path) for path in paths]
@@ -102,6 +102,14 @@ async def serve_crews(
             if not crew.plan.is_verified_task:  # A verified task has a mode that needs no model.
                 raise
             output.note(error.message, "yellow")
+    return worker, crews
+
+
+async def serve_crews(
+    paths: list[Path], options: CrewOptions, settings: WorkerSettings, output: Output
+) -> None:
+    """Run a worker until this command is stopped, and then let it drain."""
+    worker, crews = checked_worker(paths, options, settings, output)
     async with worker:
         output.document({"crews": {crew.name: crew.version for crew in crews}})
         with contextlib.suppress(asyncio.CancelledError):

@@ -13,12 +13,14 @@ import temporalio.client
 
 from steadycrew.client import deciding, deletion, delivering, retrying, sending, sessions
 from steadycrew.client.access import Viewer
+from steadycrew.client.catalog import CatalogMethods
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
 from steadycrew.client.doctor import Check, examine
 from steadycrew.client.handle import TurnHandle
 from steadycrew.client.lists.methods import ListMethods
 from steadycrew.client.requests import build_request
 from steadycrew.client.schedules import ScheduleMethods
+from steadycrew.client.tokens import TokenMethods
 from steadycrew.core.base import Json
 from steadycrew.core.errors import UsageError
 from steadycrew.core.requests import check_id
@@ -35,7 +37,7 @@ from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
 
 
-class Client(ListMethods, ScheduleMethods):
+class Client(CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
     """Starts turns, follows them and decides approvals.
 
     Reads take `user_id` and `tenant_id`, and refuse what belongs to others.
@@ -180,7 +182,7 @@ class Client(ListMethods, ScheduleMethods):
         limit: int = 100,
         cursor: str | None = None,
     ) -> Session:
-        """Read a session: its newest `limit` messages, its summary, its slots and its memories."""
+        """Read a session: its newest `limit` messages, its open turns, summary, slots and memories."""
         owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
         return await sessions.read_session(self._connections, owner, limit, cursor)
 

@@ -6,12 +6,16 @@ import asyncio
 
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
+from steadycrew.core.base import Content
 from steadycrew.core.errors import NotFoundError, StateLostError, UsageError
 from steadycrew.core.requests import check_id
-from steadycrew.core.wire.data import Session, Slot
-from steadycrew.core.wire.stored import Owner
-from steadycrew.store.session.paging import message_page
+from steadycrew.core.wire.data import Message, Page, Session, Slot, Turn
+from steadycrew.core.wire.stored import Exchange, Owner
+from steadycrew.core.wire.views import ChatTurn
+from steadycrew.store.session.paging import check_limit, message_page
 from steadycrew.turns.commit import slot_values
+from steadycrew.turns.reading import read_turn
+from steadycrew.turns.transcript import shown_in
 
 
 def _not_found(crew: str, session_id: str) -> NotFoundError:
@@ -56,15 +60,17 @@ async def find_owner(connections: Connections, crew: str, session_id: str, viewe
 
 async def read_session(connections: Connections, owner: Owner, limit: int, cursor: str | None) -> Session:
     session = connections.store.session(owner)
+    under_way = [] if cursor else await _turns_in_queue(connections, owner)
     meta = await session.meta()
     try:
-        page = await message_page(session, limit, cursor)
+        page = await message_page(session, limit, cursor, meta.length if meta else 0)
     except StateLostError:
         if await session.meta() is None:  # It expired, or was deleted, between two of these reads.
             raise _not_found(owner.crew, owner.session_id) from None
         raise
     if meta is None:
         raise _not_found(owner.crew, owner.session_id)
+    last = await session.exchanges(max(0, meta.length - len(under_way)), meta.length)
     user_slots: list[Slot] = []
     if owner.user_id:
         user_slots = await connections.store.user(owner.crew, owner.tenant_id, owner.user_id).slots()
@@ -75,7 +81,62 @@ async def read_session(connections: Connections, owner: Owner, limit: int, curso
         turns=meta.length,
         messages=page.items,
         next_cursor=page.next_cursor,
+        open_turns=_not_among(last, under_way),
         summary=meta.summary.text if meta.summary else None,
         slots=slot_values(slots),
         memories=await connections.store.memories(owner).all(),
     )
+
+
+async def read_conversation(
+    connections: Connections, owner: Owner, limit: int, cursor: str | None
+) -> Page[ChatTurn]:
+    """The cursor is the number of turns that come before the page that gave it."""
+    check_limit(limit)
+    if cursor is not None and not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 13):
+        raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
+    session = connections.store.session(owner)
+    under_way = [] if cursor else await _turns_in_queue(connections, owner)
+    meta = await session.meta()
+    if meta is None:
+        raise _not_found(owner.crew, owner.session_id)
+    stop = min(int(cursor), meta.length) if cursor else meta.length
+    start = max(0, stop - limit)
+    exchanges = await session.exchanges(start, stop)
+    turns = {exchange.turn_id: _as_chat(exchange) for exchange in exchanges if exchange.messages}
+    for turn in _not_among(exchanges, under_way):  # A retried turn takes the place of its failure.
+        turns[turn.turn_id] = ChatTurn(
+            turn_id=turn.turn_id, status=turn.status, message=_asked(turn.messages)
+        )
+    return Page(items=list(turns.values()), next_cursor=str(start) if start else None)
+
+
+async def _turns_in_queue(connections: Connections, owner: Owner) -> list[Turn]:
+    """Read these before the exchanges. A turn that commits in between is then in both, and not in neither."""
+    store, turns = connections.store, []
+    for turn_id in await store.session(owner).queue():
+        head = await store.turn(turn_id).find()
+        if head and head.ticket.owner == owner:
+            head = await connections.session_queue.commit_if_abandoned(head)
+            turns.append(await read_turn(store, head, full=True))
+    return turns
+
+
+def _not_among(exchanges: list[Exchange], turns: list[Turn]) -> list[Turn]:
+    """The turns that are still under way. One that is being retried has the exchange of its failure."""
+    saved = {exchange.turn_id for exchange in exchanges if exchange.status != "failed"}
+    return [turn for turn in turns if turn.ended_at is None and turn.turn_id not in saved]
+
+
+def _as_chat(exchange: Exchange) -> ChatTurn:
+    last, reply = exchange.messages[-1], ""
+    if last.final:
+        # The note that closes an unfinished turn goes on to list its calls, which are for agents to read.
+        reply = last.text if exchange.status == "completed" else shown_in(last)
+    return ChatTurn(
+        turn_id=exchange.turn_id, status=exchange.status, message=_asked(exchange.messages), reply=reply
+    )
+
+
+def _asked(messages: list[Message]) -> Content:
+    return next((message.content for message in reversed(messages) if message.role == "user"), "")

@@ -26,6 +26,8 @@ ID_CHARS = 200
 MAP_WIDTH = 10_000
 # How many times work may be handed from agent to agent before any of them replies.
 DELEGATION_DEPTH = 40
+# What one caller may ask of one server, by default.
+REQUESTS_PER_MINUTE = 3000
 
 CREW_FILE_BYTES = 1 * MB
 # One prompt file or knowledge file.

@@ -24,6 +24,7 @@ from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
 from steadycrew.store.session.turn_index import TurnIndex
 from steadycrew.store.session.users import UserData
+from steadycrew.store.tokens import Tokens
 from steadycrew.store.turn.head import TurnData
 
 
@@ -33,6 +34,7 @@ class Store:
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
         self.crews = Crews(connection)
+        self.tokens = Tokens(connection)
         self.permits = Permits(connection)
         self.breakers = Breakers(connection)
         # `store.turn(turn_id)` is cached, because a step calls it many times. A `TurnData` holds only key

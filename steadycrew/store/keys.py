@@ -26,6 +26,8 @@ def _tag(*parts: str | None) -> str:
 REGISTRY = _tag("crews") + "registry"
 # The prefix of all rate limits. They share a tag, so that a request can take from several at once.
 LIMITS = _tag("limits")
+# The prefix of the server's tokens.
+TOKENS = _tag("tokens")
 
 
 def crew(name: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 
 from steadycrew.core.display import call_text, one_line
 from steadycrew.core.errors import StateLostError
@@ -228,6 +229,7 @@ def trace(journal: Records) -> list[TraceStep]:
                 tool_results=[message] if message.role == "tool" else [],
                 usage=record.spend.usage(),
                 latency_ms=record.latency_ms,
+                ended_at=datetime.fromtimestamp(record.at, UTC) if record.at else None,
             )
         )
     return steps

@@ -1,4 +1,4 @@
-"""The commands that run things: `run`, `up` and `worker`."""
+"""The commands that run things: `run`, `serve`, `up` and `worker`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import typer
 
 from steadycrew.cli import options
 from steadycrew.cli.execution import execute
+from steadycrew.core.limits import REQUESTS_PER_MINUTE
 
 app = typer.Typer()
 
@@ -62,6 +63,33 @@ def run(
         save_to=output_file,
     )
     execute(command.run, as_json)
+
+
+@app.command()
+def serve(
+    crews: Annotated[
+        list[Path] | None, typer.Argument(metavar="[CREW...]", help="Be these crews' worker too.")
+    ] = None,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="The port, or 0 for any that is free.")] = 8700,
+    rate_limit: Annotated[
+        int, typer.Option(min=0, help="The requests that one caller may make in a minute, or 0 for any.")
+    ] = REQUESTS_PER_MINUTE,
+    scripted: options.Scripted = False,
+    model: options.ModelName = None,
+    base_url: options.BaseUrl = None,
+    lifespan: options.Lifespan = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve the console and the HTTP API. On loopback, this prints a link that signs you in."""
+    from functools import partial
+
+    from steadycrew.cli import serve_command
+    from steadycrew.cli.running import CrewOptions
+
+    crew_options = CrewOptions(scripted, model, base_url, lifespan)
+    command = partial(serve_command.serve, crews or [], crew_options, host, port, rate_limit)
+    execute(command, as_json, log_level="WARNING")
 
 
 @app.command()

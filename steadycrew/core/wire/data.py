@@ -96,6 +96,7 @@ class TraceStep(Frozen):
     tool_results: list[Message] = []
     usage: Usage = Usage()
     latency_ms: float = 0.0
+    ended_at: datetime | None = None
 
 
 class Need(Frozen):
@@ -253,7 +254,10 @@ class Memory(Frozen):
 
 
 class Session(Frozen):
-    """A session, with its newest messages. Pass `next_cursor` as `cursor` for older ones."""
+    """A session, with its newest messages. Pass `next_cursor` as `cursor` for older ones.
+
+    `messages` are those of the turns that have ended. `open_turns` has the one under way, and any behind it.
+    """
 
     crew: str
     session_id: str
@@ -262,6 +266,7 @@ class Session(Frozen):
     turns: int = 0
     messages: list[Message] = []
     next_cursor: str | None = None
+    open_turns: list[Turn] = []
     summary: str | None = None
     slots: Json = {}
     memories: list[Memory] = []

@@ -202,6 +202,11 @@ class Workers:
                 found.append(report.process if report else worker)
         return found
 
+    async def versions(self) -> list[tuple[str, float]]:
+        """Each version, latest first, with when it was first registered. That is 0 if it isn't known."""
+        found = await self._redis.do("ZREVRANGE", self._prefix + "versions", 0, -1, "WITHSCORES")
+        return list(zip(found[::2], map(float, found[1::2]), strict=True))
+
     async def newest(self) -> str | None:
         """The crew's newest version. While no worker is live, it stays as it was."""
         version: str | None = await self._redis.do("GET", self._prefix + "newest")

@@ -19,12 +19,17 @@ def check_limit(limit: int) -> None:
         raise UsageError(f"The limit must be at least 1; got {limit}.")
 
 
-async def message_page(session: SessionData, limit: int, cursor: str | None) -> Page[Message]:
-    """The last `limit` messages before `cursor`, oldest first. With no cursor, the session's last."""
+async def message_page(
+    session: SessionData, limit: int, cursor: str | None, length: int | None = None
+) -> Page[Message]:
+    """The last `limit` messages before `cursor`, oldest first. With no cursor, the session's last.
+
+    `length` is the number of the session's exchanges, if the caller has read that already.
+    """
     check_limit(limit)
     before = None if cursor is None else _parse_cursor(cursor)
-    meta = await session.meta()
-    length = meta.length if meta else 0
+    if length is None:
+        length = meta.length if (meta := await session.meta()) else 0
     before = before or (length, 0)
     found: list[tuple[_Place, Message]] = []
     stop = min(before[0] + 1, length)

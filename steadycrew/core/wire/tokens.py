@@ -1,0 +1,26 @@
+"""A token for the server, as it is stored and listed. Its secret is no part of that."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from steadycrew.core.base import Frozen
+
+
+class Token(Frozen):
+    """`id`, `tenant_id` and `roles` are those of whoever presents it. `key` names the token itself."""
+
+    key: str
+    id: str
+    tenant_id: str | None = None
+    roles: list[str] = []
+    created_at: datetime
+    expires_at: datetime | None = None
+    # The key of the token that a browser showed to get this one, which lasts only as long as that does.
+    parent: str | None = None
+
+
+class NewToken(Token):
+    """`token` is the secret. It can't be shown again."""
+
+    token: str

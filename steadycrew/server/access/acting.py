@@ -1,0 +1,146 @@
+"""The client, as one caller may use it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Any, Literal, cast
+
+from fastapi import Depends, Request
+from pydantic import BaseModel, ConfigDict, Field
+
+from steadycrew.client.client import Client
+from steadycrew.client.handle import TurnHandle
+from steadycrew.core.base import Json, digest
+from steadycrew.core.errors import SteadycrewError, UsageError
+from steadycrew.core.requests import check_id
+from steadycrew.core.wire.data import Approval, Event, Page, Receipt, Turn
+from steadycrew.core.wire.views import ApprovalState, ChatTurn
+from steadycrew.server.access.rights import Rights
+from steadycrew.server.access.sending import NewTurn, check_plain
+from steadycrew.server.access.visible import VisibleTurn, visible_event, visible_turn
+from steadycrew.server.errors import not_found
+from steadycrew.server.site import site_of
+
+
+class Verdict(BaseModel):
+    """A decision. Who makes it, and in which roles, is always the caller."""
+
+    # A misspelt `args` must not approve the call as it stands.
+    model_config = ConfigDict(extra="forbid")
+
+    decision: Literal["approve", "reject", "answer"]
+    reason: str | None = None
+    args: Json | None = Field(None, description="Replaces the call's arguments.")
+    value: Any = Field(
+        None, description="Answers a question, or gives the result of a call that was cut off."
+    )
+    revision: int | None = Field(None, description="The approval's revision when the caller read it.")
+
+
+class Acting:
+    """Whatever is only for operators uses `client` itself, after asking `rights`."""
+
+    def __init__(self, client: Client, rights: Rights) -> None:
+        self.client = client
+        self.rights = rights
+        self.caller = rights.caller
+
+    def turn_id_for(self, crew: str, key: str) -> str:
+        """The id of the turn that this caller sends with an idempotency key. Nobody else's key gives it."""
+        return f"turn-{digest(crew, self.caller.tenant_id, self.caller.id, key, length=32)}"
+
+    async def send(self, crew: str, new: NewTurn, key: str | None = None) -> str:
+        """Returns the turn's id. With an idempotency `key`, the same request again is the same turn."""
+        check_id("idempotency key", key)
+        user_id, tenant_id = self.rights.user(new.user_id), self.rights.tenant(new.tenant_id)
+        if not self.rights.acts_for_users:
+            check_plain(new)
+        turn = await self.client.send(
+            crew,
+            new.content(),
+            user_id=user_id or self.caller.id,
+            tenant_id=tenant_id,
+            turn_id=self.turn_id_for(crew, key) if key and new.turn_id is None else new.turn_id,
+            **new.model_dump(include={"session_id", "input", "context", "max_steps", "crew_version"}),
+        )
+        return turn.turn_id
+
+    def turn(self, turn_id: str) -> TurnHandle:
+        """Its state and events are whole. Only `state` and `events` below give what the caller may see."""
+        return self.client.turn(turn_id, **self.rights.ids())
+
+    def shown(self, turn: Turn) -> Turn | VisibleTurn:
+        return turn if self.rights.is_operator else visible_turn(turn)
+
+    async def state(self, turn_id: str) -> Turn | VisibleTurn:
+        return self.shown(await self.turn(turn_id).state())
+
+    async def events(
+        self, turn_id: str, after: str | None = None, *, follow: bool = True
+    ) -> AsyncGenerator[Event]:
+        stream: AsyncIterator[Event] = self.turn(turn_id).events(after, follow=follow)
+        async with aclosing(cast(AsyncGenerator[Event], stream)) as events:
+            async for event in events:
+                if shown := event if self.rights.is_operator else visible_event(event):
+                    yield shown
+
+    async def approvals(
+        self,
+        crew: str | None = None,
+        *,
+        user_id: str | None = None,
+        tenant_id: str | None = None,
+        **filters: Any,
+    ) -> Page[Approval]:
+        """Those that the caller may decide. `filters` are those of `Client.approvals`."""
+        rights = self.rights
+        # With no role at all they can have only their own questions, which are quicker to find.
+        ids = rights.whole_tenant(tenant_id) if self.caller.roles else rights.ids(None, tenant_id)
+
+        def is_wanted(approval: Approval) -> bool:
+            return user_id in (None, approval.user_id) and rights.may_decide(approval, approval.needs)
+
+        return await self.client.approvals(crew, where=is_wanted, **ids, **filters)
+
+    async def approval(self, approval_id: str) -> ApprovalState:
+        state = await self.client.approval(approval_id, **self.rights.whole_tenant())
+        if not self.rights.may_decide(state.approval, state.rules):
+            raise not_found()
+        return state
+
+    async def conversation_before(self, approval: Approval) -> list[ChatTurn]:
+        """What its user saw up to an approval that the caller has been shown. Later turns are left out."""
+        owner: dict[str, Any] = {"user_id": approval.user_id, "tenant_id": approval.tenant_id}
+        try:
+            turns = (await self.client.conversation(approval.crew, approval.session_id, **owner)).items
+        except SteadycrewError:  # The session may have expired before the turn.
+            return []
+        ids = [turn.turn_id for turn in turns]
+        return turns[: ids.index(approval.turn_id) + 1] if approval.turn_id in ids else []
+
+    async def decide(self, approval_id: str, verdict: Verdict) -> Receipt:
+        await self.approval(approval_id)
+        by, roles, ids = self.caller.id, self.caller.roles, self.rights.whole_tenant()
+        if verdict.decision == "answer":
+            return await self.client.answer(approval_id, verdict.value, by=by, **ids)
+        if verdict.decision == "approve":
+            said = verdict.model_dump(exclude={"decision"})
+            return await self.client.approve(approval_id, by=by, roles=roles, **said, **ids)
+        if verdict.args is not None or verdict.value is not None:
+            raise UsageError("A rejection takes no args and no value. Leave them out, or approve.")
+        return await self.client.reject(approval_id, by=by, roles=roles, reason=verdict.reason, **ids)
+
+
+async def _acting(request: Request) -> Acting:
+    return Acting(site_of(request).client, Rights(request.state.caller))
+
+
+async def _as_operator(acting: AsCaller) -> Acting:
+    acting.rights.need_operator()
+    return acting
+
+
+# What a route takes to get at the client.
+AsCaller = Annotated[Acting, Depends(_acting)]
+AsOperator = Annotated[Acting, Depends(_as_operator)]
