@@ -13,6 +13,7 @@ import temporalio.client
 
 from benchmarks import measures
 from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycrew
+from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
 from benchmarks.waiting import waiting
@@ -29,6 +30,7 @@ MEASURES = {
         measures.long_turn,
         measures.old_session,
         waiting,
+        lists,
     )
 }
 

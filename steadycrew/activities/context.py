@@ -191,6 +191,10 @@ class StepContext(Generic[S]):
         event = {"time": datetime.now(UTC), "decision": decision, "step": call, **owner, **defaults, **fields}
         return AuditEvent.model_validate(event)
 
+    async def note_status(self) -> None:
+        """Call this once a wait has begun or ended, so that the turn is listed under its new status."""
+        await self.store.lists(self.ticket.crew).turns.note_changed(self.ticket.turn_id)
+
     async def audit(self, decision: str, call: StepId, key: str = "", **fields: Any) -> None:
         """Add to the audit log, once for each decision, call and `key`."""
         event = self.audit_event(decision, call, **fields)

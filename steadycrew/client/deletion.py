@@ -23,6 +23,7 @@ from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
 from steadycrew.core.wire.stored import CrewInfo, Owner
 from steadycrew.store.crew.deliveries import EventKey
+from steadycrew.store.index.entries import session_item
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5
@@ -64,6 +65,7 @@ async def delete_session(connections: Connections, owner: Owner) -> Deletion:
     if owns_session:
         await store.ledger(owner.crew).forget("session", owner)
         await session.delete()
+    await store.lists(owner.crew).sessions.refile([session_item(owner)])
     if owner.user_id:
         await store.user(owner.crew, owner.tenant_id, owner.user_id).remove_session(owner.session_id)
     return done + Deletion(sessions=1 if owns_session else 0, slots=len(slots), memories=len(memories))
@@ -199,7 +201,7 @@ async def _delete_turn(connections: Connections, owner: Owner, turn_id: str) -> 
     histories = await _delete_histories(connections, owner.crew, turn_id)
     # The turn's own keys go first. Without its head, a step that is still running can write nothing more.
     await turn.delete()
-    stripped = await store.audit(owner.crew).strip(turn_id)
+    stripped = await store.lists(owner.crew).audit.strip(turn_id)
     await store.ledger(owner.crew).forget("turn", owner, turn_id)
     await store.crews.forget_turn(owner.crew, turn_id)
     return Deletion(turns=1, histories=histories, audit_events_stripped=stripped)

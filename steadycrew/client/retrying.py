@@ -46,7 +46,7 @@ async def _check_retryable(connections: Connections, head: Head) -> None:
     if head.error and head.error.details.get("rolled_back"):
         raise rolled_back(turn_id)
     if head.error and head.error.type == OldWorkerError.__name__:  # Such a worker might repeat the call.
-        for feature in features.KNOWN:
+        for feature in features.REFUSED_WITHOUT:
             await features.check_workers_know(connections.store, head.ticket.crew, feature, "retry the turn")
     await _wait_until_closed(connections, turn_id)
     await _check_no_retry_is_lost(connections, turn_id)
@@ -80,6 +80,7 @@ async def _requeue(connections: Connections, failed: Head) -> None:
     """The workflow does this too. Doing it here shows the turn as queued even while no worker is running."""
     turn = connections.store.turn(failed.ticket.turn_id)
     await turn.reopen(failed.epoch)
+    await connections.store.lists(failed.ticket.crew).turns.note_changed(turn.id)
     if failed.pin is None:
         return
     session = connections.store.session(failed.ticket)

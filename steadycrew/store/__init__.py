@@ -20,6 +20,7 @@ from steadycrew.store.crew.ledger import Ledger
 from steadycrew.store.crew.permits import Permits
 from steadycrew.store.crew.schedules import ScheduleIndex
 from steadycrew.store.crew.workers import Workers
+from steadycrew.store.lists.crew_lists import CrewLists
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
 from steadycrew.store.session.turn_index import TurnIndex
@@ -80,6 +81,9 @@ class Store:
 
     def schedules(self, crew: str) -> ScheduleIndex:
         return ScheduleIndex(self.connection, crew)
+
+    def lists(self, crew: str) -> CrewLists:
+        return CrewLists(self.connection, crew)
 
     def audit(self, crew: str) -> AuditLog:
         return AuditLog(self.connection, crew)

@@ -42,6 +42,11 @@ def session(owner: Owner) -> str:
     return _tag("session", owner.crew, owner.tenant_id, owner.session_id)
 
 
+def sessions_of(crew_name: str) -> str:
+    """How the prefix of each of the crew's sessions starts."""
+    return _tag("session", crew_name).removesuffix("}:") + ":"
+
+
 def user(crew_name: str, tenant_id: str | None, user_id: str) -> str:
     return _tag("user", crew_name, tenant_id, user_id)
 

@@ -8,9 +8,11 @@ from __future__ import annotations
 from steadycrew.core.errors import OldWorkerError
 from steadycrew.store import Store
 
-RULES, WAITS = "approval rules", "waits"
+RULES, WAITS, LISTS = "approval rules", "waits", "indexed lists"
 # Workers report these names, so they are stored data.
-KNOWN = [WAITS, RULES]
+KNOWN = [WAITS, RULES, LISTS]
+# A worker that lacks `LISTS` only makes some lists slower to read.
+REFUSED_WITHOUT = [WAITS, RULES]
 
 
 async def check_workers_know(store: Store, crew: str, feature: str, then: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 from datetime import UTC, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
@@ -86,6 +87,18 @@ class TurnWorkflows:
             cause = failure.cause
             return not isinstance(cause, ApplicationError) or UNCOMMITTED in cause.details
         return False
+
+    async def closed_by_force(self, crew: str, since: float) -> list[str] | None:
+        """The crew's turns that Temporal has terminated or timed out since then, or None if it can't say."""
+        query = (
+            f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {json.dumps(task_queue(crew), ensure_ascii=False)}"
+            " AND (ExecutionStatus = 'Terminated' OR ExecutionStatus = 'TimedOut')"
+            f" AND CloseTime > '{datetime.fromtimestamp(since, UTC).isoformat()}'"
+        )
+        try:
+            return [run.id async for run in self._temporal.list_workflows(query, rpc_timeout=SHORT_TIMEOUT)]
+        except RPCError:
+            return None
 
     async def signals(self, turn_id: str, name: str) -> list[tuple[datetime, Any]]:
         """Each signal of that name that has reached the turn's current run: its time and its argument."""

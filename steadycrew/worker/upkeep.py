@@ -16,7 +16,9 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.tasks import BackgroundTasks
 from steadycrew.core.wire.protocol import turn_of
 from steadycrew.crew.crew import Crew
-from steadycrew.store.crew.scanning import scan_index
+from steadycrew.store.index.entries import Span
+from steadycrew.store.index.index import Search, merged
+from steadycrew.turns import features
 from steadycrew.turns.deliveries import pass_on_overdue
 from steadycrew.turns.schedules import Schedules
 from steadycrew.turns.versions import rule_entries
@@ -37,6 +39,8 @@ class Upkeep:
         # The crews for which this worker has done each of the newest version's chores.
         self._has_scheduled: set[str] = set()
         self._has_applied_rules: set[str] = set()
+        # The crews whose open turns this worker has verified since it last saw an older release's worker.
+        self._has_verified_turns: set[str] = set()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -49,6 +53,7 @@ class Upkeep:
             self._apply_rules,
             self._pass_on_deliveries,
             self._pass_on_deletions,
+            self._keep_lists,
         ):
             tasks.start(self._repeat(chore))
         try:
@@ -95,7 +100,9 @@ class Upkeep:
             self._is_newest(crew) and crew.plan.policy.approval_rules
         ):
             return
-        async for batch in scan_index(store.connection, "inbox", [crew.name], None, batch_size=100):
+        inbox = store.lists(crew.name).inbox
+        await inbox.catch_up()
+        async for batch in merged([Search(inbox, {})], None, 100, newest_first=False):
             for entry in batch:
                 turn = store.turn(turn_of(entry.id))
                 (pending, decision), head = await turn.approvals.find(entry.id), await turn.find()
@@ -103,6 +110,19 @@ class Upkeep:
                 if is_older and pending and not decision and rule_entries(pending.approval, [crew.plan]):
                     await self._runtime.workflows.ask_to_recheck(turn.id, entry.id)
         self._has_applied_rules.add(crew.name)
+
+    async def _keep_lists(self, crew: Crew) -> None:
+        """File what has changed, so that little is left for the next reader to file."""
+        store = self._runtime.store
+        lists = store.lists(crew.name)
+        await lists.catch_up()
+        # Such workers don't note when a turn starts to run or to wait. While one is live, readers check.
+        if await store.workers(crew.name).lacking(features.LISTS):
+            self._has_verified_turns.discard(crew.name)
+        elif crew.name not in self._has_verified_turns:
+            async for turn_ids in lists.turns.open_turns({}, Span(), 100):
+                await lists.turns.verify(turn_ids)
+            self._has_verified_turns.add(crew.name)
 
     async def _pass_on_deliveries(self, crew: Crew) -> None:
         await pass_on_overdue(self._runtime.store, self._runtime.workflows, crew.name)

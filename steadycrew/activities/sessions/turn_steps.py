@@ -57,6 +57,7 @@ async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
         await turn.admit(pin, inherited)
     else:
         pin = head.pin or Pin()
+    await store.lists(ticket.crew).turns.note_changed(turn.id)
     due: list[Exchange] = []
     if plan.session.memory == "summary" and pin.position:
         _, due, _ = await overdue(

@@ -70,6 +70,7 @@ async def ask(
     if question.rules:
         await check_workers_know(context.store, context.ticket.crew, RULES, "retry the turn")
     pending = pending or await _post(context, identity, call, question)
+    await context.note_status()
     if not pending.ballot.revision:  # After an edit, `question` is about other arguments.
         pending = await tighten(context, pending, question.rules)
     await notify(context, "approval", pending.approval)

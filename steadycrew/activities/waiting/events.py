@@ -58,9 +58,12 @@ async def wait_for_event(context: StepContext[Step], call: StepId, wait: StoredW
         if delivered := held or await _join(context, wait.key, wait.expires_at):
             end = await waits.end(context.lease, posted, delivered)
     if end:
+        if was_posted:
+            await context.note_status()
         return _result(wait, end)
     await check_workers_know(context.store, ticket.crew, WAITS, "retry the turn. Its call won't be repeated")
     await waits.post(context.lease, posted)
+    await context.note_status()
     raise WaitForAny([_awaited(context, posted)])
 
 
@@ -104,6 +107,7 @@ async def end_waits(context: StepContext[DecisionStep]) -> DecisionResult:
     decision, waits = context.step.decision, context.turn.waits
     if decision.decision == "deliver":
         await _give_delivery(context, decision.approval_id)
+        await context.note_status()
         return DecisionResult(text="Delivered.", accepted=True)
     posted, _ = await waits.find(decision.approval_id)
     if posted is None and not context.step.unmatched:
@@ -117,6 +121,7 @@ async def end_waits(context: StepContext[DecisionStep]) -> DecisionResult:
         else None
     )
     end = await waits.end(context.lease, posted, delivered or WaitEnd(how=decision.decision))
+    await context.note_status()
     return DecisionResult(text=end.how, accepted=True)
 
 

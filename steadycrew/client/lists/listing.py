@@ -1,20 +1,21 @@
-"""Listing turns, the inbox and the audit log, a page at a time.
+"""Listing turns, sessions, the inbox and the audit log, a page at a time.
 
-Redis keeps these lists only by crew and by time. Every other filter is applied here, as entries are read.
-In a filter, a field that is None matches everything.
+An index says where to look. Each item is then read, and checked against the filter and the viewer, so an
+entry that is out of date shows nobody anything. In a filter, a field that is None matches everything.
 """
 
 from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
+from steadycrew.client.lists import open_turns
 from steadycrew.client.lists.session_summaries import summarize
 from steadycrew.core.errors import BY_NAME, ServerError, UsageError
 from steadycrew.core.limits import NO_LIMIT
@@ -22,7 +23,10 @@ from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
 from steadycrew.core.wire.listed import SessionSummary
 from steadycrew.core.wire.protocol import turn_of
-from steadycrew.store.crew.scanning import IndexEntry, scan_index
+from steadycrew.store.index.entries import Wanted, session_of
+from steadycrew.store.index.index import Hit, Search, merged, position_of_cursor
+from steadycrew.store.lists.audit import event_id_at, position_of_event
+from steadycrew.store.lists.turns import OPEN, sent_between
 from steadycrew.store.session.paging import check_limit
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.reading import read_turn
@@ -31,9 +35,7 @@ from steadycrew.turns.versions import newest_plan, with_current_approvers
 T = TypeVar("T")
 
 _MAX_CONCURRENT_READS = 50
-# An approval is put in the inbox a moment before it is stored with its turn. So an entry whose approval is
-# missing counts as a leftover, and is removed, only once it is this old.
-_LEFTOVER_SECONDS = 120
+_MAX_EVENTS_AT_ONCE = 250
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,14 @@ class TurnFilter:
     session_id: str | None
     since: datetime | None
     until: datetime | None
+
+    def matches(self, turn: Turn) -> bool:
+        """Leaves out the times, for which the index is exact."""
+        return (
+            self.status in (None, turn.status)
+            and self.error in (None, turn.error and turn.error.type)
+            and self.session_id in (None, turn.session_id)
+        )
 
 
 @dataclass(frozen=True)
@@ -77,16 +87,33 @@ class AuditFilter:
     newest_first: bool
 
     def matches(self, event: AuditEvent) -> bool:
-        # Timestamps are compared, because the bounds may have no time zone.
         return (
             self.turn_id in (None, event.turn_id)
             and self.agent in (None, event.agent)
             and self.tool in (None, event.tool)
             and self.decision in (None, event.decision)
             and self.session_id in (None, event.session_id)
-            and (self.since is None or event.time.timestamp() >= self.since.timestamp())
-            and (self.until is None or event.time.timestamp() <= self.until.timestamp())
         )
+
+    def is_in_time(self, event: AuditEvent) -> bool:
+        # Timestamps are compared, because the bounds may have no time zone.
+        at = event.time.timestamp()
+        return (not self.since or at >= self.since.timestamp()) and (
+            not self.until or at <= self.until.timestamp()
+        )
+
+
+def _owned_by(viewer: Viewer) -> Wanted:
+    """The same rule as `Viewer.may_see`."""
+    return {} if viewer.is_operator else {"tenant_id": [viewer.tenant_id], **_given(user_id=viewer.user_id)}
+
+
+def _given(**fields: str | None) -> Wanted:
+    return {name: [value] for name, value in fields.items() if value is not None}
+
+
+def _timestamp(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
 
 
 async def turns(
@@ -100,50 +127,56 @@ async def turns(
     check_limit(limit)
     if wanted.error is not None and wanted.error not in BY_NAME:
         raise UsageError(f'There is no error type "{wanted.error:.80}".' + nearest(wanted.error, BY_NAME))
+    store, position = connections.store, position_of_cursor(cursor)
+    owners = {**_owned_by(viewer), **_given(session_id=wanted.session_id)}
+    span = sent_between(_timestamp(wanted.since), _timestamp(wanted.until)).past(position, newest_first=True)
 
-    async def read(entry: IndexEntry) -> Turn | None:
-        head = await connections.store.turn(entry.id).find()
+    async def search(name: str) -> Search:
+        index = store.lists(name).turns
+        await index.catch_up()
+        if wanted.status in OPEN:
+            await open_turns.check_open_statuses(connections, index, owners, span)
+        elif wanted.error or wanted.status in ("failed", "cancelled"):
+            await open_turns.commit_abandoned(connections, index, owners, span)
+        return Search(index, {**owners, **_given(status=wanted.status, error=wanted.error)}, span)
+
+    async def read(hit: Hit) -> Turn | None:
+        head = await store.turn(hit.id).find()
         # The turn may have expired, and its id may since have been used in another crew.
-        if head is None or head.ticket.crew != entry.crew:
-            return None
-        if not viewer.may_see(head.ticket) or wanted.session_id not in (None, head.ticket.session_id):
-            return None
-        head = await connections.session_queue.commit_if_abandoned(head)
-        turn = await read_turn(connections.store, head, full=False)
-        error = turn.error.type if turn.error else None
-        return turn if wanted.error in (None, error) and wanted.status in (None, turn.status) else None
+        if head and head.ticket.crew == hit.crew and viewer.may_see(head.ticket):
+            head = await connections.session_queue.commit_if_abandoned(head)
+            turn = await read_turn(store, head, full=False)
+            if wanted.matches(turn):
+                return turn
+        await store.lists(hit.crew).turns.note_changed(hit.id)
+        return None
 
-    batches = scan_index(
-        connections.store.connection,
-        "turns",
-        await connections.crew_names(crew),
-        cursor,
-        batch_size=min(limit, _MAX_CONCURRENT_READS),
-        since=wanted.since.timestamp() if wanted.since else 0,
-        until=wanted.until.timestamp() if wanted.until else None,
-    )
-    return await _page(batches, read, limit)
+    searches = await asyncio.gather(*map(search, await connections.crew_names(crew)))
+    return await _page(searches, position, read, limit, newest_first=True)
 
 
 async def sessions(
     connections: Connections, crew: str | None, viewer: Viewer, limit: int, cursor: str | None
 ) -> Page[SessionSummary]:
     check_limit(limit)
-    store = connections.store
+    store, position = connections.store, position_of_cursor(cursor)
 
-    async def read(entry: IndexEntry) -> SessionSummary | None:
-        head = await store.turn(entry.id).find()
-        if head is None or head.ticket.crew != entry.crew or not viewer.may_see(head.ticket):
-            return None
-        session = store.session(head.ticket)
-        meta, queue = await session.meta(), await session.queue()
-        if meta is None or entry.id != (queue[-1] if queue else meta.last):
-            return None
-        return await summarize(store, head.ticket.owner, meta, entry.time)
+    async def search(name: str) -> Search:
+        lists = store.lists(name)
+        await lists.turns.catch_up()
+        await lists.sessions.catch_up()
+        return Search(lists.sessions, _owned_by(viewer))
 
-    crews = await connections.crew_names(crew)
-    batches = scan_index(store.connection, "turns", crews, cursor, batch_size=_MAX_CONCURRENT_READS)
-    return await _page(batches, read, limit)
+    async def read(hit: Hit) -> SessionSummary | None:
+        session = session_of(hit.crew, hit.id)
+        meta = await store.session(session).meta()
+        if meta and viewer.may_see(owner := session.model_copy(update={"user_id": meta.user_id})):
+            return await summarize(store, owner, meta, hit.time)
+        await store.lists(hit.crew).sessions.note_changed(hit.id)
+        return None
+
+    searches = await asyncio.gather(*map(search, await connections.crew_names(crew)))
+    return await _page(searches, position, read, limit, newest_first=True)
 
 
 async def approvals(
@@ -160,7 +193,7 @@ async def approvals(
     `skip` is called with each id in the inbox, and returns true for an approval that needn't be read.
     """
     check_limit(limit)
-    store = connections.store
+    store, position = connections.store, position_of_cursor(cursor)
     # Checking a turn takes a request to Temporal, so the approvals of one turn share it.
     heads: dict[str, asyncio.Future[Head | None]] = {}
 
@@ -168,14 +201,13 @@ async def approvals(
         head = await store.turn(turn_id).find()
         return await connections.session_queue.commit_if_abandoned(head) if head else None
 
-    async def read(entry: IndexEntry) -> Approval | None:
-        turn_id = turn_of(entry.id)
-        if skip(entry.id) or wanted.turn_id not in (None, turn_id):
+    async def read(hit: Hit) -> Approval | None:
+        turn_id = turn_of(hit.id)
+        if skip(hit.id):
             return None
-        pending, decision = await store.turn(turn_id).approvals.find(entry.id)
+        pending, decision = await store.turn(turn_id).approvals.find(hit.id)
         if pending is None:
-            if time.time() - entry.time > _LEFTOVER_SECONDS:
-                await store.crews.remove_from_inbox(entry.crew, entry.id)
+            await store.lists(hit.crew).inbox.note_changed(hit.id)
             return None
         approval = pending.approval
         if decision or approval.expires_at.timestamp() <= time.time():
@@ -186,14 +218,20 @@ async def approvals(
             heads[turn_id] = asyncio.ensure_future(current_head(turn_id))
         head = await heads[turn_id]
         if head is None or head.ended:
-            await store.crews.remove_from_inbox(entry.crew, entry.id)
+            await store.crews.remove_from_inbox(hit.crew, hit.id)
             return None
-        return with_current_approvers(approval, await newest_plan(store, entry.crew))
+        return with_current_approvers(approval, await newest_plan(store, hit.crew))
 
-    crews = await connections.crew_names(crew)
-    batch_size = min(limit, _MAX_CONCURRENT_READS)
-    batches = scan_index(store.connection, "inbox", crews, cursor, batch_size=batch_size)
-    return await _page(batches, read, limit)
+    async def search(name: str) -> Search:
+        index = store.lists(name).inbox
+        await index.catch_up()
+        fields = _given(
+            turn_id=wanted.turn_id, session_id=wanted.session_id, tool=wanted.tool, kind=wanted.kind
+        )
+        return Search(index, {**_owned_by(viewer), **fields})
+
+    searches = await asyncio.gather(*map(search, await connections.crew_names(crew)))
+    return await _page(searches, position, read, limit, newest_first=False)
 
 
 async def watch_approvals(
@@ -224,30 +262,50 @@ async def audit(
     connections: Connections, crew: str, viewer: Viewer, wanted: AuditFilter, limit: int, cursor: str | None
 ) -> Page[AuditEvent]:
     check_limit(limit)
-    log = connections.store.audit((await connections.crew(crew)).name)
+    position = None if cursor is None else position_of_event(cursor)
+    name = (await connections.crew(crew)).name
+    log, index = connections.store.audit(name), connections.store.lists(name).audit
+    await index.catch_up()
+    ids = _given(turn_id=wanted.turn_id, session_id=wanted.session_id)
+    fields = {
+        **_owned_by(viewer),
+        **ids,
+        **_given(agent=wanted.agent, tool=wanted.tool, decision=wanted.decision),
+    }
+    searches = index.searches(fields, _timestamp(wanted.since), _timestamp(wanted.until))
     found: list[AuditEvent] = []
-    since = wanted.since.timestamp() if wanted.since else 0
-    async for event in log.scan(cursor, since, newest_first=wanted.newest_first):
-        if wanted.matches(event) and viewer.may_see(event):
-            if len(found) == limit:
-                return Page(items=found, next_cursor=found[-1].id)
-            found.append(event)
+    batch_size = min(limit, _MAX_EVENTS_AT_ONCE) + 1
+    async for batch in merged(searches, position, batch_size, newest_first=wanted.newest_first):
+        event_ids = [event_id_at(hit.position) for hit in batch]
+        misfiled = []
+        for event_id, event in zip(event_ids, await log.read(event_ids), strict=True):
+            if not (event and wanted.matches(event) and viewer.may_see(event)):
+                misfiled.append(event_id)
+            elif wanted.is_in_time(event):
+                found.append(event)
+        await index.refile(misfiled)
+        if len(found) > limit:
+            return Page(items=found[:limit], next_cursor=found[limit - 1].id)
     return Page(items=found)
 
 
 async def _page(
-    batches: AsyncIterator[list[IndexEntry]],
-    read: Callable[[IndexEntry], Awaitable[T | None]],
+    searches: Sequence[Search],
+    position: str | None,
+    read: Callable[[Hit], Awaitable[T | None]],
     limit: int,
+    *,
+    newest_first: bool,
 ) -> Page[T]:
-    """The first `limit` items. `read` returns None for an entry that is to be left out."""
+    """The first `limit` items past `position`. `read` returns None for a hit that is to be left out."""
     items: list[T] = []
     cursors: list[str] = []
-    async for batch in batches:
-        for entry, item in zip(batch, await asyncio.gather(*map(read, batch)), strict=True):
+    batch_size = min(limit, _MAX_CONCURRENT_READS) + 1
+    async for batch in merged(searches, position, batch_size, newest_first=newest_first):
+        for hit, item in zip(batch, await asyncio.gather(*map(read, batch)), strict=True):
             if item is not None:
                 items.append(item)
-                cursors.append(entry.cursor)
+                cursors.append(hit.cursor)
         if len(items) > limit:
             return Page(items=items[:limit], next_cursor=cursors[limit - 1])
     return Page(items=items, next_cursor=None)

@@ -7,20 +7,16 @@ so that deleting a session or a user can remove those and leave the events.
 from __future__ import annotations
 
 import json
-import re
-from collections.abc import AsyncIterator
+from collections.abc import Sequence
 
-from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.data import AuditEvent
 from steadycrew.core.wire.stored import Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.index.scripts import INDEX, index_keys
 from steadycrew.store.session.turn_index import turn_index_key
 
 _PERSONAL = {"session_id", "user_id", "args", "reason"}
-_BATCH = 500
-# An entry's id has the time by Redis's clock, and its event the time by a worker's. They may differ.
-_CLOCK_SKEW_MS = 60_000
 
 # Defines the Lua function `audit()`, which appends an event unless its idempotency key was used before.
 # The script's KEYS must start with `audit_keys`, and its ARGV with `audit_arguments`.
@@ -37,6 +33,27 @@ local function audit()
   end
 end
 """
+
+# KEYS: the log. ARGV: the ids of events. Returns the lasting fields of each, or '' if it is gone.
+_READ = """
+local events = {}
+for i, id in ipairs(ARGV) do
+  local entry = redis.call('XRANGE', KEYS[1], id, id)[1]
+  events[i] = entry and entry[2][2] or ''
+end
+return events
+"""
+
+# KEYS: a turn's personal fields, then the log's `index_keys`. Returns the ids of the events that had some.
+_STRIP = (
+    INDEX
+    + """
+local ids = redis.call('HKEYS', KEYS[1])
+redis.call('DEL', KEYS[1])
+for _, id in ipairs(ids) do changed(index_at(2, 0), id) end
+return ids
+"""
+)
 
 
 def audit_keys(turn: Ticket | AuditEvent) -> list[str]:
@@ -65,30 +82,22 @@ def audit_arguments(key: str, event: AuditEvent | None) -> tuple[str, str, str]:
 class AuditLog:
     def __init__(self, connection: Connection, crew: str) -> None:
         self._redis = connection
+        self._crew = crew
         self._prefix = keys.crew(crew)
 
     async def add(self, key: str, event: AuditEvent) -> None:
         """`key` is an idempotency key: within a turn, only the first event with that key is kept."""
         await self._redis.lua(AUDIT + "audit()", audit_keys(event), *audit_arguments(key, event))
 
-    async def scan(
-        self, cursor: str | None, since: float = 0.0, *, newest_first: bool = False
-    ) -> AsyncIterator[AuditEvent]:
-        """The events after `cursor`. Some may be a little older than `since`."""
-        if cursor is not None and not re.fullmatch(r"\d{1,19}-\d{1,19}", cursor):
-            raise UsageError(f"{cursor!r:.80} is no cursor. Pass the `next_cursor` of the page before.")
-        oldest = str(max(0, int(since * 1000) - _CLOCK_SKEW_MS))
-        command, start, stop = ("XREVRANGE", "+", oldest) if newest_first else ("XRANGE", oldest, "+")
-        start = f"({cursor}" if cursor else start
-        while entries := await self._redis.do(command, self._prefix + "audit", start, stop, "COUNT", _BATCH):
-            events = [{**json.loads(fields["event"]), "id": entry} for entry, fields in entries]
-            lookups = [("HGET", f"{self._prefix}audit:{event['turn_id']}", event["id"]) for event in events]
-            for event, personal in zip(events, await self._redis.many(lookups), strict=True):
-                yield AuditEvent.model_validate(event | json.loads(personal or "{}"))
-            start = f"({entries[-1][0]}"
+    async def read(self, ids: Sequence[str]) -> list[AuditEvent | None]:
+        stored = await self._redis.lua(_READ, [self._prefix + "audit"], *ids)
+        events = {one: json.loads(text) for one, text in zip(ids, stored, strict=True) if text}
+        lookups = [("HGET", f"{self._prefix}audit:{event['turn_id']}", one) for one, event in events.items()]
+        for (one, event), personal in zip(events.items(), await self._redis.many(lookups), strict=True):
+            event.update(json.loads(personal or "{}"), id=one)
+        return [AuditEvent.model_validate(events[one]) if one in events else None for one in ids]
 
-    async def strip(self, turn_id: str) -> int:
-        """Remove the personal fields of a turn's events, and return how many events had some."""
-        key = f"{self._prefix}audit:{turn_id}"
-        count, _ = await self._redis.many([("HLEN", key), ("DEL", key)])
-        return int(count)
+    async def strip(self, turn_id: str) -> list[str]:
+        """Remove the personal fields of a turn's events, and return the ids of those that had some."""
+        names = [f"{self._prefix}audit:{turn_id}", *index_keys(self._crew, "audit")]
+        return list(await self._redis.lua(_STRIP, names))

@@ -7,31 +7,87 @@ from collections.abc import Sequence
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.plan import Plan
+from steadycrew.core.wire.protocol import turn_of
 from steadycrew.core.wire.stored import CrewInfo, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.index.entries import session_item
+from steadycrew.store.index.scripts import INDEX, SWEEP, index_keys
 
 # Counts a crew's live workers. KEYS: its workers, scored by when their presence runs out.
 _WORKERS = NOW + "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 
-# Notes when an ended turn's data will expire, and takes its open approvals out of the inbox.
-# KEYS: the crew's list of turns, its ended turns scored by expiry, its inbox, the turn's idempotency keys.
-# ARGV: the turn's id, its retention in seconds, then the id of each open approval. Returns nothing.
-#
-# Members of a sorted set can't expire by themselves. So each call also removes a few turns whose data has
-# expired, which keeps the list from growing for ever.
-_TURN_ENDED = (
-    NOW
+# The start of each script that changes a crew's turns or its inbox. They return nothing.
+# KEYS: the `index_keys` of the turns, the inbox and the sessions, the crew's tenants, the turn's
+# idempotency keys. ARGV: the turn's id, and then those that the script names.
+_LISTS = (
+    INDEX
     + """
-local turns, expiring, inbox, once = unpack(KEYS)
-local ended_turn, retention = ARGV[1], ARGV[2]
-redis.call('ZADD', expiring, now + retention, ended_turn)
-redis.call('EXPIRE', once, math.ceil(retention))
-for i = 3, #ARGV do redis.call('ZREM', inbox, ARGV[i]) end
-for _, turn in ipairs(redis.call('ZRANGEBYSCORE', expiring, '-inf', now, 'LIMIT', 0, 20)) do
-  redis.call('ZREM', turns, turn)
+local turn_index, inbox_index, session_index = index_at(1, 2), index_at(8, 1), index_at(13, 0)
+local tenants, once = KEYS[16], KEYS[17]
+-- The turns by when they were sent, the ended ones by when they expire, and the open approvals.
+local turns, expiring, inbox = KEYS[4], KEYS[6], KEYS[11]
+local turn = ARGV[1]
+"""
+)
+
+_ADD_TURN = (
+    _LISTS
+    + """
+local session, created_at, tenant, reopened = unpack(ARGV, 2)
+redis.call('ZADD', turns, created_at, turn)
+if tenant ~= '' then redis.call('SADD', tenants, tenant) end
+if reopened == '1' then
   redis.call('ZREM', expiring, turn)
+  redis.call('PERSIST', once)
 end
+changed(session_index, session)
+changed(turn_index, turn)
+"""
+)
+
+# Notes when an ended turn's data will expire, and takes its open approvals out of the inbox. It also removes
+# a few turns whose data has expired.
+# ARGV: the session's id in its index, the retention in seconds, then the id of each open approval.
+_END_TURN = (
+    _LISTS
+    + SWEEP
+    + """
+local session, retention = unpack(ARGV, 2, 3)
+if redis.call('ZSCORE', turns, turn) then changed(session_index, session) end
+redis.call('ZADD', expiring, now + retention, turn)
+redis.call('EXPIRE', once, math.ceil(retention))
+changed(turn_index, turn)
+for i = 4, #ARGV do
+  redis.call('ZREM', inbox, ARGV[i])
+  changed(inbox_index, ARGV[i])
+end
+sweep(turn_index, 20)
+"""
+)
+
+_FORGET_TURN = (
+    _LISTS
+    + """
+redis.call('ZREM', turns, turn)
+redis.call('ZREM', expiring, turn)
+redis.call('DEL', once)
+changed(turn_index, turn)
+"""
+)
+
+# ARGV: the approval's id, and when it was asked for, or '' to take it out of the inbox.
+_SET_IN_INBOX = (
+    _LISTS
+    + """
+local approval, asked_at = unpack(ARGV, 2)
+if asked_at == '' then
+  redis.call('ZREM', inbox, approval)
+else
+  redis.call('ZADD', inbox, asked_at, approval)
+end
+changed(inbox_index, approval)
+changed(turn_index, turn)
 """
 )
 
@@ -96,29 +152,20 @@ class Crews:
 
     async def add_turn(self, ticket: Ticket, *, reopened: bool = False) -> None:
         """List the turn and its tenant. For a turn that was `reopened` by a retry, undo `end_turn` too."""
-        prefix, turn = keys.crew(ticket.crew), ticket.turn_id
-        commands: list[tuple[object, ...]] = [("ZADD", prefix + "turns", ticket.created_at, turn)]
-        if ticket.tenant_id:
-            commands.append(("SADD", prefix + "tenants", ticket.tenant_id))
-        if reopened:
-            commands += [("ZREM", prefix + "expiring", turn), ("PERSIST", f"{prefix}once:{turn}")]
-        await self._redis.many(commands)
+        arguments = (session_item(ticket), ticket.created_at, ticket.tenant_id or "", int(reopened))
+        await self._change_lists(_ADD_TURN, ticket.crew, ticket.turn_id, *arguments)
 
     async def end_turn(self, ticket: Ticket, retention: float, approvals: Sequence[str]) -> None:
         """Keep the turn listed for `retention` more seconds, and take its `approvals` out of the inbox."""
-        parts = ("turns", "expiring", "inbox", f"once:{ticket.turn_id}")
-        names = [keys.crew(ticket.crew) + part for part in parts]
-        await self._redis.lua(_TURN_ENDED, names, ticket.turn_id, retention, *approvals)
+        arguments = (session_item(ticket), retention, *approvals)
+        await self._change_lists(_END_TURN, ticket.crew, ticket.turn_id, *arguments)
 
     async def forget_turn(self, crew: str, turn_id: str) -> None:
-        prefix = keys.crew(crew)
-        removals = [("ZREM", prefix + index, turn_id) for index in ("turns", "expiring")]
-        await self._redis.many([*removals, ("DEL", f"{prefix}once:{turn_id}")])
+        await self._change_lists(_FORGET_TURN, crew, turn_id)
 
     async def add_to_inbox(self, approval: Approval) -> None:
-        await self._redis.do(
-            "ZADD", keys.crew(approval.crew) + "inbox", approval.created_at.timestamp(), approval.id
-        )
+        asked_at = approval.created_at.timestamp()
+        await self._change_lists(_SET_IN_INBOX, approval.crew, approval.turn_id, approval.id, asked_at)
 
     async def last_asked_at(self, crew: str) -> float:
         """When the newest approval in the inbox was asked for, or 0 if the inbox is empty."""
@@ -126,4 +173,14 @@ class Crews:
         return float(newest[1]) if newest else 0.0
 
     async def remove_from_inbox(self, crew: str, approval_id: str) -> None:
-        await self._redis.do("ZREM", keys.crew(crew) + "inbox", approval_id)
+        await self._change_lists(_SET_IN_INBOX, crew, turn_of(approval_id), approval_id, "")
+
+    async def _change_lists(self, script: str, crew: str, turn_id: str, *arguments: object) -> None:
+        others = [keys.crew(crew) + part for part in ("tenants", f"once:{turn_id}")]
+        names = [
+            *index_keys(crew, "turns"),
+            *index_keys(crew, "inbox"),
+            *index_keys(crew, "sessions"),
+            *others,
+        ]
+        await self._redis.lua(script, names, turn_id, *arguments)

@@ -12,7 +12,7 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 
 # This is longer than Temporal Cloud can keep a history.
-_TTL_SECONDS = 400 * 86400
+TTL_SECONDS = 400 * 86400
 
 # Adds a turn, and renews the index's time to live.
 # KEYS: the index. ARGV: the turn's id, its user's id or '', the time to live in seconds. Returns nothing.
@@ -34,7 +34,7 @@ class TurnIndex:
         self._key = turn_index_key(owner.crew, owner.tenant_id, owner.session_id)
 
     async def add(self, ticket: Ticket) -> None:
-        await self._redis.lua(_ADD, [self._key], ticket.turn_id, ticket.user_id or "", _TTL_SECONDS)
+        await self._redis.lua(_ADD, [self._key], ticket.turn_id, ticket.user_id or "", TTL_SECONDS)
 
     async def senders(self) -> dict[str, str | None]:
         """The user who sent each turn, by turn id.

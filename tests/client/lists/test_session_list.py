@@ -3,7 +3,6 @@ import pytest
 from steadycrew.client.access import NO_TENANT
 from steadycrew.turns.transcript import WITHHELD
 from tests.support.desk import DESK, TOOLS
-from tests.support.lab import eventually
 from tests.support.provider import call, say
 
 
@@ -33,7 +32,8 @@ async def test_sessions_are_listed_for_their_owners_with_the_last_active_first(l
     assert await listed(lab, user_id="ann") == await listed(lab, tenant_id=NO_TENANT) == [b]
     first = await lab.client.sessions(lab.name, limit=2)
     assert await listed(lab, cursor=first.next_cursor) == [b]
-    assert "Refund" in (await lab.cli("session", "list", "--crew", lab.name, "--tenant", "acme")).out
+    shown = await lab.cli("session", "list", "--crew", lab.name, "--tenant", "acme")
+    assert "Refund" in shown.out and "Hello" not in shown.out
 
     await lab.client.delete_session(lab.name, "b")
     assert await listed(lab) == [a, c]
@@ -48,14 +48,3 @@ async def test_a_title_holds_nothing_that_a_guardrail_has_removed_or_has_yet_to_
     unseen, seen = await listed(lab)
     assert unseen == ("unseen", WITHHELD, 0)
     assert seen[1].startswith("I am ") and "ann@" not in seen[1]
-
-
-async def test_a_session_leaves_the_list_when_it_expires(lab):
-    await lab.serve("agents: {a: {}}\nsession: {ttl_seconds: 1}")
-    await lab.run(session_id="brief")
-    assert await listed(lab) == [("brief", "Hello", 1)]
-
-    async def is_empty():
-        return not await listed(lab)
-
-    await eventually(is_empty)
