@@ -13,7 +13,7 @@ from steadycrew.core import limits
 from steadycrew.core.errors import NotFoundError, UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Page
-from steadycrew.core.wire.tokens import NewToken, Token
+from steadycrew.core.wire.tokens import PROVIDER, NewToken, Token
 
 PREFIX = "sct_"
 
@@ -54,19 +54,19 @@ class TokenMethods:
         tokens = self._connections.store.tokens
         token = link = await tokens.find(_key_of(secret))
         while link and _is_current(link):
-            if link.parent is None:
+            if link.parent in (None, PROVIDER):
                 return token
-            link = await tokens.find(link.parent)
+            link = await tokens.find(str(link.parent))
         return None
 
     async def tokens(self, *, tenant_id: str | None = None) -> Page[Token]:
-        """List the tokens, oldest first, without those that have a parent."""
+        """List the tokens, oldest first, without those that end with another."""
         viewer = Viewer(None, tenant_id)
         found = [
             token
             for token in await self._connections.store.tokens.all()
             if _is_current(token)
-            and token.parent is None
+            and token.parent in (None, PROVIDER)
             and (viewer.is_operator or token.tenant_id == viewer.tenant_id)
         ]
         return Page(items=sorted(found, key=lambda token: token.created_at))

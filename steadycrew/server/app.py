@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPBearer
+from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from steadycrew import __version__
@@ -18,11 +19,15 @@ from steadycrew.core.links import public_url
 from steadycrew.server.api import approvals, crews, schedules, sessions, turns
 from steadycrew.server.auth.callers import Authenticate
 from steadycrew.server.auth.identity import Identity
+from steadycrew.server.console import routes as console
+from steadycrew.server.console.pages import error_page
 from steadycrew.server.errors import ErrorBody, refusal_for
 from steadycrew.server.gate import Gate
 from steadycrew.server.outages import Outages
-from steadycrew.server.site import Site, site_of
+from steadycrew.server.protocols import ag_ui, openai_chat
+from steadycrew.server.site import Site, route_path, site_of
 
+_FOR_PROGRAMS = ("/v1/", "/ag-ui/", "/openai/", "/openapi.json")
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused."},
     "5XX": {"model": ErrorBody, "description": "Temporal or Redis is down, or the server failed."},
@@ -56,7 +61,11 @@ def create_app(
     api = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_ERRORS)
     for part in (turns, approvals, crews, sessions, schedules):
         api.include_router(part.router, prefix="/v1")
+    for protocol in (ag_ui, openai_chat):
+        api.include_router(protocol.router)
     app.include_router(api)
+    app.include_router(console.router)
+    app.mount("/static", StaticFiles(packages=[("steadycrew.server.console", "static")]))
     app.add_api_route("/healthz", health, responses={503: {"description": "One of them is down."}})
     return app
 
@@ -76,4 +85,7 @@ def _answer(request: Request, error: Exception) -> Response:
     refusal = refusal_for(error)
     if refusal.status < 400:
         return Response(status_code=refusal.status, headers=refusal.headers)
+    is_api = route_path(request).startswith(_FOR_PROGRAMS)
+    if not is_api and "text/html" in request.headers.get("accept", ""):
+        return error_page(request, refusal)
     return JSONResponse(refusal.body, refusal.status, refusal.headers)

@@ -25,7 +25,6 @@ _HEADERS = {
     " connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "no-store",
 }
 _WATCH_SECONDS = 1.0
 
@@ -50,6 +49,8 @@ class Gate:
             if message["type"] == "http.response.start":
                 begun.set()
                 headers = MutableHeaders(scope=message)
+                # A browser may keep the stylesheet and the scripts, if it asks each time whether they're new.
+                headers.setdefault("Cache-Control", "no-cache" if "etag" in headers else "no-store")
                 for name, value in _HEADERS.items():
                     headers.setdefault(name, value)
             await send(message)

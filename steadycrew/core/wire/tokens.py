@@ -6,6 +6,9 @@ from datetime import datetime
 
 from steadycrew.core.base import Frozen
 
+# The `parent` of a browser's token after a sign-in through OpenID Connect.
+PROVIDER = "provider"
+
 
 class Token(Frozen):
     """`id`, `tenant_id` and `roles` are those of whoever presents it. `key` names the token itself."""
@@ -16,7 +19,7 @@ class Token(Frozen):
     roles: list[str] = []
     created_at: datetime
     expires_at: datetime | None = None
-    # The key of the token that a browser showed to get this one, which lasts only as long as that does.
+    # For a browser's own token: the key of the one that it signed in with, and ends with. Or `PROVIDER`.
     parent: str | None = None
 
 

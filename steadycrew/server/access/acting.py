@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
 from steadycrew.core.base import Json, digest
-from steadycrew.core.errors import SteadycrewError, UsageError
+from steadycrew.core.errors import AccessError, NotFoundError, UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, Event, Page, Receipt, Turn
 from steadycrew.core.wire.views import ApprovalState, ChatTurn
@@ -104,17 +104,24 @@ class Acting:
         return await self.client.approvals(crew, where=is_wanted, **ids, **filters)
 
     async def approval(self, approval_id: str) -> ApprovalState:
-        state = await self.client.approval(approval_id, **self.rights.whole_tenant())
-        if not self.rights.may_decide(state.approval, state.rules):
-            raise not_found()
-        return state
+        if state := await self.approval_if_theirs(approval_id):
+            return state
+        raise not_found()
+
+    async def approval_if_theirs(self, approval_id: str) -> ApprovalState | None:
+        """None if it is for others to decide, is another tenant's, or doesn't exist."""
+        try:
+            state = await self.client.approval(approval_id, **self.rights.whole_tenant())
+        except (NotFoundError, AccessError):
+            return None
+        return state if self.rights.may_decide(state.approval, state.rules) else None
 
     async def conversation_before(self, approval: Approval) -> list[ChatTurn]:
         """What its user saw up to an approval that the caller has been shown. Later turns are left out."""
         owner: dict[str, Any] = {"user_id": approval.user_id, "tenant_id": approval.tenant_id}
         try:
             turns = (await self.client.conversation(approval.crew, approval.session_id, **owner)).items
-        except SteadycrewError:  # The session may have expired before the turn.
+        except (NotFoundError, AccessError):  # The session may have expired before the turn.
             return []
         ids = [turn.turn_id for turn in turns]
         return turns[: ids.index(approval.turn_id) + 1] if approval.turn_id in ids else []

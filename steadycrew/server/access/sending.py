@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -89,6 +90,12 @@ def check_plain(new: NewTurn) -> None:
         _check_content(new.message)
     if _holds_messages(new.input):
         raise forbidden("Messages within `input` take the role service. Send yours as `message`.")
+
+
+def check_roles(roles: Iterable[str]) -> None:
+    """For a protocol whose requests hold messages that don't go into the turn."""
+    if any(role in _NOT_THE_USERS for role in roles):
+        raise forbidden(_OWN_WORDS)
 
 
 def _is_transcript(message: Content) -> bool:

@@ -87,7 +87,7 @@ def visible_event(event: Event) -> Event | None:
     shown: dict[str, Any]
     if event.type == "text" and event.visible:
         shown = {"text": event.text}
-    elif event.type in ("approval", "approval_resolved") and event.approval:
+    elif event.type in ("approval", "vote", "approval_resolved") and event.approval:
         shown = {"approval": _visible_approval(event.approval)}
     elif event.type in ("wait", "wait_ended") and event.wait:
         shown = {"wait": changed(event.wait, key=None)}

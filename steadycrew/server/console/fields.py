@@ -1,0 +1,199 @@
+"""A form made from a JSON Schema and a value, and the value that its filled-in fields stand for.
+
+A field that is left as it was shown keeps its value exactly, so an edit changes only what was typed.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Literal
+
+from steadycrew.core.base import Json, strict_json
+from steadycrew.core.errors import UsageError
+from steadycrew.server.console.text import exact, labelled
+
+Kind = Literal["text", "paragraphs", "integer", "number", "choice", "lines", "json"]
+Path = tuple[str | int, ...]
+
+# The value of an argument that the call leaves out.
+MISSING: Any = ...
+# A larger value is edited as JSON, an argument at a time. A form can't hold any number of fields.
+_MOST_FIELDS = 200
+_DEEPEST = 4
+_JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", dict: "object", list: "array"}
+_NUMBERS = {
+    "integer": (re.compile(r"[-+]?[0-9]{1,100}"), "a whole number, with digits alone"),
+    "number": (
+        re.compile(r"[-+]?([0-9]{1,100}(\.[0-9]*)?|\.[0-9]+)"),
+        "a number with no sign of currency and no comma, such as 1234.50",
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Field:
+    path: Path
+    label: str
+    kind: Kind
+    value: Any
+    hint: str = ""
+    choices: list[Any] = field(default_factory=list)
+    is_required: bool = True
+    is_nullable: bool = False
+
+    @property
+    def name(self) -> str:
+        return json.dumps(self.path)
+
+    @property
+    def text(self) -> str:
+        """What the form shows. For a choice, that is its number."""
+        if self.kind == "choice":
+            return next((str(n) for n, one in enumerate(self.choices) if _is_same(one, self.value)), "")
+        if self.value is MISSING or self.value is None:
+            return ""
+        if self.kind == "json":
+            return json.dumps(self.value, indent=2, ensure_ascii=False)
+        if self.kind == "lines":
+            return "\n".join(self.value)
+        return self.value if isinstance(self.value, str) else exact(self.value)
+
+    def read(self, typed: str) -> Any:
+        if not typed.strip():
+            if self.is_nullable:
+                return None
+            if self.kind not in ("text", "paragraphs", "lines") and not self.is_required:
+                return MISSING
+        if self.kind in ("text", "paragraphs"):
+            return typed
+        if self.kind == "lines":
+            return [line for line in typed.split("\n") if line.strip()]
+        if self.kind == "choice":
+            numbered = {str(number): choice for number, choice in enumerate(self.choices)}
+            if typed not in numbered:
+                raise self._fault("one of its choices")
+            return numbered[typed]
+        if self.kind == "json":
+            try:
+                return strict_json(typed)
+            except ValueError as error:
+                raise self._fault(f"valid JSON ({error})") from None
+        shape, wanted = _NUMBERS[self.kind]
+        if not shape.fullmatch(typed.strip()):
+            raise self._fault(wanted)
+        return float(typed) if "." in typed else int(typed)
+
+    def _fault(self, wanted: str) -> UsageError:
+        return UsageError(f"{self.label} must be {wanted}. Nothing was decided.")
+
+
+def fields_of(schema: Json | None, value: Any) -> list[Field]:
+    root = schema or {}
+    found = list(islice(_Walk(root, _DEEPEST).fields(root, value, (), "", True), _MOST_FIELDS + 1))
+    if len(found) > _MOST_FIELDS:
+        found = list(_Walk(root, 1).fields(root, value, (), "", True))
+    return found if len(found) <= _MOST_FIELDS else [Field((), "All of it", "json", value)]
+
+
+def edited(schema: Json | None, value: Any, form: Mapping[str, Any]) -> Any:
+    """`value` with the changes that were typed into the form of `fields_of`."""
+    holder = [copy.deepcopy(value)]
+    for one in fields_of(schema, value):
+        typed = form.get(one.name)
+        if not isinstance(typed, str) or _as_sent(typed) == _as_sent(one.text):
+            continue
+        parent: Any = holder
+        *way, last = (0, *one.path)
+        for step in way:
+            if parent[step] is MISSING:
+                parent[step] = {}
+            parent = parent[step]
+        parent[last] = one.read(_as_sent(typed))
+        if parent[last] is MISSING and isinstance(parent, dict):
+            del parent[last]
+    return holder[0]
+
+
+def _as_sent(text: str) -> str:
+    """Browsers change line ends and NUL on the way."""
+    return re.sub(r"\r\n?", "\n", text).replace("\0", "\ufffd")
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+@dataclass(frozen=True)
+class _Walk:
+    root: Json
+    deepest: int
+
+    def fields(self, schema: Any, value: Any, path: Path, title: str, is_required: bool) -> Iterator[Field]:
+        schema, is_nullable = self._variant(schema, value)
+        opens = len(path) < self.deepest
+        if opens and isinstance(value, dict) and (value or schema.get("properties")):
+            yield from self._members(schema, value, path, title)
+        elif not path and value is MISSING and schema.get("properties"):
+            yield from self._members(schema, {}, path, title)
+        elif opens and isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
+            for index, item in enumerate(value):
+                yield from self.fields(
+                    schema.get("items"), item, (*path, index), f"{title} {index + 1}", True
+                )
+        else:
+            kind, choices = self._kind(schema, value)
+            hint = str(schema.get("description") or "")
+            yield Field(path, title or "Answer", kind, value, hint, choices, is_required, is_nullable)
+
+    def _members(self, schema: Json, value: Json, path: Path, title: str) -> Iterator[Field]:
+        described = schema.get("properties") or {}
+        for shown, name, member in labelled(dict.fromkeys(described, MISSING) | value):
+            within = f"{title} › {shown}" if title else shown
+            is_required = name in schema.get("required", ())
+            yield from self.fields(described.get(name), member, (*path, name), within, is_required)
+
+    def _resolved(self, schema: Any) -> Json:
+        if not isinstance(schema, dict):
+            return {}
+        target = self.root.get("$defs", {}).get(str(schema.get("$ref")).rpartition("/")[2])
+        return {**target, **schema} if isinstance(target, dict) else schema
+
+    def _variant(self, schema: Any, value: Any) -> tuple[Json, bool]:
+        """Of a union, the member that the value is, or else the first. Also whether null is among them."""
+        schema = self._resolved(schema)
+        members = [*map(self._resolved, schema.get("anyOf") or schema.get("oneOf") or ())]
+        if isinstance(schema.get("type"), list):
+            members = [{"type": one} for one in schema["type"]]
+        real = [one for one in members if one.get("type") != "null"]
+        fitting = [one for one in real if one.get("type") == _JSON_TYPES.get(type(value))]
+        return schema | (fitting or real or [{}])[0], len(real) < len(members)
+
+    def _kind(self, schema: Json, value: Any) -> tuple[Kind, list[Any]]:
+        is_given = value is not MISSING and value is not None
+        own = _JSON_TYPES.get(type(value))
+        kind = schema.get("type") or ("number" if own == "integer" else own)
+        choices = [True, False] if kind == "boolean" else list(schema.get("enum") or ())
+        if choices:
+            # A model may have spelt its choice in a way that the tool takes, and the schema doesn't list.
+            is_listed = not is_given or any(_is_same(one, value) for one in choices)
+            return "choice", choices if is_listed else [*choices, value]
+        if isinstance(value, str) and not (value.isprintable() and len(value) < 80):
+            return "paragraphs", []
+        if kind in ("integer", "number") and own not in ("object", "array", "boolean"):
+            return "integer" if kind == "integer" else "number", []
+        if kind == "string" and (own == "string" or not is_given):
+            return "text", []
+        if kind == "array" and self._resolved(schema.get("items")).get("type") == "string":
+            items = value if is_given else []
+            if isinstance(items, list) and all(_is_line(item) for item in items):
+                return "lines", []
+        return "json", []
+
+
+def _is_line(item: Any) -> bool:
+    return isinstance(item, str) and item.isprintable() and bool(item.strip())

@@ -1,0 +1,1 @@
+"""Other people's chat protocols, as adapters over a turn's events."""
