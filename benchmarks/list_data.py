@@ -62,7 +62,7 @@ class Made:
         await store.crews.announce(CrewInfo(name=self.crew, version="made-up"))
         commands: list[Command] = []
         for number in range(len(self.turns), len(self.turns) + count):
-            chance = random.Random(number)
+            chance = random.Random(number % 1000)  # So that pages of any two crews hold the same mix.
             turn = self._make_turn(number, chance)
             commands += [*_turn_commands(turn), *self._log(turn.ticket, number, chance)]
             if turn.status == "waiting":

@@ -5,23 +5,30 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
 
 from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store import keys
 from steadycrew.store.index import scripts
-from steadycrew.store.index.entries import position_at, position_in, row_of, session_of, time_and_id
+from steadycrew.store.index.entries import (
+    position_at,
+    position_in,
+    row_of,
+    session_item,
+    session_of,
+    time_and_id,
+)
 from steadycrew.store.index.index import Index, Reading
 from steadycrew.store.session.turn_index import TTL_SECONDS, turn_index_key
 
-# KEYS: a session's meta, queue and turns. Returns nothing if the session is gone, and otherwise its user's
-# id or '', its time to live in milliseconds, and its latest turn's id or ''.
-_DESCRIBE = """
-local meta, queue, turns = unpack(KEYS)
-local user, last = unpack(redis.call('HMGET', meta, 'user', 'last'))
-if not user then return {} end
-local latest = redis.call('LINDEX', queue, -1) or last or redis.call('SRANDMEMBER', turns)
-return {user, redis.call('PTTL', meta), latest or ''}
-"""
+
+class _Live(NamedTuple):
+    """A session that has neither expired nor been deleted."""
+
+    owner: Owner
+    latest_turn: str
+    # Negative if it doesn't expire.
+    ttl_ms: int
 
 
 class SessionList(Index):
@@ -51,25 +58,43 @@ class SessionList(Index):
             yield [name.removeprefix(start).removesuffix(end) for name in names]
 
     async def _read(self, ids: Sequence[str]) -> list[Reading]:
-        return await asyncio.gather(*map(self._reading, ids, await self._rows(ids)))
+        live = await self._find_live(ids)
+        if not live:
+            return [Reading()] * len(ids)
+        lookups = [("HGET", keys.turn(one.latest_turn) + "head", "ticket") for one in live.values()]
+        tickets, rows = await asyncio.gather(self._redis.many(lookups), self._rows(list(live)))
+        readings = await asyncio.gather(*map(self._reading, live.values(), tickets, rows))
+        by_id = dict(zip(live, readings, strict=True))
+        return [by_id.get(one, Reading()) for one in ids]
 
-    async def _reading(self, item_id: str, old_row: str) -> Reading:
-        owner = session_of(self.crew, item_id)
-        names = [keys.session(owner) + part for part in ("meta", "queue", "turns")]
-        if not (found := await self._redis.lua(_DESCRIBE, names)):
-            return Reading()
-        user_id, ttl_ms, latest = found
+    async def _find_live(self, ids: Sequence[str]) -> dict[str, _Live]:
+        sessions = [session_of(self.crew, one) for one in ids]
+        commands: list[tuple[object, ...]] = []
+        for prefix in map(keys.session, sessions):
+            commands += [
+                ("LINDEX", prefix + "queue", -1),
+                ("SRANDMEMBER", prefix + "turns"),
+                ("PTTL", prefix + "meta"),
+                ("HMGET", prefix + "meta", "user", "last"),
+            ]
+        answers, live = await self._redis.many(commands), {}
+        for number, session in enumerate(sessions):
+            queued, any_turn, ttl_ms, (user_id, last) = answers[4 * number : 4 * number + 4]
+            if user_id is not None:
+                owner = session.model_copy(update={"user_id": user_id or None})
+                live[ids[number]] = _Live(owner, queued or last or any_turn or "", ttl_ms)
+        return live
+
+    async def _reading(self, live: _Live, stored_ticket: str | None, old_row: str) -> Reading:
+        owner = live.owner
+        # The latest turn may have expired, and its id may since have been used in another session.
+        ticket = Ticket.model_validate_json(stored_ticket) if stored_ticket else None
+        sent_at = ticket.created_at if ticket and keys.session(ticket) == keys.session(owner) else 0.0
         filed_at = time_and_id(position_in(old_row))[0] if old_row else 0.0
-        active_at = max(filed_at, await self._sent_at(owner, latest)) or await self._estimate_last_turn(owner)
-        fields = {"user_id": user_id or None, "tenant_id": owner.tenant_id}
-        row = row_of(fields, self.facets, position_at(active_at, item_id))
-        return Reading(row, ttl_ms / 1000 + 0.001 if ttl_ms >= 0 else None)
-
-    async def _sent_at(self, session: Owner, turn_id: str) -> float:
-        """It is 0 if the turn has expired. Its id may then have been used again, in another session."""
-        stored = await self._redis.do("HGET", keys.turn(turn_id) + "head", "ticket")
-        ticket = Ticket.model_validate_json(stored) if stored else None
-        return ticket.created_at if ticket and keys.session(ticket) == keys.session(session) else 0.0
+        active_at = max(filed_at, sent_at) or await self._estimate_last_turn(owner)
+        fields = {"user_id": owner.user_id, "tenant_id": owner.tenant_id}
+        row = row_of(fields, self.facets, position_at(active_at, session_item(owner)))
+        return Reading(row, live.ttl_ms / 1000 + 0.001 if live.ttl_ms >= 0 else None)
 
     async def _estimate_last_turn(self, session: Owner) -> float:
         """For a session whose turns had all expired before it was first filed.

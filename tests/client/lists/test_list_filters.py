@@ -10,6 +10,8 @@ from steadycrew.client.access import NO_TENANT, Viewer
 from steadycrew.errors import UsageError
 from steadycrew.store import keys
 from tests.client.lists.reading import every_page, store_of
+from tests.support.lab import Lab
+from tests.support.redises import redis_cluster
 
 VIEWERS = [
     {},
@@ -147,6 +149,20 @@ async def test_a_session_whose_turns_expired_before_there_were_indexes_is_listed
     await lab.redis.zrem(keys.crew(lab.name) + "turns", ticket.turn_id)
     oldest = (await lab.client.sessions(lab.name)).items[-1]
     assert (oldest.session_id, oldest.title) == (ticket.session_id, "Hi")
+
+
+async def test_such_sessions_are_found_on_every_node_of_a_cluster(servers, tmp_path):
+    async with (
+        redis_cluster(tmp_path / "cluster") as nodes,
+        Lab(servers.temporal_address, nodes[0].url, None, tmp_path) as lab,
+    ):
+        made, redis = Made(lab.name), store_of(lab).connection
+        await made.add(store_of(lab), 40)
+        await redis.do("DEL", keys.crew(lab.name) + "turns")
+        # Enough other keys that the search takes several steps on each node.
+        await redis.many([("SET", f"other:{number}", 1) for number in range(9000)])
+        found = {(one.tenant_id, one.session_id) for one in (await lab.client.sessions(lab.name)).items}
+        assert found == {(turn.ticket.tenant_id, turn.ticket.session_id) for turn in made.turns}
 
 
 async def test_the_work_of_redis_for_a_page_does_not_grow_with_the_list(lab):
