@@ -1,7 +1,6 @@
 """docs/tutorial.md, followed as a reader would: its files are written, and its commands are typed."""
 
 import asyncio
-import multiprocessing
 import os
 import pty
 import re
@@ -15,21 +14,9 @@ import pytest
 
 from steadycrew import Client, local_servers
 from tests.support.docs import example
+from tests.support.forks import FORKS
 from tests.support.lab import clean_environment, eventually
 from tests.support.provider import call, say
-
-# The tutorial has about 30 commands, and a new Python spends seconds on imports. So each command is forked
-# from a process that has imported steadycrew and the slowest libraries once.
-PRELOADED = [
-    "tests.support.lab",
-    "tests.support.provider",
-    "genai_prices.data",
-    "langchain.agents",
-    "langchain_openai",
-    "openai.resources",
-    "pytest",
-    "typer",
-]
 
 
 def block(name):
@@ -82,8 +69,6 @@ class Reader:
         self.placeholders = {"8080": free_port(), "8081": free_port()}
         self.processes = []
         self.workers = {}  # By the shell variable that holds the worker's process id.
-        self.forks = multiprocessing.get_context("forkserver")
-        self.forks.set_forkserver_preload(PRELOADED)
 
     def write(self, path, name):
         (self.folder / path).write_text(block(name))
@@ -111,7 +96,7 @@ class Reader:
         words = [self.placeholders.get(word, word) for word in shlex.split(command)]
         log = self.folder / f"command-{len(self.processes)}.log"
         log.touch()
-        process = self.forks.Process(target=become_command, args=(words, answers, self.folder, self.env, log))
+        process = FORKS.Process(target=become_command, args=(words, answers, self.folder, self.env, log))
         process.start()
         self.processes.append(process)
         return process, log

@@ -52,8 +52,10 @@ class Office:
         lines = re.findall(r"^(?:steadycrew|python) .*", (SAMPLE / "README.md").read_text(), re.M)
         program, *words = shlex.split(next(line for line in lines if part in line))
         words = [{"payables": self.lab.name, "ID": stand_in, "TURN": stand_in}.get(w, w) for w in words]
-        module = ["-m", program] if program == "steadycrew" else []
-        done = await run_command(sys.executable, *module, *words, env=self.lab.env)
+        if program == "steadycrew":
+            done = await self.lab.cli(*words)
+        else:
+            done = await run_command(sys.executable, *words, env=self.lab.env)
         assert done.code == 0, done.err
         return done.out
 

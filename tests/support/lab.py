@@ -14,7 +14,6 @@ import os
 import re
 import secrets
 import signal
-import sys
 import textwrap
 import time
 from contextlib import AsyncExitStack
@@ -26,6 +25,7 @@ import redis.asyncio
 import temporalio.client
 
 from steadycrew import Client, Worker, load_crew
+from tests.support.forks import start_steadycrew
 
 ROOT = Path(__file__).parents[2]
 
@@ -81,9 +81,9 @@ class Finished:
         return json.loads(self.out)
 
 
-async def run_command(*command, env, cwd=ROOT, stdin=b""):
+async def run_command(*command, env, cwd=ROOT, stdin=b"", start=asyncio.create_subprocess_exec):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
-    process = await asyncio.create_subprocess_exec(*map(str, command), env=env, cwd=cwd, **pipes)
+    process = await start(*map(str, command), env=env, cwd=cwd, **pipes)
     try:
         out, err = await process.communicate(stdin)
     finally:
@@ -92,6 +92,11 @@ async def run_command(*command, env, cwd=ROOT, stdin=b""):
     finished = Finished(process.returncode, out.decode(), err.decode())
     assert "Traceback (most recent call last)" not in finished.err, finished.err
     return finished
+
+
+async def run_steadycrew(*arguments, **options):
+    """Like `run_command` for `python -m steadycrew`, but without the seconds that its imports take."""
+    return await run_command(*arguments, start=start_steadycrew, **options)
 
 
 def clean_environment(**variables):
@@ -154,10 +159,10 @@ class Lab:
 
     async def spawn(self, *options, env=None):
         """A worker process, once it serves. Its log is in `lab.worker_log()`."""
-        command = [sys.executable, "-m", "steadycrew", "worker", self.folder, "--json", *options]
+        command = ["worker", self.folder, "--json", *options]
         with (self.folder / "worker.log").open("a") as log:
-            process = await asyncio.create_subprocess_exec(
-                *map(str, command), env=self.env | (env or {}), stdout=asyncio.subprocess.PIPE, stderr=log
+            process = await start_steadycrew(
+                *command, env=self.env | (env or {}), stdout=asyncio.subprocess.PIPE, stderr=log
             )
         self._processes.append(process)
         assert b"crews" in await process.stdout.readline(), self.worker_log()
@@ -172,9 +177,7 @@ class Lab:
         return (self.folder / "worker.log").read_text()
 
     async def cli(self, *arguments, stdin=b"", env=None, cwd=ROOT):
-        return await run_command(
-            sys.executable, "-m", "steadycrew", *arguments, env=self.env | (env or {}), cwd=cwd, stdin=stdin
-        )
+        return await run_steadycrew(*arguments, env=self.env | (env or {}), cwd=cwd, stdin=stdin)
 
     async def send(self, message="Hello", **options):
         return await self.client.send(self.name, message, **options)

@@ -1,11 +1,10 @@
 """Typing at the command line."""
 
-import asyncio
 import contextlib
 import os
 import pty
-import sys
 
+from tests.support.forks import start_steadycrew
 from tests.support.lab import ROOT, eventually
 
 
@@ -15,14 +14,8 @@ class Terminal:
     async def start(self, lab, *arguments):
         self.master, slave = pty.openpty()
         streams = dict.fromkeys(("stdin", "stdout", "stderr"), slave)
-        self.process = await asyncio.create_subprocess_exec(
-            sys.executable,
-            "-m",
-            "steadycrew",
-            *arguments,
-            env=lab.env | {"TERM": "xterm"},
-            cwd=ROOT,
-            **streams,
+        self.process = await start_steadycrew(
+            *arguments, env=lab.env | {"TERM": "xterm"}, cwd=ROOT, **streams
         )
         lab._processes.append(self.process)
         os.close(slave)

@@ -2,7 +2,6 @@
 
 import asyncio
 import secrets
-import sys
 import threading
 from subprocess import PIPE
 
@@ -21,6 +20,7 @@ from steadycrew.errors import (
     UsageError,
 )
 from tests.support.desk import DESK, TOOLS, results
+from tests.support.forks import start_steadycrew
 from tests.support.lab import eventually
 from tests.support.provider import call, calls, fail, say
 
@@ -262,8 +262,8 @@ async def test_a_retry_keeps_its_place_before_a_later_message_which_says_that_it
         await first.result()
     await lab.stop()
     await lab.client.retry(first.turn_id)
-    command = [sys.executable, "-m", "steadycrew", "send", lab.name, "Later", "--session", "s"]
-    later = await asyncio.create_subprocess_exec(*command, env=lab.env, stdout=PIPE, stderr=PIPE)
+    command = ["send", lab.name, "Later", "--session", "s"]
+    later = await start_steadycrew(*command, env=lab.env, stdout=PIPE, stderr=PIPE)
     lab._processes.append(later)
     await later.stderr.readuntil(f"Queued behind turn {first.turn_id}".encode())
     await lab.serve()

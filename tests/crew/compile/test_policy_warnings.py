@@ -1,15 +1,13 @@
 """A policy that doesn't do what it seems to gets a warning, and a sound one gets none."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
 from steadycrew import load_crew
 from steadycrew.crew.code.direct_tools import DirectTool
 from tests.support.docs import example
-from tests.support.lab import ROOT
+from tests.support.lab import ROOT, clean_environment, run_steadycrew
 
 TOOLS = '''
 from datetime import date
@@ -178,17 +176,16 @@ def test_the_example_crews_get_none(file):
     assert load_crew(file, scripted=True).warnings == []
 
 
-def test_validate_lists_warnings_and_strict_makes_them_errors(tmp_path):
-    def validate(*flags):
-        command = [sys.executable, "-m", "steadycrew", "validate", tmp_path, *flags]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
-        return done.returncode, done.stdout
+async def test_validate_lists_warnings_and_strict_makes_them_errors(tmp_path):
+    async def validate(*flags):
+        done = await run_steadycrew("validate", tmp_path, *flags, env=clean_environment())
+        return done.code, done.out
 
     (warning,) = load_crew(write(tmp_path, f"policy: {gate('args.ammount > 5')}")).warnings
-    code, printed = validate()
+    code, printed = await validate()
     assert (code, printed.splitlines()[-1]) == (0, f"Warning: {warning}")
-    code, printed = validate("--strict", "--json")
+    code, printed = await validate("--strict", "--json")
     assert (code, json.loads(printed)["error"]["message"]) == (2, warning)
     write(tmp_path, "")
-    code, printed = validate("--strict", "--json")
+    code, printed = await validate("--strict", "--json")
     assert (code, json.loads(printed)["warnings"]) == (0, [])

@@ -1,0 +1,22 @@
+"""What a forked command finds imported."""
+
+import gc
+import importlib
+
+gc.disable()
+for name in (
+    "steadycrew.cli",
+    "steadycrew.client.client",
+    "steadycrew.worker.worker",
+    "tests.support.lab",
+    "tests.support.provider",
+    "genai_prices.data",
+    "langchain.agents",
+    "langchain_openai",
+    "openai.resources",
+    "pytest",
+):
+    importlib.import_module(name)
+# A collection that went through all of this would have to copy its memory in each fork.
+gc.freeze()
+gc.enable()
