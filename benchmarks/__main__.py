@@ -16,6 +16,7 @@ from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycre
 from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
+from benchmarks.streams import streams
 from benchmarks.waiting import waiting
 from steadycrew import Client, local_servers
 
@@ -30,6 +31,7 @@ MEASURES = {
         measures.long_turn,
         measures.old_session,
         waiting,
+        streams,
         lists,
     )
 }

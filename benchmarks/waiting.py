@@ -1,11 +1,13 @@
 """What waiting turns cost: a worker's memory, and the time to list approvals or to deliver an event."""
 
 import asyncio
+import json
 import sys
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -27,32 +29,42 @@ async def _leave_waiting(bench: Bench, crews: Crews, crew: str) -> None:
     crews[crew].append(turn)
 
 
-@asynccontextmanager
-async def _waiting_turns(bench: Bench, event: str) -> AsyncIterator[tuple[Crews, float]]:
-    """A new worker with a crew of few waiting turns and one of many. Yields them, and its memory in MB."""
+def write_crew(bench: Bench, name: str, event: str) -> Path:
+    """A crew with a script, whose turns each wait once, at that event."""
     tool, policy = _WAITS[event]
-    counts = {f"few-{event}": _FEW, f"many-{event}": bench.size(5000)}
-    folders = [bench.folder / name for name in counts]
-    for folder in folders:
-        folder.mkdir()
-        (folder / "crew.yaml").write_text(
-            f"agents: {{a: {{tools: [benchmarks.job:{tool}]}}}}\npolicy: {policy}"
-        )
-        script = f"a: [{{call: {{{tool}: {{rounds_left: 1}}}}}}, {{after: {tool}, say: Done}}]"
-        (folder / "script.yaml").write_text(script)
-    command = [sys.executable, "-m", "steadycrew", "worker", "--scripted", "--json", *map(str, folders)]
-    worker = await asyncio.create_subprocess_exec(
+    folder = bench.folder / name
+    folder.mkdir()
+    (folder / "crew.yaml").write_text(f"agents: {{a: {{tools: [benchmarks.job:{tool}]}}}}\npolicy: {policy}")
+    script = f"a: [{{call: {{{tool}: {{rounds_left: 1}}}}}}, {{after: {tool}, say: Done}}]"
+    (folder / "script.yaml").write_text(script)
+    return folder
+
+
+@asynccontextmanager
+async def running(bench: Bench, *arguments: str) -> AsyncIterator[tuple[psutil.Process, Any]]:
+    """A command in a process of its own. Yields the process, and the JSON that it prints when it is ready."""
+    command = [sys.executable, "-m", "steadycrew", *arguments, "--json"]
+    process = await asyncio.create_subprocess_exec(
         *command, env=bench.environment, stdout=asyncio.subprocess.PIPE
     )
     try:
-        assert worker.stdout and await worker.stdout.readline()
+        assert process.stdout
+        yield psutil.Process(process.pid), json.loads(await process.stdout.readline())
+    finally:
+        process.kill()
+        await process.wait()
+
+
+@asynccontextmanager
+async def _waiting_turns(bench: Bench, event: str) -> AsyncIterator[tuple[Crews, float]]:
+    """A new worker with a crew of few waiting turns and one of many. Yields them, and its memory in MB."""
+    counts = {f"few-{event}": _FEW, f"many-{event}": bench.size(5000)}
+    folders = [str(write_crew(bench, name, event)) for name in counts]
+    async with running(bench, "worker", "--scripted", *folders) as (worker, _):
         crews: Crews = {name: deque() for name in counts}
         for crew, count in counts.items():
             await run_all([partial(_leave_waiting, bench, crews, crew)] * count)
-        yield crews, psutil.Process(worker.pid).memory_info().rss / 1e6
-    finally:
-        worker.kill()
-        await worker.wait()
+        yield crews, worker.memory_info().rss / 1e6
 
 
 async def _compare(what: str, crews: Crews, prepare: Callable[[str], Awaitable[Any]], runs: int) -> None:
