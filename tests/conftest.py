@@ -1,3 +1,6 @@
+import asyncio
+import gc
+import multiprocessing.forkserver
 import os
 import socket
 
@@ -21,6 +24,14 @@ def pytest_cmdline_main(config):
     if whole and getattr(option, "numprocesses", 0) is None and option.markexpr == "not long":
         option.numprocesses, option.dist = 3, "worksteal"
     return (yield)
+
+
+def pytest_collection_finish(session):
+    # All that is imported by now stays, so the garbage collector needn't go through it again and again.
+    gc.freeze()
+    if hasattr(session.config, "workerinput"):
+        # Forked commands start from this. Started later, it could inherit what some test has patched.
+        multiprocessing.forkserver.ensure_running()
 
 
 @pytest.fixture(scope="session")
@@ -60,3 +71,21 @@ async def lab(servers, provider, tmp_path):
     async with Lab(servers.temporal_address, servers.redis_url, provider, tmp_path) as made:
         yield made
     assert not provider.violations
+
+
+@pytest.fixture
+def side_by_side(servers, tmp_path):
+    """Runs scenarios that mostly wait at the same time. Each is called with a lab of its own."""
+
+    async def run_one(scenario):
+        with Provider() as provider:
+            async with Lab(servers.temporal_address, servers.redis_url, provider, tmp_path) as lab:
+                await scenario(lab)
+        assert not provider.violations
+
+    async def run(*scenarios):
+        async with asyncio.TaskGroup() as tasks:
+            for scenario in scenarios:
+                tasks.create_task(run_one(scenario))
+
+    return run

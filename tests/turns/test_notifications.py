@@ -60,12 +60,13 @@ async def test_each_event_is_posted_once_with_ids_and_no_content(lab, provider, 
     assert "hook-token" not in str(await lab.redis_contents(f"*{lab.name}*"))
 
 
-async def test_a_receiver_that_was_down_for_a_minute_gets_it_from_another_worker(lab, provider, receiver):
+@pytest.mark.parametrize("seconds", [5, pytest.param(60, marks=pytest.mark.long)])
+async def test_a_receiver_that_was_down_gets_it_from_another_worker(lab, provider, receiver, seconds):
     lab.write(CLERK + NOTIFY, CODE)
     worker = await lab.spawn()
     provider.queue(say("Hello"))
     done = await lab.run()
-    down = asyncio.create_task(asyncio.sleep(60))
+    down = asyncio.create_task(asyncio.sleep(seconds))
     await eventually(lambda: "a notification failed" in lab.worker_log())
     await lab.kill(worker)
     await lab.serve()

@@ -81,12 +81,12 @@ async def freeze_until_taken_over(lab, frozen, begin, taken_over):
     await asyncio.sleep(3)
 
 
-async def test_a_worker_that_wakes_does_not_make_the_call_that_another_has_recorded(lab, provider):
+async def it_does_not_make_the_call_that_another_has_recorded(lab):
     lab.write(
         "agents: {a: {tools: [shop:pay]}}\npolicy: {tools: {pay: {approval: always}}}", {"shop.py": SHOP}
     )
     frozen = await lab.spawn(env={"FREEZES": "1"})
-    provider.queue(call("pay", amount=90), call("pay", amount=1), say("Done"))
+    lab.provider.queue(call("pay", amount=90), call("pay", amount=1), say("Done"))
     turn = await lab.send()
     approval = await lab.approval(turn)
     decision = {"approval_id": approval.id, "decision": "approve"}
@@ -95,7 +95,7 @@ async def test_a_worker_that_wakes_does_not_make_the_call_that_another_has_recor
         lab,
         frozen,
         lambda: lab.temporal.get_workflow_handle(turn.turn_id).signal("decide", decision),
-        lambda: len(provider.requests) == 2,
+        lambda: len(lab.provider.requests) == 2,
     )
 
     await lab.client.reject((await lab.approval(turn)).id)
@@ -103,11 +103,11 @@ async def test_a_worker_that_wakes_does_not_make_the_call_that_another_has_recor
     assert lab.ledger("pay") == [{"what": "pay", "amount": 90}]
 
 
-async def test_a_wait_that_comes_after_its_calls_result_was_supplied_counts_no_second_call(lab, provider):
+async def its_wait_for_a_call_whose_result_was_supplied_counts_no_second_call(lab):
     crew = "agents: {a: {tools: [shop:remit, ask_user]}}\npolicy: {tools: {remit: {approval: always}}}"
     lab.write(crew, {"shop.py": SHOP})
     frozen = await lab.spawn(env={"FREEZES": "1"})
-    provider.queue(call("remit"), call("ask_user", question="More?"), say("Done"))
+    lab.provider.queue(call("remit"), call("ask_user", question="More?"), say("Done"))
     turn = await lab.send()
     decision = {"approval_id": (await lab.approval(turn)).id, "decision": "approve"}
 
@@ -115,7 +115,7 @@ async def test_a_wait_that_comes_after_its_calls_result_was_supplied_counts_no_s
         for approval in (await turn.state()).approvals:
             if approval.kind == "unknown_outcome":
                 await lab.client.approve(approval.id, by="ops", value="paid")
-        return len(provider.requests) == 2
+        return len(lab.provider.requests) == 2
 
     handle = lab.temporal.get_workflow_handle(turn.turn_id)
     await freeze_until_taken_over(lab, frozen, lambda: handle.signal("decide", decision), supplied)
@@ -125,7 +125,7 @@ async def test_a_wait_that_comes_after_its_calls_result_was_supplied_counts_no_s
     assert "remit has finished after all" in (await lab.events(turn, "warning"))[-1].text
 
 
-async def test_a_worker_that_wakes_does_not_set_a_graph_back(lab):
+async def it_does_not_set_a_graph_back(lab):
     crew = """
         agents: {a: {type: graph, graph: "shop:chain", tools: [shop:pay]}}
         policy: {tools: {pay: {approval: "args.amount == 2"}}}
@@ -143,19 +143,32 @@ async def test_a_worker_that_wakes_does_not_set_a_graph_back(lab):
     assert [entry["amount"] for entry in lab.ledger("pay")] == [1, 2]
 
 
-async def test_code_that_blocks_the_loop_for_longer_than_a_lease_still_finishes(lab):
+async def test_a_worker_that_wakes_after_another_took_over_does_no_harm(side_by_side):
+    """Each of these waits about 25 seconds, while the frozen worker's open polls swallow the step."""
+    await side_by_side(
+        it_does_not_make_the_call_that_another_has_recorded,
+        its_wait_for_a_call_whose_result_was_supplied_counts_no_second_call,
+        it_does_not_set_a_graph_back,
+    )
+
+
+async def it_still_finishes(lab):
     lab.write("agents: {a: {type: custom, handler: 'shop:blocking'}}", {"shop.py": SHOP})
     await asyncio.gather(lab.spawn(), lab.spawn())
     assert (await lab.run()).output == "unblocked"
     assert len(lab.ledger("blocking")) <= 2
 
 
-async def test_a_busy_worker_that_is_given_its_own_step_again_does_not_run_it_twice(lab):
+async def its_busy_worker_does_not_run_it_twice_when_given_it_again(lab):
     lab.write("agents: {a: {type: custom, handler: 'shop:blocking_and_failing'}}", {"shop.py": SHOP})
     await lab.spawn()
     with pytest.raises(AgentError, match="no good"):
         await lab.run()
     assert len(lab.ledger("blocking")) == 1
+
+
+async def test_a_step_may_block_the_loop_for_longer_than_a_lease(side_by_side):
+    await side_by_side(it_still_finishes, its_busy_worker_does_not_run_it_twice_when_given_it_again)
 
 
 async def test_a_worker_that_is_cut_off_from_redis_leaves_the_work_to_others_and_comes_back(lab, provider):

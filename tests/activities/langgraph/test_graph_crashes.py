@@ -1,5 +1,7 @@
 """Graphs whose worker is killed."""
 
+from functools import partial
+
 import pytest
 
 from tests.support.graphs import GATED, approve_next, crew, noted
@@ -30,11 +32,12 @@ LOOPS = {
 }
 
 
-@pytest.mark.timeout(180)
-@pytest.mark.parametrize("loop", LOOPS)
-async def test_three_calls_are_each_made_once_with_kills_between_steps_and_during_the_wait(
-    lab, provider, loop
-):
+async def test_three_calls_are_each_made_once_with_kills_between_steps_and_during_the_wait(side_by_side):
+    await side_by_side(*(partial(three_calls_with_kills, loop=loop) for loop in LOOPS))
+
+
+async def three_calls_with_kills(lab, loop):
+    provider = lab.provider
     lab.write(*crew(HELD + LOOPS[loop], GATED))
     provider.queue(
         calls(("look", {"order": 1}), ("refund", {"order": 2}), ("credit", {"order": 3})), say("Done")
