@@ -19,5 +19,5 @@ WORKDIR /app
 COPY configs configs
 ENV PATH="/opt/steadycrew/bin:$PATH" PYTHONUNBUFFERED=1 SUPPORT_DB=/data/support.db
 USER 10001:10001
-EXPOSE 8080
+EXPOSE 8080 8700
 CMD ["steadycrew", "worker", "configs/support", "--health", "0.0.0.0:8080"]

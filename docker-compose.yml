@@ -1,11 +1,12 @@
-# Temporal on PostgreSQL, its UI, Redis, and a worker that serves the support crew.
+# Temporal on PostgreSQL, its UI, Redis, a worker that serves the support crew, and the console.
 # Needs Docker Compose 2.23.1 or later.
 #
 #   printf 'POSTGRES_PASSWORD=%s\nREDIS_PASSWORD=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) >> .env
 #   OPENAI_API_KEY=... docker compose up --detach --build
-#   docker compose exec worker steadycrew send support "Refund order 1042"
+#   docker compose exec server steadycrew token new "$USER" --role operator
 #
-# The UI is at http://127.0.0.1:8233. Temporal has no authentication here, so ports are on loopback only.
+# Sign in with that token at http://127.0.0.1:8700. The Temporal UI is at http://127.0.0.1:8233.
+# Temporal has no authentication here, and the console no TLS, so ports are on loopback only.
 name: steadycrew
 
 x-postgres-password: &postgres-password ${POSTGRES_PASSWORD:?set it in .env, as the top of docker-compose.yml shows}
@@ -115,7 +116,7 @@ services:
       test: [CMD-SHELL, redis-cli ping | grep -q PONG]
 
   worker:
-    build:
+    build: &build
       context: .
       args:
         EXTRAS: ${EXTRAS:-}
@@ -125,13 +126,14 @@ services:
     # Time to finish the calls in flight. Any that are cut off are taken up by the next worker.
     stop_grace_period: 60s
     command: [steadycrew, worker, configs/support, --health, "0.0.0.0:8080"]
-    depends_on:
+    depends_on: &servers
       temporal-namespace: {condition: service_completed_successfully}
       redis: {condition: service_healthy}
     environment:
       TEMPORAL_ADDRESS: temporal:7233
       REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
       SUPPORT_DB: /data/support.db
+      STEADYCREW_URL:
       # A name with no value is passed on from your shell or .env, and stays unset if it is in neither.
       # They are listed, because `env_file: .env` would give the worker PostgreSQL's password too.
       OPENAI_API_KEY:
@@ -154,6 +156,32 @@ services:
     healthcheck:
       <<: *checks
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz', timeout=4)"]
+
+  # The console and the HTTP API. It runs no crew's code, and so needs no model's key.
+  server:
+    build: *build
+    restart: unless-stopped
+    init: true
+    command: [steadycrew, serve, --host, 0.0.0.0, --port, "8700"]
+    depends_on: *servers
+    environment:
+      TEMPORAL_ADDRESS: temporal:7233
+      TEMPORAL_UI_URL: http://127.0.0.1:8233
+      REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
+      STEADYCREW_URL:
+      STEADYCREW_OIDC_ISSUER:
+      STEADYCREW_OIDC_CLIENT_ID:
+      STEADYCREW_OIDC_CLIENT_SECRET:
+      STEADYCREW_OIDC_AUDIENCE:
+      STEADYCREW_OIDC_SCOPES:
+      STEADYCREW_OIDC_ID_CLAIM:
+      STEADYCREW_OIDC_TENANT_CLAIM:
+      STEADYCREW_OIDC_ROLES_CLAIM:
+    ports:
+      - 127.0.0.1:8700:8700
+    healthcheck:
+      <<: *checks
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8700/healthz', timeout=4)"]
 
 configs:
   temporal:

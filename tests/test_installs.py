@@ -1,17 +1,21 @@
 """The main job, from an install and not from the checkout."""
 
+import asyncio
+import json
 import shutil
+import signal
 import sys
 import sysconfig
 from pathlib import Path
 
+import aiohttp
 import pytest
 
 from tests.support.lab import ROOT, run_command
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-async def test_an_install_runs_the_main_job_from_another_folder(lab, tmp_path, source):
+async def test_an_install_runs_the_main_job_and_serves_the_console_from_another_folder(lab, tmp_path, source):
     uv, venv = shutil.which("uv"), tmp_path / "venv"
     assert uv, "Run the tests with `uv run pytest`."
 
@@ -39,5 +43,20 @@ async def test_an_install_runs_the_main_job_from_another_folder(lab, tmp_path, s
         venv / "bin/steadycrew", "run", lab.name, "Refund order 1042", "--scripted", "--approve"
     )
     assert "refunded $129.00" in answer
+    pipes = {"env": lab.env, "cwd": tmp_path, "stdout": asyncio.subprocess.PIPE}
+    server = await asyncio.create_subprocess_exec(
+        venv / "bin/steadycrew", "serve", "--port=0", "--json", **pipes
+    )
+    try:
+        ready = json.loads(await server.stdout.readline())
+        async with aiohttp.ClientSession(
+            ready["url"], headers={"Authorization": f"Bearer {ready['token']}"}
+        ) as http:
+            assert "refunded $129.00" in await (await http.get(f"/turns?crew={lab.name}")).text()
+            for file in (ROOT / "steadycrew/server/console/static").iterdir():
+                assert (await http.get(f"/static/{file.name}")).status == 200, file.name
+    finally:
+        await lab.kill(server, signal.SIGTERM)
+    assert await lab.client.find_token(ready["token"]) is None
     again = await run_command(venv / "bin/steadycrew", "init", lab.name, env=lab.env, cwd=tmp_path)
     assert again.code == 2 and "nothing was written" in again.err

@@ -19,6 +19,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core.base import Json
 from steadycrew.core.errors import MissingKeyError
+from steadycrew.core.links import path_of, public_url
 from steadycrew.core.wire.notifications import ACTIVITY, ATTEMPT_SECONDS, Notification
 from steadycrew.crew.crew import Crew
 from steadycrew.turns.workflows import ui_url_of
@@ -67,6 +68,7 @@ class Poster:
         self._receivers = receivers
         self._http = http
         self._ui_url = ui_url
+        self._console_url = public_url()
 
     @activity.defn(name=ACTIVITY)
     async def post(self, given: Any) -> str:
@@ -110,9 +112,17 @@ class Poster:
             "session_id": ticket and ticket.session_id,
             "user_id": ticket and ticket.user_id,
             **notification.data,
-            "link": ui_url_of(self._ui_url, self._runtime.namespaces.name, notification.turn_id),
+            "link": self._link(notification),
         }
         return {"type": notification.type, "timestamp": notification.time.isoformat(), "data": data}
+
+    def _link(self, notification: Notification) -> str | None:
+        """To the console if its address is known, and otherwise to the Temporal UI."""
+        if self._console_url is None:
+            return ui_url_of(self._ui_url, self._runtime.namespaces.name, notification.turn_id)
+        approval_id = notification.data.get("approval_id")
+        page = ("inbox", approval_id) if approval_id else ("turns", notification.turn_id)
+        return self._console_url + path_of(*page)
 
 
 def _failure(notification: Notification, cause: str, *, for_good: bool = False) -> ApplicationError:

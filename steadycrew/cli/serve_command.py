@@ -20,6 +20,7 @@ from steadycrew.server.listening import bind, listening
 
 # The printed token is revoked when the server stops. This ends it if the server is killed.
 _TOKEN_SECONDS = 7 * 86400
+_WORD_SECONDS = 0.04
 
 
 async def serve(
@@ -31,7 +32,9 @@ async def serve(
         )
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
-        worker = checked_worker(paths, options, {}, output)[0] if paths else None
+        worker, crews = checked_worker(paths, options, {}, output) if paths else (None, [])
+        for crew in crews:
+            crew.pace_script(_WORD_SECONDS)
         client = await stack.enter_async_context(await Client.connect())
         app = create_app(client, rate_limit=rate_limit)
         if worker:

@@ -195,3 +195,7 @@ class Crew:
         check_policy(plan, uses, self.problems, tools_known=has_all_tools and not tools_vary)
         if has_all_tools and tools_vary:
             warn_of_unknown_tools(plan, uses, self.problems)
+
+    def pace_script(self, word_seconds: float) -> None:
+        """Have the scripted model stream as a real one does, and not all at once."""
+        self._live.script_word_seconds = word_seconds

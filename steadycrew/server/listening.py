@@ -28,12 +28,15 @@ class _Server(uvicorn.Server):
 def bind(host: str, port: int) -> socket.socket:
     try:
         family, *_ = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        return socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=2048)
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or error
         raise UsageError(
             f"Can't listen on {host}:{port}: {cause}. Choose another --host or --port."
         ) from None
+    # Its connections inherit this. Without it, each response would wait 40 ms between its head and its body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 @contextlib.asynccontextmanager

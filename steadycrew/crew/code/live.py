@@ -52,6 +52,7 @@ class LiveObjects:
         self.given_agents = dict(given_agents)
         # Every tool that has been made or added so far, by source.
         self.tools: dict[str, BaseTool] = {}
+        self.script_word_seconds = 0.0
         self._source = source
         self._given_model = given_model
         self._script = script
@@ -104,7 +105,7 @@ class LiveObjects:
         """The model that `settings` describes. If it is the scripted one, it has the rules for `agent`."""
         if settings.name == SCRIPTED:
             rules = Script.model_validate({agent: (script or {}).get(agent, [])}).root[agent]
-            return ScriptedModel(rules=rules, agent=f'"{agent}"')
+            return ScriptedModel(rules=rules, agent=f'"{agent}"', word_seconds=self.script_word_seconds)
         if not settings.name.startswith(BOUND):
             return self._clients.get(settings)
         if self._given_model is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import re
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -21,6 +22,7 @@ from steadycrew.core.settings.sections import Setting
 
 # A reference to a group of the rule's `when`: \1 or \g<name>.
 _GROUP = re.compile(r"\\(?:([1-9])|g<(\w+)>)")
+_PACED_WORDS = 60
 
 
 def _pattern(value: str) -> str:
@@ -67,6 +69,8 @@ class ScriptedModel(BaseChatModel):
 
     rules: list[Rule]
     agent: str = "the model"
+    # The pause between words, for a person who watches a reply stream.
+    word_seconds: float = 0.0
 
     @property
     def _llm_type(self) -> str:
@@ -118,8 +122,10 @@ class ScriptedModel(BaseChatModel):
     async def _astream(
         self, messages: list[BaseMessage], *args: Any, **kwargs: Any
     ) -> AsyncIterator[ChatGenerationChunk]:
-        for chunk in self._stream(messages):
+        for count, chunk in enumerate(self._stream(messages)):
             yield chunk
+            if self.word_seconds and chunk.text and count < _PACED_WORDS:
+                await asyncio.sleep(self.word_seconds)
 
 
 def _latest_results(messages: list[BaseMessage]) -> list[ToolMessage]:

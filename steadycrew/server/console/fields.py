@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Literal
 
-from steadycrew.core.base import Json, strict_json
+from steadycrew.core.base import Json, digest, strict_json
 from steadycrew.core.errors import UsageError
 from steadycrew.server.console.text import exact, labelled
 
@@ -48,7 +48,8 @@ class Field:
 
     @property
     def name(self) -> str:
-        return json.dumps(self.path)
+        """Not the path itself, since browsers escape some characters in a name."""
+        return f"field-{digest(self.path)}"
 
     @property
     def text(self) -> str:
@@ -105,7 +106,9 @@ def edited(schema: Json | None, value: Any, form: Mapping[str, Any]) -> Any:
     holder = [copy.deepcopy(value)]
     for one in fields_of(schema, value):
         typed = form.get(one.name)
-        if not isinstance(typed, str) or _as_sent(typed) == _as_sent(one.text):
+        if not isinstance(typed, str):  # To go on would approve a value that the person may have changed.
+            raise UsageError(f"The form lacks the field {one.label}. Reload the page, then decide.")
+        if _as_sent(typed) == _as_sent(one.text):
             continue
         parent: Any = holder
         *way, last = (0, *one.path)

@@ -120,6 +120,7 @@ def _of_approval(event: Event, at: datetime) -> Entry:
     tone: Tone
     if event.type == "approval":
         title, tone = "Asked the user" if is_question else "Asked for approval", "warn"
+        title += " of" if approval.tool else ""
         subject = approval.tool
         details = {"Question" if is_question else "Why": approval.reason, "Arguments": approval.args}
     else:

@@ -27,7 +27,7 @@ _FORWARDED = NewTurn.model_fields.keys() - {"message", "session_id", "attachment
 _BLOCK_TYPES = {"image": "image", "audio": "audio", "document": "file"}
 
 
-@router.post("/ag-ui/{crew}", response_class=EventSourceResponse)
+@router.post("/ag-ui/{crew}", responses={200: {"content": {"text/event-stream": {}}}})
 async def ag_ui(crew: str, run: ui.RunAgentInput, acting: AsCaller) -> EventSourceResponse:
     """Run the thread's last user message, or `resume` its interrupts. A repeat is the same turn."""
     if not acting.rights.acts_for_users:

@@ -27,6 +27,7 @@ async function send(form, submitter) {
   showProblem(form, null);
   form.ariaBusy = "true";
   const { location: address, error } = await post(form, body);
+  form.ariaBusy = null;
   if (error) {
     showProblem(form, error.message);
   } else {
@@ -35,7 +36,6 @@ async function send(form, submitter) {
   }
   // After an error too: if somebody else was first, the page then shows their decision.
   await refresh();
-  form.ariaBusy = null;
   if (document.activeElement === document.body) document.querySelector("#composer textarea, .links [data-row]")?.focus();
 }
 
