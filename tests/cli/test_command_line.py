@@ -13,7 +13,7 @@ import pytest
 
 from steadycrew.worker.local.processes import free_ports
 from tests.support.desk import DESK, TOOLS
-from tests.support.lab import clean_environment, eventually, run_command
+from tests.support.lab import clean_environment, eventually, run_command, run_python, run_steadycrew
 from tests.support.provider import call, fail, say
 from tests.support.terminal import Terminal
 
@@ -40,9 +40,9 @@ async def test_the_main_job_waits_across_restarts_of_everything_and_refunds_once
     assert "supervisor → billing" in waiting.err and "Temporal UI" in waiting.err
 
     approve, _, finish = [shlex.split(line) for line in re.findall(r"^  steadycrew (.*)", waiting.err, re.M)]
-    sent = await run_command(*STEADYCREW, *approve, "--by", "ops", env=env)
+    sent = await run_steadycrew(*approve, "--by", "ops", env=env)
     assert sent.code == 0 and "unconfirmed" in sent.out
-    done = await run_command(*STEADYCREW, *finish, "--json", env=env)
+    done = await run_steadycrew(*finish, "--json", env=env)
     assert (done.code, done.json["status"]) == (0, "completed") and "refunded $129.00" in done.json["output"]
     assert (refunds(tmp_path), processes_of(tmp_path)) == ([(1042, 12900, "ops")], [])
 
@@ -170,13 +170,9 @@ async def test_bad_input_gets_its_exit_code_and_a_message(lab, provider, tmp_pat
 async def test_the_example_scripts_start_a_turn_and_answer_its_approval(lab, provider):
     await lab.serve(DESK, TOOLS)
     provider.queue(call("refund", order=7, amount=10), say("All done"))
-    starting = asyncio.create_task(
-        run_command(sys.executable, "examples/start_turn.py", lab.name, "Refund", env=lab.env)
-    )
+    starting = asyncio.create_task(run_python("examples/start_turn.py", lab.name, "Refund", env=lab.env))
     await anext(lab.client.watch_approvals(lab.name))
-    answered = await run_command(
-        sys.executable, "examples/answer_approvals.py", lab.name, env=lab.env, stdin=b"y\n"
-    )
+    answered = await run_python("examples/answer_approvals.py", lab.name, env=lab.env, stdin=b"y\n")
     assert "Done." in answered.out and (await starting).out.startswith("All done\ncompleted")
     assert len(lab.ledger("refund")) == 1
 
@@ -188,7 +184,7 @@ async def test_up_prints_its_addresses_and_leaves_nothing_running(tmp_path):
     )
     try:
         assert set(json.loads(await process.stdout.readline())) == {"temporal_address", "ui_url", "redis_url"}
-        assert (await run_command(*STEADYCREW, "turns", "--json", env=env)).json == {
+        assert (await run_steadycrew("turns", "--json", env=env)).json == {
             "items": [],
             "next_cursor": None,
         }

@@ -1,9 +1,7 @@
 """A crew in graphcrew's format, which names no code and no model, with an agent in its style."""
 
-import sys
-
 from tests.support.docs import example
-from tests.support.lab import run_command
+from tests.support.lab import run_python
 from tests.support.provider import call, fail
 
 CONFIG = """
@@ -39,7 +37,7 @@ async def test_the_manuals_program_runs_it_as_a_turn_that_outlasts_a_provider_fa
         "OPENAI_API_BASE": provider.url,
         "OPENAI_API_KEY": "test",
     }
-    finished = await run_command(sys.executable, "main.py", env=env, cwd=lab.folder)
+    finished = await run_python("main.py", env=env, cwd=lab.folder)
     assert "Visit 2, opened with: Hello!" in finished.out.splitlines(), finished
     (turn,) = (await lab.client.turns(lab.name)).items
     assert [name for name, _ in await lab.activities(turn)] == ["call_model", "step_graph"] * 2 + [

@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 
 from steadycrew.errors import DecisionError
-from tests.support.lab import ROOT, run_command
+from tests.support.lab import ROOT, run_python
 from tests.support.payments import waits_of
 from tests.support.provider import call, say
 
@@ -55,7 +55,7 @@ class Office:
         if program == "steadycrew":
             done = await self.lab.cli(*words)
         else:
-            done = await run_command(sys.executable, *words, env=self.lab.env)
+            done = await run_python(*words, env=self.lab.env)
         assert done.code == 0, done.err
         return done.out
 

@@ -25,7 +25,7 @@ import redis.asyncio
 import temporalio.client
 
 from steadycrew import Client, Worker, load_crew
-from tests.support.forks import start_steadycrew
+from tests.support.forks import start_python, start_steadycrew
 
 ROOT = Path(__file__).parents[2]
 
@@ -94,9 +94,13 @@ async def run_command(*command, env, cwd=ROOT, stdin=b"", start=asyncio.create_s
     return finished
 
 
+async def run_python(*arguments, **options):
+    """Like `run_command` for `python`, but without the seconds that its imports take."""
+    return await run_command(*arguments, start=start_python, **options)
+
+
 async def run_steadycrew(*arguments, **options):
-    """Like `run_command` for `python -m steadycrew`, but without the seconds that its imports take."""
-    return await run_command(*arguments, start=start_steadycrew, **options)
+    return await run_python("-m", "steadycrew", *arguments, **options)
 
 
 def clean_environment(**variables):

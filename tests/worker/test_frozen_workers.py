@@ -171,10 +171,10 @@ async def test_a_step_may_block_the_loop_for_longer_than_a_lease(side_by_side):
     await side_by_side(it_still_finishes, its_busy_worker_does_not_run_it_twice_when_given_it_again)
 
 
-async def test_a_worker_that_is_cut_off_from_redis_leaves_the_work_to_others_and_comes_back(lab, provider):
+async def one_cut_off_from_redis_leaves_the_work_to_others_and_comes_back(lab):
     url, (port,) = urlsplit(lab.addresses["redis"]), free_ports(1)
     lab.write("agents: {a: {}}")
-    provider.respond = lambda request: "Hello"
+    lab.provider.respond = lambda request: "Hello"
     async with Proxy(url.port) as proxy:
         await lab.spawn(
             "--health", port, env={"REDIS_URL": url.geturl().replace(str(url.port), str(proxy.port))}
@@ -197,17 +197,17 @@ async def test_a_worker_that_is_cut_off_from_redis_leaves_the_work_to_others_and
         proxy.heal()
         assert (await lab.run()).output == "Hello"
         assert all((await health(port)).values())
-    assert len(provider.requests) == 4
+    assert len(lab.provider.requests) == 4
 
 
-async def test_a_call_goes_on_through_an_outage_of_redis_that_all_workers_see(lab, provider):
+async def a_call_goes_on_when_all_are_cut_off_from_redis(lab):
     url = urlsplit(lab.addresses["redis"])
     async with Proxy(url.port) as proxy:
         lab.addresses["redis"] = url.geturl().replace(str(url.port), str(proxy.port))
         lab.write("agents: {a: {tools: [shop:slow]}}", {"shop.py": SHOP})
         for _ in range(3):
             await lab.serve()
-        provider.queue(call("slow"), say("Done"))
+        lab.provider.queue(call("slow"), say("Done"))
         turn = await lab.send()
         await eventually(lambda: lab.ledger("slow"))
         proxy.cut()
@@ -220,7 +220,7 @@ async def test_a_call_goes_on_through_an_outage_of_redis_that_all_workers_see(la
         await lab.stop()
 
 
-async def test_doctor_shows_a_worker_that_is_cut_off_from_temporal(lab):
+async def doctor_shows_one_that_is_cut_off_from_temporal(lab):
     lab.write("agents: {a: {}}")
 
     async def failures():
@@ -235,6 +235,14 @@ async def test_doctor_shows_a_worker_that_is_cut_off_from_temporal(lab):
         assert "cut off from Temporal" in (await eventually(failures))[0]
         proxy.heal()
         await lab.stop()
+
+
+async def test_workers_that_are_cut_off_lose_no_work_and_are_noticed(side_by_side):
+    await side_by_side(
+        one_cut_off_from_redis_leaves_the_work_to_others_and_comes_back,
+        a_call_goes_on_when_all_are_cut_off_from_redis,
+        doctor_shows_one_that_is_cut_off_from_temporal,
+    )
 
 
 async def test_a_commit_that_is_left_over_from_before_a_retry_changes_nothing(lab, provider):

@@ -21,20 +21,16 @@ FORKS.set_forkserver_preload(["tests.support.forks.preloaded"])
 _PATH = list(sys.path)
 
 
-async def start_steadycrew(*arguments, env, cwd=None, stdin=None, stdout=None, stderr=None):
-    """`python -m steadycrew`, as `asyncio.create_subprocess_exec` would start it."""
+async def start_steadycrew(*arguments, **options):
+    return await start_python("-m", "steadycrew", *arguments, **options)
+
+
+async def start_python(*arguments, env, cwd=None, stdin=None, stdout=None, stderr=None):
+    """`python -m MODULE ...` or `python FILE ...`, as `asyncio.create_subprocess_exec` would start it."""
     arguments, streams = [str(one) for one in arguments], (stdin, stdout, stderr)
     if _python_settings(env) != _python_settings(os.environ):  # These are read only when Python starts.
         return await asyncio.create_subprocess_exec(
-            sys.executable,
-            "-m",
-            "steadycrew",
-            *arguments,
-            env=env,
-            cwd=cwd,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
+            sys.executable, *arguments, env=env, cwd=cwd, stdin=stdin, stdout=stdout, stderr=stderr
         )
     ours, theirs = zip(*(_ends(number, stream) for number, stream in enumerate(streams)), strict=True)
     process = FORKS.Process(target=_become, args=(arguments, env, str(cwd or os.getcwd()), _PATH, theirs))
@@ -116,7 +112,6 @@ def _become(arguments, env, cwd, path, streams):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(env)
-    sys.path[:] = [cwd, *path]
     for number, stream in enumerate(streams):
         os.dup2(stream.fileno(), number)
         stream.close()
@@ -124,5 +119,9 @@ def _become(arguments, env, cwd, path, streams):
     sys.stdin = sys.__stdin__ = open(0, closefd=False)  # noqa: SIM115
     sys.stdout = sys.__stdout__ = open(1, "w", closefd=False)  # noqa: SIM115
     sys.stderr = sys.__stderr__ = open(2, "w", 1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-    sys.argv = ["steadycrew", *arguments]
-    runpy.run_module("steadycrew", run_name="__main__", alter_sys=True)
+    if arguments[0] == "-m":
+        sys.argv, sys.path[:] = arguments[1:], [cwd, *path]
+        runpy.run_module(arguments[1], run_name="__main__", alter_sys=True)
+    else:
+        sys.argv, sys.path[:] = arguments, [os.path.dirname(os.path.abspath(arguments[0])), *path]
+        runpy.run_path(arguments[0], run_name="__main__")
