@@ -21,7 +21,7 @@ billing:
     when: '"order": (\d+).*"refundable": ([\d.]+)'
     call: {refund: {order: '\1', amount: '\2'}}
   - after: lookup_order
-    when: '"order": (\d+), "item": "(.*)", "total": ([\d.]+)'
+    when: '"order": (\d+), "item": "(.*)", "total": (\d+(?:\.\d*[1-9])?)'
     say: 'Order \1 is one \2, for $\3.'
   - after: refund
     when: 'Refunded (\S+) of order (\d+)'

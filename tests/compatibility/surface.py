@@ -6,11 +6,13 @@ To print the list, run: python -m tests.compatibility.surface
 import dataclasses
 import importlib
 import inspect
+from unittest import mock
 
 import typer
 from langchain_core.tools import StructuredTool
 from pydantic import BaseModel
 
+from steadycrew import Client
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
 from steadycrew.cli import app
@@ -28,19 +30,29 @@ from steadycrew.core.wire.data import (
 )
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.schedules import Schedule, ScheduleEntry
+from steadycrew.core.wire.tokens import NewToken, Token
+from steadycrew.core.wire.views import ApprovalState, ChatTurn, CrewVersion, ServedCrew
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.crew.file.schema import CrewFile
+from steadycrew.server import create_app
 from steadycrew.worker.local.servers import Servers
 
 MODULES = (
     "steadycrew",
     "steadycrew.errors",
     "steadycrew.middleware",
+    "steadycrew.server",
     "steadycrew.testing",
     "steadycrew.workflows",
 )
 # These classes aren't exported, but programs are handed their instances, so their members are public too.
 RETURNED = (
+    ApprovalState,
+    ChatTurn,
+    CrewVersion,
+    NewToken,
+    ServedCrew,
+    Token,
     BudgetReport,
     Check,
     Decision,
@@ -102,13 +114,34 @@ def _commands(name, command):
         yield from _commands(f"{name} {child}", inner)
 
 
+def _routes():
+    document = create_app(mock.Mock(Client)).openapi()
+    for path, operations in document["paths"].items():
+        for method, operation in operations.items():
+            yield (route := f"HTTP {method.upper()} {path}")
+            given = [one for one in operation.get("parameters", ()) if one["in"] != "path"]
+            yield from (f"{route} {one['name']}" for one in given)
+    for name in (
+        "NewTurn",
+        "Attachment",
+        "Verdict",
+        "NewDelivery",
+        "NewSchedule",
+        "VisibleTurn",
+        "VisibleSession",
+    ):
+        yield from (f"HTTP {name}.{field}" for field in document["components"]["schemas"][name]["properties"])
+
+
 def surface():
     lines = set(_commands("$ steadycrew", typer.main.get_command(app)))
+    lines.update(_routes())
     exported = [(module, name) for module in MODULES for name in importlib.import_module(module).__all__]
     for module, name in exported:
         value = getattr(importlib.import_module(module), name)
         value = value.func if isinstance(value, StructuredTool) else value
-        lines.update((_class if inspect.isclass(value) else _function)(f"{module}.{name}", value))
+        describe = _class if inspect.isclass(value) else _function
+        lines.update(describe(f"{module}.{name}", value) if callable(value) else [f"{module}.{name}"])
     for kind in RETURNED:
         lines.update(_class(f"({kind.__name__})", kind))
     schema = CrewFile.model_json_schema()

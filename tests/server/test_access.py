@@ -1,5 +1,7 @@
 """Every route, tried by every kind of caller."""
 
+import re
+
 from fastapi.routing import iter_route_contexts
 
 from steadycrew.server import create_app
@@ -143,7 +145,7 @@ async def test_each_route_lets_in_only_its_callers_and_shows_each_only_their_own
             response = await callers[name].request(method, path, json=body)
             status, is_in = response.status_code, response.status_code not in (401, 403, 404)
             is_signed_out = name == "stranger" and name not in allowed and "/signin" not in route
-            shown = is_in and "owned" in response.text
+            shown = is_in and bool(re.search(r"owned(?!_by)", response.text))
             if is_in != (name in allowed) or status >= 500 or (is_signed_out and status != 401):
                 wrong.append((route, name, status))
             elif shown != (name in sees) or "SECRET" in response.text:

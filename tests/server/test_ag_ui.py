@@ -119,7 +119,7 @@ async def test_withdrawn_text_is_taken_back_and_a_run_that_was_cut_off_is_the_sa
     hold = threading.Event()
     provider.queue(say("A wrong start that breaks", chunk_delay=0.15, cut_after=4, drop=True), "The answer.")
     provider.queue(
-        say("One two three four", hold=hold, hold_after=3), fail(400, message="the prompt's secret")
+        say("One two three four", hold=hold, hold_after=3), fail(401, message="the prompt's secret")
     )
     run = await thread_of("customer")
     retried = await run("First")

@@ -7,7 +7,7 @@ from steadycrew import NO_TENANT, Client
 from steadycrew.server import create_app
 from tests.support.desk import DESK, TOOLS, results
 from tests.support.lab import eventually
-from tests.support.provider import call, fail, say
+from tests.support.provider import call, fail
 from tests.support.web import error_of, ok, read_events, serving
 
 RULED = """
@@ -206,9 +206,7 @@ async def test_a_service_delivers_only_within_its_tenant_and_an_operator_keeps_s
 
 async def test_the_client_shows_the_turn_under_way_once(lab, provider):
     await lab.serve(DESK, TOOLS)
-    provider.queue(
-        "First", say("Half a re", cut_after=2, error=fail(400)), call("refund", order=7, amount=1), "Last"
-    )
+    provider.queue("First", fail(401), call("refund", order=7, amount=1), "Last")
     for message in ("One", "Two"):
         await lab.events(await lab.send(message, session_id="s"))
     turn = await lab.send("Three", session_id="s")

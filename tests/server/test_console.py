@@ -47,7 +47,7 @@ async def test_a_newcomer_follows_the_readme(lab, open_page, tmp_path):
         steps = ["Handed over to billing", "Called lookup_order", "Approved with changes by", "Called refund"]
         await expect(page.locator(".entry")).to_contain_text(steps)
         await page.get_by_role("link", name="support").click()
-        await expect(page.locator(".chart rect")).to_have_count(30)
+        await expect(page.get_by_text("Nothing has been spent")).to_be_visible()
         await page.get_by_role("link", name="Audit log").click()
         await expect(page.locator(".entry")).to_contain_text([re.compile(r"Edited\s+refund")])
     finally:
@@ -60,7 +60,7 @@ async def test_a_reply_streams_survives_a_reload_and_can_be_stopped_or_tried_aga
     await lab.serve(DESK, TOOLS)
     hold = threading.Event()
     provider.queue(
-        say("One **two** three four", hold=hold, hold_after=2), fail(400), "Better.", call("ponder")
+        say("One **two** three four", hold=hold, hold_after=2), fail(401), "Better.", call("ponder")
     )
     page = await sign_in("customer", at=f"/chat?crew={lab.name}")
     await write(page, "Count")
@@ -78,7 +78,7 @@ async def test_a_reply_streams_survives_a_reload_and_can_be_stopped_or_tried_aga
     await write(page, "Think")
     await eventually(lambda: lab.ledger("ponder"))
     await page.get_by_role("button", name="Stop").click()
-    await expect(page.get_by_text("Stopped.")).to_be_visible()
+    await expect(page.locator(".reply").get_by_text("Stopped.")).to_be_visible()
     await expect(page.get_by_role("navigation", name="Your chats")).to_contain_text("Count")
 
 
@@ -198,3 +198,30 @@ async def test_the_forms_work_with_no_script(lab, web, provider, sign_in):
     await expect(page.get_by_role("button", name="Resume")).to_be_visible()
     await page.goto(f"{web.url}/turns/none")
     await expect(page.get_by_role("heading")).to_have_text("Nothing here")
+
+
+async def test_an_operator_sees_spend_against_the_budget_and_settles_a_call_that_was_cut_off(
+    lab, web, provider, open_page
+):
+    policy = "policy: {budget: {daily_limit_usd: 4}, tools: {refund: {approval: always, cost_usd: 1}}}"
+    await lab.serve("agents: {a: {tools: [tools:refund]}}\ntimeout: {tool_call_seconds: 1}\n" + policy, TOOLS)
+    provider.queue(call("refund", order=666, amount=80), "Refunded.")
+    await lab.client.approve((await lab.approval(turn := await lab.send())).id)
+    cut_off = await lab.approval(turn)
+    token = (await web.caller("chief", "operator", tenant=None)).token
+    page = await open_page(f"{web.url}/signin?token={token}&then=/inbox/{cut_off.id}")
+    await expect(page.get_by_role("heading", level=1)).to_have_text("Did this happen? Refund")
+    await page.get_by_text("It did: give the result").click()
+    await page.get_by_label("What came of it").fill("Paid, as 0042")
+    await page.get_by_role("button", name="Send").click()
+    await turn.result()
+    lab.open_gate("finish")
+    assert results(provider.requests[-1]) == ["Paid, as 0042"] and len(lab.ledger("refund")) == 1
+
+    await page.goto(f"{web.url}/crews/{lab.name}")
+    await expect(page.locator(".meters")).to_contain_text("$1.00 of $4.00")
+    today, limit = (
+        await page.locator(".chart rect").last.bounding_box(),
+        await page.locator("line.limit").bounding_box(),
+    )
+    assert round(today["height"] / (today["y"] + today["height"] - limit["y"]), 2) == 0.25

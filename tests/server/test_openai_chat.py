@@ -101,7 +101,7 @@ async def test_the_clients_own_retry_is_the_same_turn(lab, provider, chat):
 
 async def test_a_failure_is_an_error_and_asking_again_repeats_no_call(lab, provider, chat):
     provider.queue(call("lookup", order=7), *[fail(503)] * 3, "Found.", fail(400))
-    with pytest.raises(openai.InternalServerError, match="ModelUnavailableError"):
+    with pytest.raises(openai.InternalServerError, match="The model can't be reached"):
         await chat("Find it")
     assert await chat("Find it") == "Found." and len(lab.ledger("lookup")) == 1
     with pytest.raises(openai.APIError, match="The turn failed"):

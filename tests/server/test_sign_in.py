@@ -2,11 +2,13 @@
 
 import asyncio
 import time
+from operator import attrgetter
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from aiohttp import web as aiohttp_web
 from aiohttp.test_utils import TestServer
+from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
 from fastapi import FastAPI
 from joserfc import jwt
 from joserfc.jwk import OctKey, RSAKey
@@ -104,7 +106,11 @@ async def test_behind_https_the_cookie_is_secure(lab, monkeypatch):
     assert "Secure" in signed_in.headers["set-cookie"].split("; ")
 
 
+@pytest.mark.filterwarnings("ignore:Using the OpenID Connect grants")
 async def test_a_browser_signs_in_at_a_provider_and_comes_back_to_its_page(lab, open_page, monkeypatch):
+    # The last release of the mock for Python 3.11 reads fields that Authlib has since moved to `payload`.
+    for name in ("redirect_uri", "data"):
+        monkeypatch.setattr(FlaskOAuth2Request, name, property(attrgetter(f"payload.{name}")), raising=False)
     people = [User(sub="clerk", claims={"org": "acme", "groups": ["finance"]}), User(sub="drifter")]
     with run_server_in_thread(user_claims=people, require_nonce=True) as provider:
         use_provider(

@@ -30,6 +30,19 @@ def receiver(lab, monkeypatch):
     return made
 
 
+async def test_links_lead_to_the_console_if_its_address_is_set(lab, provider, receiver, monkeypatch):
+    monkeypatch.setenv("STEADYCREW_URL", "https://crew.test/desk/")
+    await lab.serve(CLERK + NOTIFY + "policy: {tools: {wire: {approval: always}}}", CODE)
+    provider.queue(call("wire", amount=5, to="Bank"), "Sent")
+    async with receiver.listening():
+        approval = await lab.approval(await lab.send(turn_id=f"a/{lab.name}"))
+        await lab.client.approve(approval.id)
+        await eventually(lambda: len(receiver.taken) == 3)
+    links = {one["type"]: one["data"]["link"] for one in receiver.taken}
+    assert links["approval"] == f"https://crew.test/desk/inbox/{approval.id.replace('/', '%2F')}"
+    assert links["done"] == f"https://crew.test/desk/turns/a%2F{lab.name}"
+
+
 async def test_each_event_is_posted_once_with_ids_and_no_content(lab, provider, receiver):
     await lab.serve(CLERK + NOTIFY + "policy: {tools: {wire: {approval: [{role: finance, count: 2}]}}}", CODE)
     await lab.serve()

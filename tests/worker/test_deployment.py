@@ -18,6 +18,7 @@ from ruamel.yaml import YAML
 from steadycrew import Client
 from steadycrew.errors import UsageError
 from steadycrew.providers.catalog import PROVIDERS
+from steadycrew.server.auth.oidc import OidcSettings
 from steadycrew.worker.local.binaries import find_binaries
 from tests.support.lab import ROOT, clean_environment, eventually, run_command
 from tests.support.provider import say
@@ -145,6 +146,24 @@ async def test_composes_worker_passes_its_probe_and_doctor_until_redis_goes(lab,
         assert report.code == 1 and "Can't use Redis" in report.out and "secret" not in report.out
     finally:
         await lab.kill(worker)
+
+
+async def test_composes_server_passes_its_probe_and_takes_every_sign_in_setting(lab):
+    service, port = COMPOSE["services"]["server"], str(free_port())
+    command, probe = (
+        [part.replace("8700", port).replace("0.0.0.0", "127.0.0.1") for part in parts]
+        for parts in (service["command"], service["healthcheck"]["test"][2:])
+    )
+    pipes = {"env": lab.env, "stdout": asyncio.subprocess.PIPE}
+    server = await asyncio.create_subprocess_exec(sys.executable, "-m", *command, **pipes)
+    try:
+        assert port.encode() in await server.stdout.readline()
+        assert (await run_command(sys.executable, *probe, env=lab.env)).code == 0
+        second = await lab.cli(*command[1:])
+        assert second.code == 2 and "Choose another --host or --port" in second.err
+    finally:
+        await lab.kill(server)
+    assert {f"STEADYCREW_OIDC_{name.upper()}" for name in vars(OidcSettings())} <= set(service["environment"])
 
 
 async def test_doctor_finds_unsafe_redis_settings_missing_keys_and_unserved_crews(lab, own_redis):

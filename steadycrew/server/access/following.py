@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, field
 
+from steadycrew.core.errors import NotFoundError
 from steadycrew.core.wire.data import Approval, ErrorInfo, Event, OpenWait, Status
 from steadycrew.server.access.acting import Acting
 
@@ -85,8 +86,10 @@ class Reply:
 
 
 async def reply_so_far(acting: Acting, turn_id: str) -> Reply:
+    """Its `news` are all of the events so far."""
     reply = Reply(turn_id)
-    reply.add([event async for event in acting.events(turn_id, follow=False)])
+    with suppress(NotFoundError):  # Its session, and its history in Temporal, can outlast its events.
+        reply.add([event async for event in acting.events(turn_id, follow=False)])
     return reply
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 
 from steadycrew.core.base import digest
-from steadycrew.core.errors import NotFoundError, UsageError
+from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.data import ENDED
 from steadycrew.core.wire.views import ChatTurn
 from steadycrew.server.access.acting import Acting, AsCaller, Verdict
@@ -60,9 +60,7 @@ async def chat(request: Request, crew: str, session_id: str, acting: AsCaller, c
 
 
 async def _reply_of(acting: Acting, turn: ChatTurn) -> Drawn:
-    reply = Reply(turn.turn_id)
-    with contextlib.suppress(NotFoundError):  # A session can outlast its turns.
-        reply = await reply_so_far(acting, turn.turn_id)
+    reply = await reply_so_far(acting, turn.turn_id)
     if turn.status in ENDED:
         reply.end_with(turn.status, turn.reply)
     return await drawn(acting, reply)

@@ -39,8 +39,12 @@ class Card:
     @property
     def asked_args(self) -> Json:
         """Every argument that the tool will get."""
-        args = self.approval.args or {}
-        return args | {name: value for name, value in self.approval.defaults.items() if name not in args}
+        return self._in_order(self.approval.defaults | (self.approval.args or {}))
+
+    def _in_order(self, args: Json) -> Json:
+        """The tool's order, and not the model's, so that each is always in the same place."""
+        names = (self.state.json_schema or {}).get("properties") or {}
+        return {name: args[name] for name in names if name in args} | args
 
     @property
     def changes(self) -> Json:
@@ -50,7 +54,11 @@ class Card:
 
     @property
     def args(self) -> Json:
-        return self.asked_args if self.state.args is None else self.approval.defaults | self.state.args
+        return (
+            self.asked_args
+            if self.state.args is None
+            else self._in_order(self.approval.defaults | self.state.args)
+        )
 
     @property
     def edit_fields(self) -> list[Field]:

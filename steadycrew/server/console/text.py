@@ -133,7 +133,7 @@ def duration(milliseconds: float) -> str:
 def usd(amount: float) -> str:
     if 0 < amount < 0.0001:
         return "<$0.0001"
-    return f"${amount:,.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
+    return f"${amount:.4f}".removesuffix("0").removesuffix("0") if amount < 0.1 else f"${amount:,.2f}"
 
 
 def count(number: int, noun: str) -> str:
@@ -142,6 +142,7 @@ def count(number: int, noun: str) -> str:
 
 def plain_reason(reason: str) -> str:
     """A gate names the arguments as `args.amount`, which its reader knows as "amount"."""
+    reason = reason.replace(". The policy asks for approval when ", ", and when ")
     return re.sub(r"\bargs\.(?=\w)", "", reason)
 
 

@@ -9,7 +9,7 @@ from fastapi import APIRouter, Request, Response
 
 from steadycrew.core.wire.data import Status, Turn
 from steadycrew.server.access.acting import AsCaller
-from steadycrew.server.access.following import Reply
+from steadycrew.server.access.following import reply_so_far
 from steadycrew.server.console.chat import drawn
 from steadycrew.server.console.pages import page, then_show, url
 from steadycrew.server.console.timeline import timeline
@@ -56,9 +56,7 @@ async def turns_page(request: Request, acting: AsCaller, age: str = "") -> Respo
 @router.get("/turns/{turn_id:path}")
 async def turn_page(request: Request, turn_id: str, acting: AsCaller) -> Response:
     turn = await acting.state(turn_id)
-    events = [event async for event in acting.events(turn_id, follow=False)]
-    reply = Reply(turn_id)
-    reply.add(events)
+    reply = await reply_so_far(acting, turn_id)
     if turn.ended_at:
         reply.end_with(turn.status, turn.output)
     return await page(
@@ -68,7 +66,7 @@ async def turn_page(request: Request, turn_id: str, acting: AsCaller) -> Respons
         turn=turn,
         asked=next((message for message in reversed(turn.messages) if message.role == "user"), None),
         view=await drawn(acting, reply),
-        entries=timeline(turn, events) if isinstance(turn, Turn) else None,
+        entries=timeline(turn, reply.news) if isinstance(turn, Turn) else None,
         temporal_url=acting.turn(turn_id).ui_url if acting.rights.spans_tenants else None,
     )
 
