@@ -190,10 +190,10 @@ CHANGED = INDEX + "for _, id in ipairs(ARGV) do changed(index_at(1, (#KEYS - 3) 
 
 # Reads positions in order. Its work depends on how many it returns, and on how many prefixes match.
 # KEYS: the entries. ARGV: a JSON pattern from `pattern_of`, the two ends of a `Span`, 1 for newest first,
-# and a count. Returns that many positions, or all if there are fewer.
+# and a count. Returns at least that many positions, or all if there are fewer.
 #
-# Lua compares text by the server's locale, so the merge goes by the positions' times alone. It includes all
-# that tie with the last, and the caller sorts them.
+# Lua compares text by the server's locale, so the merge goes by the positions' times alone. It includes those
+# that tie with the last, up to the count from each prefix, and the caller sorts them.
 QUERY = (
     f"local time_digits = {TIME_DIGITS}"
     + """
@@ -220,7 +220,7 @@ local runs = {}
 local function find_runs(prefix, depth)
   local allowed = pattern[depth]
   if not allowed then
-    local run = {low = prefix .. after, high = prefix .. before, start = #prefix + 1}
+    local run = {low = prefix .. after, high = prefix .. before, start = #prefix + 1, taken = 0}
     if advance(run) then table.insert(runs, run) end
   elseif #allowed > 0 then
     for _, code in ipairs(allowed) do find_runs(prefix .. code, depth + 1) end
@@ -245,8 +245,8 @@ while #runs > 0 do
   local run = runs[best]
   if #found >= count and run.order ~= last_order then break end
   table.insert(found, run.position)
-  last_order = run.order
-  if not advance(run) then table.remove(runs, best) end
+  last_order, run.taken = run.order, run.taken + 1
+  if run.taken == count or not advance(run) then table.remove(runs, best) end
 end
 return found
 """

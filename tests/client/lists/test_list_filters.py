@@ -9,7 +9,7 @@ from benchmarks.list_data import RARE_ERROR, RARE_TOOL, Made
 from steadycrew.client.access import NO_TENANT, Viewer
 from steadycrew.errors import UsageError
 from steadycrew.store import keys
-from tests.client.lists.reading import every_page, store_of
+from tests.client.lists.reading import commands_so_far, every_page, store_of
 from tests.support.lab import Lab
 from tests.support.redises import redis_cluster
 
@@ -181,15 +181,11 @@ async def test_the_work_of_redis_for_a_page_does_not_grow_with_the_list(lab):
         partial(client.approvals, tenant_id="globex"),
     ]
 
-    async def commands_so_far():
-        """These include the commands that scripts run."""
-        return sum(stats["calls"] for stats in (await lab.redis.info("commandstats")).values())
-
     async def work(read):
         await read(lab.name, limit=3)
-        before = await commands_so_far()
+        before = await commands_so_far(lab)
         await read(lab.name, limit=3)
-        return await commands_so_far() - before
+        return await commands_so_far(lab) - before
 
     await made.add(store_of(lab), 250)
     among_few = [await work(read) for read in reads]

@@ -1,0 +1,27 @@
+"""What reading a list asks of Redis in the awkward cases."""
+
+from functools import partial
+
+from benchmarks.list_data import Made
+from steadycrew.store import keys
+from tests.client.lists.reading import commands_so_far, every_page, store_of
+
+
+async def commands_for(lab, reading):
+    before = await commands_so_far(lab)
+    await reading
+    return await commands_so_far(lab) - before
+
+
+async def test_sessions_that_share_an_estimated_time_are_read_a_page_at_a_time(lab):
+    made = Made(lab.name)
+    await made.add(store_of(lab), 600)
+    expired = [turn.ticket.turn_id for turn in made.turns[:-1]]
+    await lab.redis.delete(*(keys.turn(turn_id) + "head" for turn_id in expired))
+    await lab.redis.zrem(keys.crew(lab.name) + "turns", *expired)
+
+    found = await every_page(partial(lab.client.sessions, lab.name), 40)
+    assert len({one.updated_at for one in found}) == 2
+    expected = {(turn.ticket.tenant_id or "", turn.ticket.session_id) for turn in made.turns}
+    assert sorted((one.tenant_id or "", one.session_id) for one in found) == sorted(expected)
+    assert await commands_for(lab, lab.client.sessions(lab.name, limit=3)) < len(found)
