@@ -109,6 +109,7 @@ def pattern_of(wanted: Wanted, facets: Sequence[str]) -> list[list[str]]:
     """For each part of a prefix in the narrowest scope that fits, the texts that match. Empty means any."""
     if list(wanted.get("tenant_id", ())) == [None]:
         wanted = {**wanted, "has_tenant": [None]}
-    letter = next((letter for letter, names in _SCOPES.items() if any(wanted.get(names[0], ()))), "c")
+    given = {name for name, values in wanted.items() if any(one is not None for one in values)}
+    letter = next((letter for letter, names in _SCOPES.items() if names[0] in given), "c")
     columns = _columns(letter, facets)
     return [[letter], *(sorted({_code(one, size) for one in wanted.get(name, ())}) for name, size in columns)]

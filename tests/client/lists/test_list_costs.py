@@ -25,3 +25,12 @@ async def test_sessions_that_share_an_estimated_time_are_read_a_page_at_a_time(l
     expected = {(turn.ticket.tenant_id or "", turn.ticket.session_id) for turn in made.turns}
     assert sorted((one.tenant_id or "", one.session_id) for one in found) == sorted(expected)
     assert await commands_for(lab, lab.client.sessions(lab.name, limit=3)) < len(found)
+
+
+async def test_a_blank_id_matches_nothing_and_reads_nothing(lab):
+    await Made(lab.name).add(store_of(lab), 100)
+    await store_of(lab).lists(lab.name).catch_up()
+    for read, name in [(lab.client.turns, "session_id"), (lab.client.audit, "turn_id")]:
+        assert not (await read(lab.name, **{name: ""})).items
+        unknown = await commands_for(lab, read(lab.name, **{name: "unknown"}))
+        assert await commands_for(lab, read(lab.name, **{name: ""})) < unknown + 100
