@@ -41,6 +41,8 @@ class Store:
         # `store.turn(turn_id)` is cached, because a step calls it many times. A `TurnData` holds only key
         # names, so it can't be stale.
         self.turn = lru_cache(maxsize=1024)(partial(TurnData, connection))
+        # `store.lists(crew)` is cached so that all readers of a list share its lock.
+        self.lists = lru_cache(maxsize=1024)(partial(CrewLists, connection))
 
     @classmethod
     async def connect(cls, url: str, *, outage_timeout: float | None) -> Store:
@@ -81,9 +83,6 @@ class Store:
 
     def schedules(self, crew: str) -> ScheduleIndex:
         return ScheduleIndex(self.connection, crew)
-
-    def lists(self, crew: str) -> CrewLists:
-        return CrewLists(self.connection, crew)
 
     def audit(self, crew: str) -> AuditLog:
         return AuditLog(self.connection, crew)

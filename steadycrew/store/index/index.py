@@ -42,6 +42,8 @@ class Index(ABC):
         self.crew = crew
         self._redis = connection
         self._keys = scripts.index_keys(crew, self.name)
+        # Held while a backlog is filed. Otherwise each request that waits for it would do all of the work.
+        self._backlog_lock = asyncio.Lock()
 
     @abstractmethod
     async def _read(self, ids: Sequence[str]) -> list[Reading]:
@@ -51,13 +53,22 @@ class Index(ABC):
         return self._keys
 
     async def catch_up(self) -> None:
-        """File every change that was made before this call. With none, this is one request and no write."""
-        began, has_more = "", True
-        while has_more:
-            began, has_more, due = await self._redis.lua(
-                scripts.INDEX + self._finding + scripts.TAKE, self._finding_keys(), _BATCH, began
-            )
-            await self._settle(hash_fields(due))
+        """File every change that was made before this call. With none, this is one request and no write.
+
+        If it is cancelled, the next call goes on from the last batch that was filed.
+        """
+        began, has_more, due = await self._take("")
+        if not has_more:
+            return await self._settle(due)
+        async with self._backlog_lock:
+            while has_more:
+                _, has_more, due = await self._take(began)
+                await self._settle(due)
+
+    async def _take(self, began: str) -> tuple[str, bool, dict[str, str]]:
+        script = scripts.INDEX + self._finding + scripts.TAKE
+        began, has_more, due = await self._redis.lua(script, self._finding_keys(), _BATCH, began)
+        return began, bool(has_more), hash_fields(due)
 
     async def _settle(self, scores: dict[str, str]) -> None:
         if scores:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from steadycrew.core.wire.stored import Owner, Ticket
@@ -38,10 +39,13 @@ class SessionList(Index):
     async def catch_up(self) -> None:
         """Call this after catching up with the crew's turns."""
         progress = scripts.progress_key(self.crew)
-        if not await self._redis.do("HGET", progress, "sessions_searched"):
-            async for ids in self._search_keys():
-                await self.note_changed(*ids)
-            await self._redis.do("HSET", progress, "sessions_searched", 1)
+        was_searched = partial(self._redis.do, "HGET", progress, "sessions_searched")
+        if not await was_searched():
+            async with self._backlog_lock:
+                if not await was_searched():
+                    async for ids in self._search_keys():
+                        await self.note_changed(*ids)
+                    await self._redis.do("HSET", progress, "sessions_searched", 1)
         await super().catch_up()
 
     async def _search_keys(self) -> AsyncIterator[list[str]]:

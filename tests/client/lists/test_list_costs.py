@@ -1,10 +1,12 @@
 """What reading a list asks of Redis in the awkward cases."""
 
+import asyncio
 from functools import partial
 
 from benchmarks.list_data import Made
 from steadycrew.store import keys
 from tests.client.lists.reading import commands_so_far, every_page, store_of
+from tests.support.lab import eventually
 
 
 async def commands_for(lab, reading):
@@ -34,3 +36,24 @@ async def test_a_blank_id_matches_nothing_and_reads_nothing(lab):
         assert not (await read(lab.name, **{name: ""})).items
         unknown = await commands_for(lab, read(lab.name, **{name: "unknown"}))
         assert await commands_for(lab, read(lab.name, **{name: ""})) < unknown + 100
+
+
+async def test_readers_that_wait_for_an_index_build_it_once(lab):
+    async def work(readers):
+        made = Made(f"{lab.name}-{readers}")
+        await made.add(store_of(lab), 450)
+        pages = asyncio.gather(*(lab.client.sessions(made.crew, limit=1) for _ in range(readers)))
+        before = (await lab.redis.info("commandstats")).get("cmdstat_hmget", {"calls": 0})["calls"]
+        await pages
+        return (await lab.redis.info("commandstats"))["cmdstat_hmget"]["calls"] - before
+
+    assert await work(8) < 1.5 * await work(1)
+
+
+async def test_a_reader_that_is_cancelled_while_it_builds_an_index_leaves_the_rest_to_the_next(lab):
+    made = Made(lab.name)
+    await made.add(store_of(lab), 1000)
+    first, second = (asyncio.create_task(lab.client.audit(lab.name)) for _ in range(2))
+    await eventually(lambda: lab.redis.exists(keys.crew(lab.name) + "index:audit:due"))
+    first.cancel()
+    assert (await second).items == made.events
