@@ -63,19 +63,19 @@ class Index(ABC):
         async with self._backlog_lock:
             while has_more:
                 _, has_more, due = await self._take(began)
-                await self._settle(due)
+                await self._settle(due, is_backlog=has_more)
 
     async def _take(self, began: str) -> tuple[str, bool, dict[str, str]]:
         script = scripts.INDEX + self._finding + scripts.TAKE
         began, has_more, due = await self._redis.lua(script, self._finding_keys(), _BATCH, began)
         return began, bool(has_more), hash_fields(due)
 
-    async def _settle(self, scores: dict[str, str]) -> None:
+    async def _settle(self, scores: dict[str, str], *, is_backlog: bool = False) -> None:
         if scores:
             readings = await self._read(list(scores))
             items = [[*taken, *reading] for taken, reading in zip(scores.items(), readings, strict=True)]
             names = [*scripts.index_keys(self.crew, "sessions"), *self._keys]
-            await self._redis.lua(scripts.SETTLE, names, json.dumps(items, ensure_ascii=False))
+            await self._redis.lua(scripts.SETTLE, names, json.dumps(items, ensure_ascii=False), int(is_backlog))
 
     async def note_changed(self, *ids: str) -> None:
         """Call this after the change, never before it."""

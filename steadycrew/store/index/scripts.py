@@ -46,6 +46,12 @@ local function index_at(first, sources)
   return index
 end
 
+-- When Redis is full, it refuses a script only if the script's first write could take memory. This one can't.
+-- It is for small amounts of work, so that an operator can still find what to delete, and delete it.
+local function go_on_if_full(index)
+  redis.call('ZREM', index.due, '')
+end
+
 local function file(index, id, row)
   local old = redis.call('HGET', index.rows, id) or ''
   if old == row then return end
@@ -159,14 +165,16 @@ return {began, (#due == 2 * count or found >= count) and 1 or 0, due}
 
 # Files items that were taken and read.
 # KEYS: the `index_keys` of the sessions, then those of the list. ARGV: a JSON list with, for each item, its
-# id, the score with which it was taken, and the fields of its `Reading`. Returns nothing.
+# id, the score with which it was taken, and the fields of its `Reading`. Then 1 if they are part of a
+# backlog, which has to wait while Redis is full. Returns nothing.
 #
-# An item that is no longer due has left its list, or settled by someone who read it no earlier than its last
-# change. One that has changed again is filed for now, and stays due.
+# An item that is no longer due has left its list, or was settled by someone who read it no earlier than its
+# last change. One that has changed again is filed for now, and stays due.
 SETTLE = (
     INDEX
     + """
 local sessions, index = index_at(1, 0), index_at(4, 0)
+if ARGV[2] ~= '1' then go_on_if_full(index) end
 for _, item in ipairs(cjson.decode(ARGV[1])) do
   local id, taken, row, again_in, session = unpack(item)
   local score = tonumber(redis.call('ZSCORE', index.due, id) or '')
@@ -186,7 +194,14 @@ end
 )
 
 # KEYS: the `index_keys`. ARGV: the ids of items that have changed. Returns nothing.
-CHANGED = INDEX + "for _, id in ipairs(ARGV) do changed(index_at(1, (#KEYS - 3) / 2), id) end"
+CHANGED = (
+    INDEX
+    + """
+local index = index_at(1, (#KEYS - 3) / 2)
+go_on_if_full(index)
+for _, id in ipairs(ARGV) do changed(index, id) end
+"""
+)
 
 # Reads positions in order. Its work depends on how many it returns, and on how many prefixes match.
 # KEYS: the entries. ARGV: a JSON pattern from `pattern_of`, the two ends of a `Span`, 1 for newest first,

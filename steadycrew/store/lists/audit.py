@@ -45,6 +45,7 @@ local index, log, progress = index_at(1, 0), KEYS[4], KEYS[5]
 local function find_changes(count)
   local last = redis.call('HGET', progress, 'audit')
   local added = redis.call('XRANGE', log, last and '(' .. last or '-', '+', 'COUNT', count)
+  if #added > 0 and #added < count then go_on_if_full(index) end
   for _, entry in ipairs(added) do changed(index, entry[1]) end
   if #added > 0 then redis.call('HSET', progress, 'audit', added[#added][1]) end
   return #added
