@@ -92,7 +92,8 @@ class TurnHandle:
                 if head is None:  # The turn was not in Redis above, so the caller's access is yet unchecked.
                     with on_few_connections():
                         head = await self._head()
-                patience = _CHECK_SECONDS
+                # A retry removes `done`, so a turn that had ended may be running again by the last page.
+                has_ended, patience = False, _CHECK_SECONDS
                 for event in events:
                     yield event
                     if event.type == "done":

@@ -3,9 +3,13 @@
 import asyncio
 import threading
 
+import pytest
+
 from steadycrew.client import handle
+from steadycrew.errors import ModelError
 from steadycrew.store.streams import readers
-from tests.support.provider import say
+from tests.support.desk import DESK, TOOLS
+from tests.support.provider import call, fail, say
 
 
 async def test_a_worker_wakes_its_readers_for_text_and_for_the_end(lab, provider, monkeypatch):
@@ -33,3 +37,23 @@ async def test_all_readers_of_a_terminated_turn_get_done(lab, provider, monkeypa
     await lab.temporal.get_workflow_handle(turn.turn_id).terminate()
     assert [done.status for (done,) in await reading] == ["cancelled"] * 50
     hold.set()
+
+
+async def test_a_reader_that_is_behind_when_its_turn_is_retried_reads_on_to_done(lab, provider, monkeypatch):
+    monkeypatch.setattr(readers, "PAGE", 1)
+    await lab.serve(DESK, TOOLS)
+    provider.queue(call("lookup", order=1), fail(401), say("Done"))
+    turn = await lab.send()
+    with pytest.raises(ModelError):
+        await turn.result()
+    await lab.stop()
+    events = turn.events()
+    await anext(events)
+    await lab.client.retry(turn.turn_id)
+
+    async def read_on():
+        return [event async for event in events]
+
+    reading = asyncio.create_task(read_on())
+    await lab.serve(DESK, TOOLS)
+    assert (await reading)[-1].status == "completed"
