@@ -59,7 +59,8 @@ class Index(ABC):
         """
         began, has_more, due = await self._take("")
         if not has_more:
-            return await self._settle(due)
+            await self._settle(due)
+            return
         async with self._backlog_lock:
             while has_more:
                 _, has_more, due = await self._take(began)
@@ -75,7 +76,8 @@ class Index(ABC):
             readings = await self._read(list(scores))
             items = [[*taken, *reading] for taken, reading in zip(scores.items(), readings, strict=True)]
             names = [*scripts.index_keys(self.crew, "sessions"), *self._keys]
-            await self._redis.lua(scripts.SETTLE, names, json.dumps(items, ensure_ascii=False), int(is_backlog))
+            encoded = json.dumps(items, ensure_ascii=False)
+            await self._redis.lua(scripts.SETTLE, names, encoded, int(is_backlog))
 
     async def note_changed(self, *ids: str) -> None:
         """Call this after the change, never before it."""
