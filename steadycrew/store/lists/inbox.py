@@ -13,9 +13,11 @@ from steadycrew.store.index import scripts
 from steadycrew.store.index.entries import position_at, row_of
 from steadycrew.store.index.index import Index, Reading
 from steadycrew.store.turn.approvals import Approvals
+from steadycrew.store.turn.head import TurnData
 
 # An approval is put in the inbox a moment before it is stored with its turn. So one that is missing counts
-# as a leftover, and is removed, only once it is this old.
+# as a leftover, and is removed, only once it is this old and its turn is over. An outage can hold a worker
+# up between the two writes for any length of time.
 _LEFTOVER_SECONDS = 120
 
 
@@ -36,9 +38,15 @@ class InboxList(Index):
             return Reading()
         pending, _ = await Approvals(self._redis, turn_of(approval_id)).find(approval_id)
         if pending is None:
-            if time.time() - float(asked_at) > _LEFTOVER_SECONDS:
+            if await self._is_leftover(approval_id, float(asked_at)):
                 await Crews(self._redis).remove_from_inbox(self.crew, approval_id)
             return Reading(again_in=0)
         names = {"turn_id", "session_id", "user_id", "tenant_id", *self.facets}
         fields = pending.approval.model_dump(include=names)
         return Reading(row_of(fields, self.facets, position_at(float(asked_at), approval_id)))
+
+    async def _is_leftover(self, approval_id: str, asked_at: float) -> bool:
+        if time.time() - asked_at <= _LEFTOVER_SECONDS:
+            return False
+        head = await TurnData(self._redis, turn_of(approval_id)).find()
+        return head is None or head.ended

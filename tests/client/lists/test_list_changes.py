@@ -8,6 +8,8 @@ from steadycrew.client.lists import open_turns
 from steadycrew.errors import ModelError
 from steadycrew.store import keys
 from steadycrew.store.index.entries import Span
+from steadycrew.store.lists import inbox
+from steadycrew.store.turn.approvals import Approvals
 from steadycrew.store.turn.head import TurnData
 from tests.client.lists.reading import store_of
 from tests.support.desk import DESK, TOOLS
@@ -113,6 +115,29 @@ async def test_a_turn_that_is_filed_just_before_its_commit_ends_is_filed_again(l
     provider.queue(say("Done"))
     await lab.run()
     assert (seen, await filed_under(lab)) == (["running"], ["completed"])
+
+
+async def test_an_approval_is_listed_however_long_its_worker_took_to_store_it(lab, provider, monkeypatch):
+    ask = Approvals.ask
+
+    async def ask_after_filing(*arguments):
+        await store_of(lab).lists(lab.name).inbox.catch_up()
+        return await ask(*arguments)
+
+    monkeypatch.setattr(Approvals, "ask", ask_after_filing)
+    monkeypatch.setattr(inbox, "_LEFTOVER_SECONDS", 0)
+    await lab.serve(DESK, TOOLS)
+    provider.queue(call("refund", order=1, amount=1))
+    turn = await lab.send()
+    await comes_to(lab, "waiting")
+    assert [one.turn_id for one in (await lab.client.approvals(lab.name)).items] == [turn.turn_id]
+
+
+async def test_an_entry_in_the_inbox_whose_turn_is_gone_is_removed(lab):
+    key = keys.crew(lab.name) + "inbox"
+    await lab.redis.zadd(key, {f"{lab.name}-gone.1": 1})
+    await store_of(lab).lists(lab.name).inbox.catch_up()
+    assert not await lab.redis_contents(keys.crew(lab.name) + "*inbox*")
 
 
 async def test_entries_go_when_turns_and_sessions_expire_though_nobody_lists_them(lab, provider):
