@@ -14,6 +14,7 @@ from steadycrew.cli.running import CrewOptions, checked_worker
 from steadycrew.cli.terminal import login_name
 from steadycrew.client.client import Client
 from steadycrew.core.errors import SteadycrewError, UsageError
+from steadycrew.core.links import public_url
 from steadycrew.server.app import create_app
 from steadycrew.server.auth.callers import OPERATOR
 from steadycrew.server.listening import bind, listening
@@ -66,7 +67,7 @@ def _url_of(listener: socket.socket) -> str:
 def _announce(url: str, token: str | None, output: Output) -> None:
     output.document({"url": url, "token": token})
     if token:
-        output.result(f"Open the console: {url}/signin?token={token}")
+        output.result(f"Open the console: {public_url() or url}/signin?token={token}")
         output.note("The link signs you in as an operator, so keep it to yourself. Ctrl-C stops the server.")
     else:
         output.result(f"Serving on {url}")

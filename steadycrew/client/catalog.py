@@ -14,6 +14,7 @@ from steadycrew.client.access import Viewer
 from steadycrew.client.connections import TRANSIENT_STATUSES, Connections
 from steadycrew.core.errors import NotFoundError, ServerError, StateLostError
 from steadycrew.core.wire.data import Page
+from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import turn_of
 from steadycrew.core.wire.stored import CrewInfo
 from steadycrew.core.wire.views import ApprovalState, ChatTurn, CrewVersion, ServedCrew
@@ -110,12 +111,8 @@ async def _served(store: Store, info: CrewInfo) -> ServedCrew:
     count, live, versions, newest = await asyncio.gather(
         store.crews.workers(info.name), workers.live(), workers.versions(), workers.newest()
     )
-    about = {}
-    with contextlib.suppress(StateLostError):
-        plan = await store.crews.plan(info.name, newest or info.version)
-        agents = [node.name for key, node in plan.nodes.items() if key == node.name]
-        about = {"description": plan.description, "agents": agents}
-    shown = [
+    newest = newest or info.version
+    listed = [
         CrewVersion(
             version=version,
             registered_at=datetime.fromtimestamp(at, UTC) if at else None,
@@ -123,10 +120,22 @@ async def _served(store: Store, info: CrewInfo) -> ServedCrew:
         )
         for version, at in versions
     ]
+    shown = [one for place, one in enumerate(listed) if place < _VERSIONS_SHOWN or one.workers]
+    plans: dict[str, Plan] = {}
+    for version in {newest, *(one.version for one in shown)}:
+        with contextlib.suppress(StateLostError):
+            plans[version] = await store.crews.plan(info.name, version)
+    nodes = plans[newest].nodes if newest in plans else {}
     return ServedCrew(
         name=info.name,
-        version=newest or info.version,
+        description=plans[newest].description if newest in plans else "",
+        agents=[
+            name for name, node in nodes.items() if name == node.name and name not in plans[newest].pipelines
+        ],
+        roles=sorted(
+            {rule.role for plan in plans.values() for rule in plan.policy.approval_rules if rule.role}
+        ),
+        version=newest,
         workers=count,
-        versions=[one for place, one in enumerate(shown) if place < _VERSIONS_SHOWN or one.workers],
-        **about,
+        versions=shown,
     )

@@ -45,10 +45,7 @@ async def wait_is_open(client: Client, turn_id: str, wait: OpenWait) -> bool:
 
 
 async def roles_in_rules(client: Client, crew: str | None) -> set[str]:
-    connections = client._connections
-    infos = [await connections.crew(name) for name in await connections.crew_names(crew)]
-    plans = [await connections.store.crews.plan(info.name, info.version) for info in infos]
-    return {rule.role for plan in plans for rule in plan.policy.approval_rules if rule.role}
+    return {role for one in (await client.crews()).items if crew in (None, one.name) for role in one.roles}
 
 
 async def current_head(turn: TurnHandle) -> Head:

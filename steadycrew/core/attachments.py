@@ -40,7 +40,7 @@ def label_block(name: str, text: str = "") -> dict[str, str]:
     return {"type": "text", "text": f"\n\n[Attached file: {name}]\n{text}"}
 
 
-def labelled_name(text: str) -> str | None:
-    """The file's name, if this is the text of a `label_block`."""
+def labelled_file(text: str) -> tuple[str, str] | None:
+    """The name and the text that were given to `label_block`, if this is the text of one."""
     found = _LABEL.match(text)
-    return found[1] if found else None
+    return (found[1], text[found.end() :]) if found else None

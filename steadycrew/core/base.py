@@ -8,9 +8,9 @@ import json
 import math
 import re
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
 M = TypeVar("M", bound=BaseModel)
@@ -49,6 +49,10 @@ def changed(model: M, **changes: Any) -> M:
 def valid_text(text: str) -> str:
     """Replace lone surrogates, which UTF-8 can't carry."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+# For a field that takes text from JSON, which can spell a lone surrogate.
+Text = Annotated[str, AfterValidator(valid_text)]
 
 
 def jsonable(value: Any, _depth: int = 0) -> Any:

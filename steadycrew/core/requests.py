@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from itertools import chain
 
 from steadycrew.core import limits
 from steadycrew.core.base import Json, digest, jsonable, text_of
@@ -29,7 +30,10 @@ def check_request(turn_id: str, request: Request, *, takes_input: bool) -> None:
     for kind in ("session", "user", "tenant"):
         check_id(f"{kind} id", getattr(request, f"{kind}_id"))
     blocks = [] if isinstance(request.message, str) else request.message
-    if not all(isinstance(block, str) or isinstance(block, dict) and "type" in block for block in blocks):
+    earlier = [one["content"] for one in request.transcript if isinstance(one.get("content"), list)]
+    if not all(
+        isinstance(one, str) or isinstance(one, dict) and "type" in one for one in chain(blocks, *earlier)
+    ):
         raise UsageError('Each content block must be text, or a mapping with a "type".')
     attached = any(isinstance(block, dict) and block["type"] != "text" for block in blocks)
     if not (text_of(request.message).strip() or attached or request.input is not None or takes_input):

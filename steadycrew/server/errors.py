@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import traceback
 from http import HTTPStatus
 
 import structlog
@@ -11,7 +12,7 @@ from starlette.exceptions import HTTPException
 
 from steadycrew.core import errors
 from steadycrew.core.base import Json, sentence, valid_text
-from steadycrew.core.secrets import describe
+from steadycrew.core.secrets import redact
 from steadycrew.core.wire.data import ErrorInfo
 
 log = structlog.get_logger("steadycrew")
@@ -91,7 +92,8 @@ def refusal_for(error: Exception) -> Refusal:
     if isinstance(error, errors.ServerError):  # Its message has the server's address.
         log.warning("a request failed", error=error.message)
         return unavailable("Redis" if "Redis" in error.message else "Temporal")
-    log.error("a request failed", error=describe(error), exc_info=error)
+    # As text, since some log formats would add each frame's variables, and with them the caller's token.
+    log.error("a request failed", error=redact("".join(traceback.format_exception(error))))
     return Refusal(500, errors.InternalError.__name__, "The server failed. Its log has the cause.")
 
 

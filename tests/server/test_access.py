@@ -5,8 +5,10 @@ import re
 from fastapi.routing import iter_route_contexts
 
 from steadycrew.server import create_app
+from steadycrew.server.errors import NOT_FOUND
 from tests.support.desk import TOOLS
 from tests.support.provider import call
+from tests.support.web import ok
 
 CREW = """
 agents: {billing: {system_prompt: SECRET prompt, tools: [tools:refund]}}
@@ -148,6 +150,44 @@ async def test_each_route_lets_in_only_its_callers_and_shows_each_only_their_own
             shown = is_in and bool(re.search(r"owned(?!_by)", response.text))
             if is_in != (name in allowed) or status >= 500 or (is_signed_out and status != 401):
                 wrong.append((route, name, status))
+            elif (
+                status == 404
+                and response.json()["error"]["message"] != NOT_FOUND
+                and "/schedules/" not in route
+            ):
+                wrong.append((route, name, response.text))
             elif shown != (name in sees) or "SECRET" in response.text:
                 wrong.append((route, name, "sees it" if shown else "doesn't see it"))
     assert wrong == []
+
+
+async def test_no_chat_reaches_another_users_question_or_reply(lab, web, provider):
+    await lab.serve("agents: {a: {tools: [ask_user]}}")
+    provider.queue(call("ask_user", question="SECRET?"))
+    provider.respond = lambda request: "Hi"
+    turn = await lab.send(user_id="owner", tenant_id=web.tenant, session_id="s")
+    question = await lab.approval(turn)
+    resume = [{"interruptId": question.id, "status": "resolved", "payload": "Mine"}]
+    run = {"threadId": "s", "runId": "r", "messages": [{"id": "1", "role": "user", "content": "Mine"}]}
+    linked = [
+        {"role": "assistant", "content": f"{web.url}/inbox/{question.id}"},
+        {"role": "user", "content": "Mine"},
+    ]
+    others = [
+        await web.caller("neighbour", "approver"),
+        await web.caller("owner", "operator", tenant="other"),
+    ]
+
+    for http in others:
+        assert (await http.post(f"/ag-ui/{lab.name}", json=run | {"resume": resume})).status_code == 404
+        form = {"session_id": "s", "key": "k", "message": "Mine", "question": question.id}
+        assert (await http.post(f"/chat/{lab.name}", data=form)).status_code == 404
+    assert (await others[0].post(f"/ag-ui/{lab.name}", json=run)).status_code == 404
+    for http in (*others, await web.caller("shop", "service")):
+        chat = {"model": lab.name, "messages": linked, "user": "somebody"}
+        assert (
+            ok(await http.post("/openai/v1/chat/completions", json=chat))["choices"][0]["message"]["content"]
+            == "Hi"
+        )
+    assert await lab.approval(turn) == question
+    assert ["SECRET" in request.text for request in provider.requests[1:]] == [False] * 3

@@ -81,7 +81,7 @@ async def test_a_turn_spans_the_runs_of_a_question_and_two_approvals(lab, provid
     assert (question["message"], question["responseSchema"]["enum"]) == ("Which?", ["Both"])
     asked = (await run(resume=[resolved(question, "Both")]))["interrupts"]
     first, second = sorted(asked, key=lambda one: one["metadata"]["approval"]["args"]["order"])
-    misspelt = await run(resume=[resolved(first, {"approved": True, "args": {}}), resolved(second)])
+    misspelt = await run(resume=[resolved(second, True), resolved(first, {"approved": True, "args": {}})])
     assert "400" in misspelt["failure"] and lab.ledger() == []
 
     edit = {"approved": True, "editedArgs": {"order": 1, "amount": 60}}
@@ -109,8 +109,8 @@ async def test_a_customer_cannot_approve_and_goes_on_once_somebody_has(lab, prov
     assert said(await run(resume=[resolved(interrupt, {"approved": False})])) == ["Refund me", "Refunded."]
 
     (second,) = (await run("And the other"))["interrupts"]
-    moved_on = await run("Never mind", resume=[{"interruptId": second["id"], "status": "cancelled"}])
-    assert said(moved_on)[-2:] == ["Never mind", "Hello again."] and len(lab.ledger("refund")) == 1
+    moved_on = await run("And the other", resume=[{"interruptId": second["id"], "status": "cancelled"}])
+    assert said(moved_on)[-2:] == ["And the other", "Hello again."] and len(lab.ledger("refund")) == 1
 
 
 async def test_withdrawn_text_is_taken_back_and_a_run_that_was_cut_off_is_the_same_turn(

@@ -2,8 +2,10 @@
 
 import base64
 import json
+from unittest.mock import AsyncMock
 
 from steadycrew import NO_TENANT, Client
+from steadycrew.errors import ServerError
 from steadycrew.server import create_app
 from tests.support.desk import DESK, TOOLS, results
 from tests.support.lab import eventually
@@ -136,7 +138,9 @@ async def test_no_built_in_role_meets_a_rule_or_answers_for_the_user(lab, web, p
     provider.queue(call("ask_user", question="Which?"), call("refund", order=7, amount=80), "Done")
     requester, admin = await web.caller("a", "finance"), await web.caller("chief", "operator", "approver")
     first, second = [await web.caller(name, "finance", "approver") for name in "bc"]
-    turn = lab.client.turn(ok(await send(requester, lab))["turn_id"])
+    said = [("user", "Refund 7"), ("assistant", "Sure?"), ("user", "Yes")]
+    transcript = [{"role": role, "content": text} for role, text in said]
+    turn = lab.client.turn(ok(await send(requester, lab, transcript))["turn_id"])
 
     (question,) = await eventually(lambda: inbox(requester, lab))
     assert await inbox(first, lab) == []
@@ -146,9 +150,15 @@ async def test_no_built_in_role_meets_a_rule_or_answers_for_the_user(lab, web, p
     assert results(provider.requests[1]) == ["Seven"]
     for refused in (admin, requester):
         assert error_of(await decide(refused, approval)) == (409, "DecisionError")
-    assert ok(await decide(first, approval))["needs"][0]["count"] == 1
-    assert (await decide(first, approval)).status_code == 409
-    assert ok(await decide(second, approval))["needs"] == []
+    read = ok(await first.get(f"/v1/approvals/{approval['id']}"))
+    assert read["questions"] == [{"question": "Which?", "answer": "Seven"}]
+    assert [one["content"] for one in read["transcript"]] == ["Refund 7", "Sure?"]
+    assert "Sure?" in (await first.get(f"/inbox/{approval['id']}")).text
+    assert ok(await decide(first, approval, args={"order": 7, "amount": 8000}))["needs"][0]["count"] == 1
+    assert (await decide(first, approval, revision=1)).status_code == 409
+    unread = await decide(second, approval)
+    assert unread.status_code == 409 and "8000" in unread.text
+    assert ok(await decide(second, approval, revision=1))["needs"] == []
     await turn.result()
     assert lab.ledger("refund")[0]["approver"] == "b, c"
 
@@ -244,6 +254,10 @@ async def test_a_bad_body_is_refused_with_its_cause(lab, web):
         (b'{"mesage": "Hi"}', "mesage: there is no such field"),
         (b'{"message": 5}', "message"),
         (b'{"message": [5]}', "content block"),
+        (
+            b'{"message": [{"role": "user", "content": [5]}, {"role": "user", "content": "a"}]}',
+            "content block",
+        ),
         (b'{"message": "Hi", "session_id": " "}', "session id"),
         (b'{"message": "Hi", "session_id": "\\ud800"}', "session"),
         (b"\xff\xfe{", "body"),
@@ -251,6 +265,43 @@ async def test_a_bad_body_is_refused_with_its_cause(lab, web):
         headers = {"Content-Type": "application/json"}
         refused = await service.post(f"/v1/crews/{lab.name}/turns", content=body, headers=headers)
         assert error_of(refused) == (400, "UsageError") and words in refused.json()["error"]["message"]
+    operator = await web.caller("chief", "operator")
+    assert (await operator.get("/v1/turns?since=0001-01-01T00:00:00")).status_code == 400
+    schedule = await operator.put(
+        f"/v1/crews/{lab.name}/schedules/s", content=b'{"message": "a", "cron": "\\ud800"}', headers=headers
+    )
+    assert schedule.status_code == 400
+
+
+async def test_a_turn_that_only_temporal_remembers_still_ends_its_stream(lab, web, provider):
+    await lab.serve(DESK, TOOLS)
+    provider.queue("Long ago")
+    customer, turn = await web.caller("customer"), await lab.run(user_id="customer", tenant_id=web.tenant)
+    await lab.temporal.get_workflow_handle(turn.turn_id).result()
+    await lab.redis.delete(*await lab.redis.keys(f"sc1:{{turn:{turn.turn_id}}}*"))
+    events = f"/v1/turns/{turn.turn_id}/events"
+    (done,) = await read_events(customer, events)
+    assert (
+        done["status"] == "completed"
+        and (await customer.get(events, params={"after": done["id"]})).status_code == 204
+    )
+    for page in ("turns", "replies"):
+        assert "Long ago" in (await customer.get(f"/{page}/{turn.turn_id}")).text
+
+
+async def test_a_key_starts_a_turn_whose_sending_was_cut_off_however_late(lab, web, provider, monkeypatch):
+    await lab.serve(DESK, TOOLS)
+    provider.queue("At last")
+    customer = await web.caller("customer")
+    with monkeypatch.context() as outage:
+        outage.setattr(
+            "steadycrew.client.sending.start_workflow", AsyncMock(side_effect=ServerError("Down."))
+        )
+        outage.setattr("steadycrew.turns.queue._TIME_TO_START", 0)
+        assert error_of(await send(customer, lab, key="k")) == (503, "ServerError")
+        assert ok(await customer.get("/v1/turns"))["items"][0]["status"] == "failed"
+    turn = lab.client.turn(ok(await send(customer, lab, key="k"))["turn_id"])
+    assert (await turn.result()).output == "At last"
 
 
 async def test_the_openapi_document_is_typed_and_refers_to_nothing_missing(web):

@@ -82,7 +82,9 @@ async def test_a_reply_streams_survives_a_reload_and_can_be_stopped_or_tried_aga
     await expect(page.get_by_role("navigation", name="Your chats")).to_contain_text("Count")
 
 
-async def test_the_next_message_answers_the_question_and_an_approval_shows_in_place(lab, provider, sign_in):
+async def test_the_next_message_answers_the_question_and_an_approval_shows_in_place(
+    lab, web, provider, sign_in
+):
     await lab.serve(DESK.replace("tools:ponder", "ask_user"), TOOLS)
     provider.queue(
         call("ask_user", question="Which order?"), call("ask_user", question="All?", choices=["Yes"])
@@ -91,7 +93,21 @@ async def test_the_next_message_answers_the_question_and_an_approval_shows_in_pl
     page = await sign_in("customer", at=f"/chat?crew={lab.name}")
     await write(page, "Refund me")
     await expect(page.get_by_text("Your next message answers this")).to_be_visible()
-    await write(page, "007")
+
+    async def lose_the_answer(route):
+        await page.request.post(
+            route.request.url,
+            headers=route.request.headers | {"origin": web.url},
+            data=route.request.post_data_buffer,
+        )
+        await route.abort()
+
+    await page.route(f"**/chat/{lab.name}", lose_the_answer, times=1)
+    await page.get_by_label("Message", exact=True).fill("007")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("may or may not have arrived")).to_be_visible()
+    await expect(page.get_by_role("button", name="Yes")).to_be_visible()
+    await write(page, "007")  # Again, and still not an answer to the second question.
     await page.get_by_role("button", name="Yes").click()
     await expect(page.get_by_text("This needs somebody's approval")).to_be_visible()
     await lab.client.approve((await lab.client.approvals(lab.name)).items[0].id, by="clerk")
@@ -118,6 +134,8 @@ async def test_two_approvers_see_each_others_decisions_by_keyboard_and_on_a_phon
 
     await first.locator("summary", has_text="Edit").press("Enter")
     await first.get_by_label("Amount").fill("8000")
+    await lab.client.approve((await lab.approval(turn)).id, by="third", roles=["finance"])
+    await expect(first.locator(".approval")).to_contain_text("third")  # That leaves the form as it is.
     await first.keyboard.press("Enter")
     await expect(first.get_by_text("You have approved this")).to_be_visible()
     await expect(second.locator(".approval")).to_contain_text(

@@ -62,7 +62,7 @@ def test_a_form_that_is_left_alone_changes_nothing(args):
 
 def test_each_field_is_read_as_its_schema_says():
     typed = {"Amount": "10.10", "Reference": "0080", "Currency": "1", "Lines 1 › Count": " 3 ", "Urgent": "0"}
-    typed |= {"Due": "2030-01-31", "Copies": "a\n\nb", "Fee": ""}
+    typed |= {"Due": "2030-01-31", "Copies": "a\n\nb"}
     assert submitted(SCHEMA, ARGS, **typed) == {
         "amount": "10.10",
         "reference": "0080",
@@ -71,12 +71,13 @@ def test_each_field_is_read_as_its_schema_says():
         "urgent": True,
         "due": "2030-01-31",
         "copies": ["a", "b"],
+        "fee": 2,
     }
     assert submitted(SCHEMA, ARGS | {"due": "2030-01-31"}, Due="")["due"] is None
     assert submitted(Line.model_json_schema(), MISSING, Sku="a", Count="2") == {"sku": "a", "count": 2}
 
 
-@pytest.mark.parametrize("typed", ["1,000", "12,50", "$5", "1e3", "nan", "1_0", "1 000", "٣"])
+@pytest.mark.parametrize("typed", ["", "1,000", "12,50", "$5", "1e3", "nan", "1_0", "1 000", "٣"])
 def test_a_number_that_could_be_misread_is_refused(typed):
     with pytest.raises(UsageError, match="Fee must be a number"):
         submitted(SCHEMA, ARGS, Fee=typed)

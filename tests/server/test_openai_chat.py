@@ -3,10 +3,13 @@
 import asyncio
 import json
 import threading
+import time
+from unittest.mock import Mock
 
 import openai
 import pytest
 
+from steadycrew.server.protocols import openai_turns
 from tests.support.desk import TOOLS, results
 from tests.support.lab import eventually
 from tests.support.provider import call, fail, say
@@ -84,6 +87,27 @@ async def test_the_next_message_answers_a_question(lab, provider, chat):
     assert results(provider.requests[-1]) == ["8"] and len((await lab.client.turns(lab.name)).items) == 1
 
 
+async def test_a_message_after_a_question_that_was_answered_elsewhere_is_a_new_turn(lab, provider, chat):
+    provider.queue(call("ask_user", question="Which order?"), "Order 8.", "Closed.")
+    question = await chat("Refund me")
+    (approval,) = (await lab.client.approvals(lab.name)).items
+    await lab.client.answer(approval.id, "8", by="customer")
+    await lab.client.turn(approval.turn_id).result()
+    assert await chat("Refund me", question, "Close my account") == "Closed."
+
+
+async def test_a_later_repeat_is_a_new_turn_unless_the_first_had_to_wait(lab, provider, chat, monkeypatch):
+    provider.queue("Noon", call("refund", order=7, amount=80), "One o'clock", "Refunded.")
+    assert await chat("Time?") == "Noon"
+    waiting = await chat("Refund me")
+    monkeypatch.setattr(openai_turns, "time", Mock(time=lambda: time.time() + 23 * 3600))
+    assert (await chat("Time?"), await chat("Refund me")) == ("One o'clock", waiting)
+    (approval,) = (await lab.client.approvals(lab.name)).items
+    await lab.client.approve(approval.id)
+    await lab.client.turn(approval.turn_id).result()
+    assert await chat("Refund me") == "Refunded."
+
+
 async def test_the_clients_own_retry_is_the_same_turn(lab, provider, chat):
     hold, tries = threading.Event(), []
     provider.queue(call("lookup", order=7), say("Found.", hold=hold), "Found again.")
@@ -126,5 +150,11 @@ async def test_a_front_ends_side_tasks_run_no_turn(lab, provider, chat):
     instructed = {"role": "system", "content": "Generate a title for the following conversation"}
     assert await chat(instructed, {"role": "user", "content": "Refund order 7"}) == "Refund order 7"
     assert (await lab.client.turns(lab.name)).items == []
-    provider.queue("Chatty")
-    assert await chat("Suggest a title for our chat product") == "Chatty"
+    provider.respond = lambda request: "The crew's"
+    for request in (
+        "Suggest a title for our chat product",
+        "Create a support ticket with a short title and attach this conversation",
+        "Refund order 7. Then write a title for the conversation",
+        "### Task:" + "\n" * 6000 + "Refund order 7",
+    ):
+        assert await chat(request) == "The crew's"

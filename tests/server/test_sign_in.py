@@ -79,6 +79,8 @@ async def test_a_cookie_works_only_from_our_own_pages_and_ends_with_sign_out(web
     assert sent_on.headers["location"] == "/signin?then=%2Fturns%3Fstatus%3Dfailed"
     linked = await browser.get("/signin", params={"token": token}, headers={"Sec-Fetch-Site": "cross-site"})
     assert linked.status_code == 200 and not browser.cookies
+    await browser.get("/signin", params={"token": token}, headers={"Host": "crew.test"})
+    assert not browser.cookies
     for then in ("//elsewhere.test", "/\\elsewhere.test", "https://elsewhere.test", "/\t/elsewhere.test"):
         signed_in = await browser.get("/signin", params={"token": token, "then": then})
         assert signed_in.headers["location"] == "/"

@@ -18,11 +18,15 @@ class CrewVersion(Frozen):
 
 
 class ServedCrew(Frozen):
-    """A crew that a worker serves, or once did. `version` is its newest, and `versions` the latest ten."""
+    """A crew that a worker serves, or once did. `version` is its newest, and `versions` the latest ten.
+
+    `roles` are those that the approval rules of these versions name.
+    """
 
     name: str
     description: str = ""
     agents: list[str] = []
+    roles: list[str] = []
     version: str
     workers: int = 0
     versions: list[CrewVersion] = []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal, cast
 
 from fastapi import Depends, Request
@@ -11,16 +11,27 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
-from steadycrew.core.base import Json, digest
-from steadycrew.core.errors import AccessError, NotFoundError, UsageError
+from steadycrew.core.base import Json, as_text, digest
+from steadycrew.core.errors import (
+    AccessError,
+    DecisionError,
+    NotFoundError,
+    ServerError,
+    TurnConflictError,
+    UsageError,
+)
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, Event, Page, Receipt, Turn
-from steadycrew.core.wire.views import ApprovalState, ChatTurn
+from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.access.rights import Rights
 from steadycrew.server.access.sending import NewTurn, check_plain
 from steadycrew.server.access.visible import VisibleTurn, visible_event, visible_turn
+from steadycrew.server.auth.callers import APPROVER, OPERATOR, SERVICE
 from steadycrew.server.errors import not_found
 from steadycrew.server.site import site_of
+
+# The id of a `done` that is made from a turn's history.
+_AFTER_EXPIRY = "0-1"
 
 
 class Verdict(BaseModel):
@@ -35,7 +46,7 @@ class Verdict(BaseModel):
     value: Any = Field(
         None, description="Answers a question, or gives the result of a call that was cut off."
     )
-    revision: int | None = Field(None, description="The approval's revision when the caller read it.")
+    revision: int = Field(0, description="The approval's revision when the caller read it.")
 
 
 class Acting:
@@ -64,7 +75,16 @@ class Acting:
             turn_id=self.turn_id_for(crew, key) if key and new.turn_id is None else new.turn_id,
             **new.model_dump(include={"session_id", "input", "context", "max_steps", "crew_version"}),
         )
+        if key:
+            await self._start_if_never_started(turn)
         return turn.turn_id
+
+    async def _start_if_never_started(self, turn: TurnHandle) -> None:
+        """A turn whose sending an outage cut off is failed after a while. Its key still stands for it."""
+        state = await turn.state()
+        if state.error and state.error.type == ServerError.__name__ and state.crew_version is None:
+            with suppress(TurnConflictError):
+                await self.client.retry(turn.turn_id)
 
     def turn(self, turn_id: str) -> TurnHandle:
         """Its state and events are whole. Only `state` and `events` below give what the caller may see."""
@@ -80,10 +100,17 @@ class Acting:
         self, turn_id: str, after: str | None = None, *, follow: bool = True
     ) -> AsyncGenerator[Event]:
         stream: AsyncIterator[Event] = self.turn(turn_id).events(after, follow=follow)
-        async with aclosing(cast(AsyncGenerator[Event], stream)) as events:
-            async for event in events:
-                if shown := event if self.rights.is_operator else visible_event(event):
-                    yield shown
+        try:
+            async with aclosing(cast(AsyncGenerator[Event], stream)) as events:
+                async for event in events:
+                    if shown := event if self.rights.is_operator else visible_event(event):
+                        yield shown
+        except NotFoundError:  # Its events have expired, but Temporal may still know how it ended.
+            turn = await self.state(turn_id)
+            if after != _AFTER_EXPIRY:
+                yield Event(
+                    id=_AFTER_EXPIRY, type="done", turn_id=turn_id, status=turn.status, error=turn.error
+                )
 
     async def approvals(
         self,
@@ -93,15 +120,24 @@ class Acting:
         tenant_id: str | None = None,
         **filters: Any,
     ) -> Page[Approval]:
-        """Those that the caller may decide. `filters` are those of `Client.approvals`."""
+        """Those that are for the caller. `filters` are those of `Client.approvals`."""
         rights = self.rights
-        # With no role at all they can have only their own questions, which are quicker to find.
-        ids = rights.whole_tenant(tenant_id) if self.caller.roles else rights.ids(None, tenant_id)
+        # Most callers can have only their own questions, which are quicker to find.
+        ids = (
+            rights.whole_tenant(tenant_id) if await self.decides_for_others() else rights.ids(None, tenant_id)
+        )
 
         def is_wanted(approval: Approval) -> bool:
-            return user_id in (None, approval.user_id) and rights.may_decide(approval, approval.needs)
+            return user_id in (None, approval.user_id) and rights.may_see(approval, approval.needs)
 
         return await self.client.approvals(crew, where=is_wanted, **ids, **filters)
+
+    async def decides_for_others(self) -> bool:
+        """A provider gives people many roles, of which most mean nothing here."""
+        roles = set(self.caller.roles)
+        if not roles or roles & {OPERATOR, SERVICE, APPROVER}:
+            return bool(roles)
+        return any(roles.intersection(crew.roles) for crew in (await self.client.crews()).items)
 
     async def approval(self, approval_id: str) -> ApprovalState:
         if state := await self.approval_if_theirs(approval_id):
@@ -114,17 +150,7 @@ class Acting:
             state = await self.client.approval(approval_id, **self.rights.whole_tenant())
         except (NotFoundError, AccessError):
             return None
-        return state if self.rights.may_decide(state.approval, state.rules) else None
-
-    async def conversation_before(self, approval: Approval) -> list[ChatTurn]:
-        """What its user saw up to an approval that the caller has been shown. Later turns are left out."""
-        owner: dict[str, Any] = {"user_id": approval.user_id, "tenant_id": approval.tenant_id}
-        try:
-            turns = (await self.client.conversation(approval.crew, approval.session_id, **owner)).items
-        except (NotFoundError, AccessError):  # The session may have expired before the turn.
-            return []
-        ids = [turn.turn_id for turn in turns]
-        return turns[: ids.index(approval.turn_id) + 1] if approval.turn_id in ids else []
+        return state if self.rights.may_see(state.approval, state.rules) else None
 
     async def decide(self, approval_id: str, verdict: Verdict) -> Receipt:
         await self.approval(approval_id)
@@ -137,6 +163,24 @@ class Acting:
         if verdict.args is not None or verdict.value is not None:
             raise UsageError("A rejection takes no args and no value. Leave them out, or approve.")
         return await self.client.reject(approval_id, by=by, roles=roles, reason=verdict.reason, **ids)
+
+    async def answer(self, question_id: str, text: str) -> bool:
+        """Take a chat's message as the answer. This is safe to repeat.
+
+        Returns false if the question was settled in another way, so that the message is no answer to it.
+        """
+        try:
+            await self.decide(question_id, Verdict(decision="answer", value=text))
+        except DecisionError as error:
+            state = await self.approval(question_id)
+            if state.decision is None:
+                raise UsageError(error.message) from None
+            # A choice is stored as it was offered, whatever its case.
+            return (
+                state.by == self.caller.id
+                and as_text(state.value).casefold().strip() == text.casefold().strip()
+            )
+        return True
 
 
 async def _acting(request: Request) -> Acting:

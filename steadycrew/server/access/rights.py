@@ -8,6 +8,7 @@ from typing import TypedDict
 from steadycrew.client.access import NO_TENANT
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, Need
+from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.auth.callers import APPROVER, OPERATOR, SERVICE, Caller
 from steadycrew.server.errors import forbidden
 
@@ -66,7 +67,7 @@ class Rights:
         return Ids(user_id=self.user(user_id), tenant_id=self._read_in(tenant_id))
 
     def whole_tenant(self, tenant_id: str | None = None) -> Ids:
-        """For approvals, which `may_decide` then narrows down."""
+        """For approvals, which `may_see` then narrows down."""
         return Ids(user_id=None, tenant_id=self._read_in(tenant_id))
 
     def _read_in(self, asked: str | None) -> str | None:
@@ -76,12 +77,15 @@ class Rights:
     def own_ids(self) -> Ids:
         return Ids(user_id=self.caller.id, tenant_id=self.caller.tenant_id)
 
-    def may_decide(self, approval: Approval, rules: list[Need]) -> bool:
-        """Whether to show them the approval, which is of their tenant, and pass their decision on.
-
-        The worker then holds the decision to the approval's rules and its `approvers`.
-        """
+    def may_see(self, approval: Approval, rules: list[Need]) -> bool:
+        """Whether to show them the approval, which is of their tenant, and pass their decision on."""
         if approval.kind == "question":
             return self.acts_for_users or approval.user_id == self.caller.id
         roles = self.caller.roles
         return self.is_operator or APPROVER in roles or any(rule.role in roles for rule in rules)
+
+    def has_say(self, state: ApprovalState) -> bool:
+        """Whether its rules and its `approvers` let them decide, if only to reject. The worker checks too."""
+        caller, approvers = self.caller, state.approval.approvers
+        has_role = not state.rules or any(rule.role in (None, *caller.roles) for rule in state.rules)
+        return has_role and (not approvers or caller.id in approvers)

@@ -5,15 +5,16 @@ from __future__ import annotations
 from fastapi import APIRouter
 
 from steadycrew.core.wire.data import Approval, Page, Receipt
-from steadycrew.core.wire.views import ApprovalState, ChatTurn
+from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.access.acting import AsCaller, Verdict
+from steadycrew.server.access.background import Background, background_of
 from steadycrew.server.api.parameters import Cursor, Limit, TenantId
 
 router = APIRouter(tags=["approvals"])
 
 
-class ApprovalInContext(ApprovalState):
-    conversation: list[ChatTurn]
+class ApprovalInContext(Background, ApprovalState):
+    """An approval, with the conversation that led to it."""
 
 
 @router.get("/approvals")
@@ -47,4 +48,4 @@ async def decide(approval_id: str, verdict: Verdict, acting: AsCaller) -> Receip
 async def approval(approval_id: str, acting: AsCaller) -> ApprovalInContext:
     """One approval, open or decided, with its tool's schema and the conversation that led to it."""
     state = await acting.approval(approval_id)
-    return ApprovalInContext(**dict(state), conversation=await acting.conversation_before(state.approval))
+    return ApprovalInContext(**dict(state), **dict(await background_of(acting.client, state.approval)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from typing import Any
 
 from fastapi import APIRouter
@@ -13,7 +12,7 @@ from steadycrew.core.wire.data import AuditEvent, BudgetReport, Page
 from steadycrew.core.wire.views import ServedCrew
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.server.access.acting import AsCaller, AsOperator
-from steadycrew.server.api.parameters import Cursor, Limit, TenantId, UserId
+from steadycrew.server.api.parameters import Cursor, Limit, TenantId, Time, UserId
 from steadycrew.server.auth.callers import Caller
 from steadycrew.server.errors import forbidden, not_found
 
@@ -76,8 +75,8 @@ async def audit(
     agent: str | None = None,
     tool: str | None = None,
     decision: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: Time = None,
+    until: Time = None,
     session_id: str | None = None,
     user_id: UserId = None,
     tenant_id: TenantId = None,

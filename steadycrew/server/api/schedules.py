@@ -7,7 +7,7 @@ from typing import Any, Literal
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict
 
-from steadycrew.core.base import Content, Json
+from steadycrew.core.base import Content, Json, Text
 from steadycrew.core.wire.data import Page
 from steadycrew.core.wire.schedules import Schedule
 from steadycrew.server.access.acting import AsOperator
@@ -22,9 +22,9 @@ class NewSchedule(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     message: Content = ""
-    cron: str | None = None
+    cron: Text | None = None
     every_seconds: float | None = None
-    timezone: str | None = None
+    timezone: Text | None = None
     session_id: str | None = None
     user_id: str | None = None
     tenant_id: str | None = None

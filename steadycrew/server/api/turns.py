@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterable
 from contextlib import aclosing
-from datetime import datetime
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Header, Query
@@ -15,7 +14,7 @@ from steadycrew.core.wire.data import Event, Page, Status, Turn
 from steadycrew.server.access.acting import AsCaller
 from steadycrew.server.access.sending import NewTurn
 from steadycrew.server.access.visible import VisibleTurn
-from steadycrew.server.api.parameters import Cursor, Limit, TenantId, UserId
+from steadycrew.server.api.parameters import Cursor, Limit, TenantId, Time, UserId
 
 router = APIRouter(tags=["turns"])
 
@@ -36,8 +35,8 @@ async def turns(
     crew: str | None = None,
     status: Status | None = None,
     error: str | None = None,
-    since: datetime | None = None,
-    until: datetime | None = None,
+    since: Time = None,
+    until: Time = None,
     session_id: str | None = None,
     user_id: UserId = None,
     tenant_id: TenantId = None,

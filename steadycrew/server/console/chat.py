@@ -13,10 +13,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 
 from steadycrew.core.base import digest
-from steadycrew.core.errors import UsageError
+from steadycrew.core.errors import DecisionError, UsageError
 from steadycrew.core.wire.data import ENDED
 from steadycrew.core.wire.views import ChatTurn
-from steadycrew.server.access.acting import Acting, AsCaller, Verdict
+from steadycrew.server.access.acting import Acting, AsCaller
 from steadycrew.server.access.following import Asking, Reply, follow, reply_so_far
 from steadycrew.server.access.sending import NewTurn, with_files
 from steadycrew.server.console.inbox import Card
@@ -43,7 +43,7 @@ class Drawn:
 async def drawn(acting: Acting, reply: Reply) -> Drawn:
     asked = [part.approval.id for part in reply.parts.values() if isinstance(part, Asking)]
     states = await asyncio.gather(*map(acting.approval_if_theirs, asked))
-    return Drawn(reply, {state.approval.id: Card(state, acting.caller) for state in states if state})
+    return Drawn(reply, {state.approval.id: Card(state, acting.rights) for state in states if state})
 
 
 @router.get("/chat")
@@ -97,7 +97,10 @@ async def say(
     if question and attached:
         raise UsageError("An answer is text alone. Send the file once the question is answered.")
     if question:
-        await acting.decide(question[0], Verdict(decision="answer", value=message))
+        if not await acting.answer(question[0], message):
+            raise DecisionError(
+                "That question was settled meanwhile. Send this again if it is a new message."
+            )
     else:
         content = with_files(message, attached)
         await acting.send(crew, NewTurn(message=content, session_id=session_id), digest(key, content))

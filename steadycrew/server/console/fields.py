@@ -43,7 +43,6 @@ class Field:
     value: Any
     hint: str = ""
     choices: list[Any] = field(default_factory=list)
-    is_required: bool = True
     is_nullable: bool = False
 
     @property
@@ -65,11 +64,9 @@ class Field:
         return self.value if isinstance(self.value, str) else exact(self.value)
 
     def read(self, typed: str) -> Any:
-        if not typed.strip():
-            if self.is_nullable:
-                return None
-            if self.kind not in ("text", "paragraphs", "lines") and not self.is_required:
-                return MISSING
+        """An empty field never drops its argument, which would then get a default that nobody has seen."""
+        if self.is_nullable and not typed.strip():
+            return None
         if self.kind in ("text", "paragraphs"):
             return typed
         if self.kind == "lines":
@@ -95,9 +92,9 @@ class Field:
 
 def fields_of(schema: Json | None, value: Any) -> list[Field]:
     root = schema or {}
-    found = list(islice(_Walk(root, _DEEPEST).fields(root, value, (), "", True), _MOST_FIELDS + 1))
+    found = list(islice(_Walk(root, _DEEPEST).fields(root, value, (), ""), _MOST_FIELDS + 1))
     if len(found) > _MOST_FIELDS:
-        found = list(_Walk(root, 1).fields(root, value, (), "", True))
+        found = list(_Walk(root, 1).fields(root, value, (), ""))
     return found if len(found) <= _MOST_FIELDS else [Field((), "All of it", "json", value)]
 
 
@@ -117,8 +114,6 @@ def edited(schema: Json | None, value: Any, form: Mapping[str, Any]) -> Any:
                 parent[step] = {}
             parent = parent[step]
         parent[last] = one.read(_as_sent(typed))
-        if parent[last] is MISSING and isinstance(parent, dict):
-            del parent[last]
     return holder[0]
 
 
@@ -136,7 +131,7 @@ class _Walk:
     root: Json
     deepest: int
 
-    def fields(self, schema: Any, value: Any, path: Path, title: str, is_required: bool) -> Iterator[Field]:
+    def fields(self, schema: Any, value: Any, path: Path, title: str) -> Iterator[Field]:
         schema, is_nullable = self._variant(schema, value)
         opens = len(path) < self.deepest
         if opens and isinstance(value, dict) and (value or schema.get("properties")):
@@ -145,20 +140,17 @@ class _Walk:
             yield from self._members(schema, {}, path, title)
         elif opens and isinstance(value, list) and value and all(isinstance(one, dict) for one in value):
             for index, item in enumerate(value):
-                yield from self.fields(
-                    schema.get("items"), item, (*path, index), f"{title} {index + 1}", True
-                )
+                yield from self.fields(schema.get("items"), item, (*path, index), f"{title} {index + 1}")
         else:
             kind, choices = self._kind(schema, value)
             hint = str(schema.get("description") or "")
-            yield Field(path, title or "Answer", kind, value, hint, choices, is_required, is_nullable)
+            yield Field(path, title or "Answer", kind, value, hint, choices, is_nullable)
 
     def _members(self, schema: Json, value: Json, path: Path, title: str) -> Iterator[Field]:
         described = schema.get("properties") or {}
         for shown, name, member in labelled(dict.fromkeys(described, MISSING) | value):
             within = f"{title} › {shown}" if title else shown
-            is_required = name in schema.get("required", ())
-            yield from self.fields(described.get(name), member, (*path, name), within, is_required)
+            yield from self.fields(described.get(name), member, (*path, name), within)
 
     def _resolved(self, schema: Any) -> Json:
         if not isinstance(schema, dict):

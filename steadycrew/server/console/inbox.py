@@ -16,7 +16,8 @@ from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.protocol import turn_of
 from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.access.acting import AsCaller, Verdict
-from steadycrew.server.auth.callers import Caller
+from steadycrew.server.access.background import background_of
+from steadycrew.server.access.rights import Rights
 from steadycrew.server.console.fields import MISSING, Field, edited, fields_of
 from steadycrew.server.console.pages import page, then_show, url
 
@@ -30,7 +31,7 @@ class Card:
     """An approval as one caller sees it. The worker has the last word on what they may do."""
 
     state: ApprovalState
-    caller: Caller
+    rights: Rights
 
     @property
     def approval(self) -> Approval:
@@ -71,16 +72,13 @@ class Card:
         return fields_of(schema, MISSING) if schema and self.approval.tool is None else []
 
     @property
-    def is_named(self) -> bool:
-        """Whether they have a say at all, if only to reject."""
-        caller, rules, approvers = self.caller, self.state.rules, self.approval.approvers
-        has_role = not rules or any(rule.role in (None, *caller.roles) for rule in rules)
-        return has_role and (not approvers or caller.id in approvers)
+    def has_say(self) -> bool:
+        return self.rights.has_say(self.state)
 
     @property
     def obstacle(self) -> str | None:
         """Why they can't approve it."""
-        approval, caller = self.approval, self.caller
+        approval, caller = self.approval, self.rights.caller
         if approval.approvers and caller.id not in approval.approvers:
             return f"Only {', '.join(approval.approvers)} may decide this."
         if any(person(vote.by) == person(caller.id) for vote in approval.votes):
@@ -88,7 +86,7 @@ class Card:
         needs = approval.needs
         if not needs or any(fits(need, caller.id, caller.roles, approval.user_id) for need in needs):
             return None
-        if self.is_named and is_requester(caller.id, approval.user_id):
+        if self.has_say and is_requester(caller.id, approval.user_id):
             return "You asked for this, so somebody else has to approve it."
         roles = " or ".join(dict.fromkeys(need.role for need in needs if need.role))
         return f"Approving this takes the role {roles}, which your sign-in doesn't have."
@@ -106,21 +104,21 @@ async def approval_page(request: Request, approval_id: str, acting: AsCaller) ->
     if state is None:  # Its own user was given this link too. The turn's page tells them how it stands.
         turn = await acting.state(turn_of(approval_id))
         return RedirectResponse(url(request, "turns", turn.turn_id), 303)
-    approval, card = state.approval, Card(state, acting.caller)
+    approval, card = state.approval, Card(state, acting.rights)
     others = (await acting.approvals(limit=2)).items if state.decision or card.obstacle else []
     return await page(
         request,
         "approval",
         acting,
         card=card,
-        conversation=await acting.conversation_before(approval),
+        background=await background_of(acting.client, approval),
         following=next((one for one in others if one.id != approval.id), None),
     )
 
 
 @router.post("/inbox/{approval_id:path}")
 async def decide_by_form(request: Request, approval_id: str, acting: AsCaller) -> Response:
-    card = Card(await acting.approval(approval_id), acting.caller)
+    card = Card(await acting.approval(approval_id), acting.rights)
     async with request.form() as form:
         verdict = _verdict(card, form)
     receipt = await acting.decide(approval_id, verdict)

@@ -22,6 +22,7 @@ from steadycrew.server.site import base_url, root_of, site_of
 router = APIRouter()
 
 _SIGNED_IN_SECONDS = 12 * 3600
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _ATTEMPT_COOKIE, _ATTEMPT_SECONDS = "steadycrew_attempt", 600
 # A path on this site. Browsers read one that starts with two slashes, or a backslash, as another site's.
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
@@ -30,7 +31,9 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 @router.get("/signin")
 async def sign_in_page(request: Request, token: str = "", then: str = "") -> Response:
     # If another page linked here, the token may be a stranger's, who would then read what is typed next.
-    if token and request.headers.get("sec-fetch-site", "none") == "none":
+    # Browsers say whether one did only over HTTPS, or to loopback.
+    unsaid = "none" if request.url.hostname in _LOOPBACK else "unknown"
+    if token and request.headers.get("sec-fetch-site", unsaid) == "none":
         return await sign_in(request, token, then)
     return _form(request, then, token=token)
 

@@ -12,13 +12,14 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from steadycrew.core.attachments import labelled_name
-from steadycrew.core.base import Content
+from steadycrew.core.attachments import labelled_file
+from steadycrew.core.base import Content, cut
 from steadycrew.core.display import inline
 from steadycrew.core.wire.ballots import needs_text
 
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])")
 _MEDIA = ("image", "audio")
+_FILE_CHARS = 20_000
 
 
 class _Markdown(MarkdownIt):
@@ -93,22 +94,23 @@ def as_data(text: str) -> Any:
 
 class Said(NamedTuple):
     text: str
-    files: list[str]
+    # The name of each, and its text if it is a text file.
+    files: list[tuple[str, str]]
 
 
 def said(content: Content) -> Said:
-    """A user's message: their words, and the names of its files."""
+    """A user's message: their words, and its files."""
     texts, files, has_label = [], [], False
     for one in [content] if isinstance(content, str) else content:
         block = one if isinstance(one, dict) else {"type": "words", "text": one}
-        name = labelled_name(str(block.get("text"))) if block.get("type") == "text" else None
-        if name is not None:
-            files.append(name)
+        file = labelled_file(str(block.get("text"))) if block.get("type") == "text" else None
+        if file:
+            files.append((file[0], cut(file[1], _FILE_CHARS)))
         elif "text" in block:
             texts.append(str(block["text"]))
         elif not (has_label and block.get("type") in _MEDIA):
-            files.append(inline(str(block.get("filename") or block.get("type"))))
-        has_label = name is not None
+            files.append((inline(str(block.get("filename") or block.get("type"))), ""))
+        has_label = file is not None
     return Said("\n".join(texts), files)
 
 

@@ -33,7 +33,7 @@ async def ag_ui(crew: str, run: ui.RunAgentInput, acting: AsCaller) -> EventSour
     if not acting.rights.acts_for_users:
         check_roles(message.role for message in run.messages)
     asked = [message for message in run.messages if isinstance(message, ui.UserMessage)]
-    turn_ids = list(dict.fromkeys([await resume(acting, entry) for entry in run.resume or ()]))
+    turn_ids = await resume(acting, run.resume or [])
     if not (asked or turn_ids):
         raise UsageError("The run has no user message and nothing to resume. Add one to `messages`.")
     if not turn_ids or await _has_new_message(acting, run, turn_ids):
@@ -52,9 +52,12 @@ async def _has_new_message(acting: Acting, run: ui.RunAgentInput, resumed: list[
     if not isinstance(last, ui.UserMessage):
         return False
     turn = await acting.state(resumed[-1])
-    is_same = acting.turn_id_for(turn.crew, _key_of(run, last)) == turn.turn_id
+    asked = [one for one in run.messages if isinstance(one, ui.UserMessage)]
+    own = [one for one in asked if acting.turn_id_for(turn.crew, _key_of(run, one)) == turn.turn_id]
+    if own:
+        return last is not own[-1]
     # A client that has reloaded its thread may have given the messages new ids.
-    return not is_same and text_of(_content(last)) not in [message.text for message in turn.messages]
+    return text_of(_content(last)) not in [message.text for message in turn.messages]
 
 
 def _new_turn(run: ui.RunAgentInput, message: ui.UserMessage, *, is_first: bool) -> NewTurn:

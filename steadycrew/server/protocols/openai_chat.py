@@ -19,7 +19,8 @@ from steadycrew.core.wire.data import Usage
 from steadycrew.server.access.acting import Acting, AsCaller
 from steadycrew.server.access.following import Reply, Text, follow
 from steadycrew.server.errors import Refusal, not_found, refusal_for
-from steadycrew.server.protocols.openai_requests import ChatRequest, side_task_answer, turn_for
+from steadycrew.server.protocols.openai_requests import ChatRequest, side_task_answer
+from steadycrew.server.protocols.openai_turns import TurnFinder
 from steadycrew.server.site import base_url
 from steadycrew.server.streams import event_stream
 
@@ -60,7 +61,7 @@ async def chat_completions(
         texts = _only(answer)
     else:
         is_retry = request.headers.get("x-stainless-retry-count", "0") != "0"
-        turn_id, answered = await turn_for(acting, chat, idempotency_key, is_retry=is_retry)
+        turn_id, answered = await TurnFinder(acting, chat, is_retry=is_retry).start_or_find(idempotency_key)
         completion = _Completion(chat, acting, turn_id)
         texts = _texts(acting, turn_id, answered, base_url(request), streams=bool(chat.stream))
     if chat.stream:

@@ -72,7 +72,20 @@ function setUpComposer() {
     event.preventDefault();
     if (message.value.trim() || chosen.length) composer.requestSubmit();
   });
+  // A message that may have arrived is sent again just as it was. By then the page may show another question.
+  let unconfirmed = null;
+  composer.addEventListener("formdata", ({ formData }) => {
+    if (unconfirmed?.text !== message.value) {
+      unconfirmed = { text: message.value, questions: formData.getAll("question") };
+    }
+    formData.delete("question");
+    for (const question of unconfirmed.questions) formData.append("question", question);
+  });
+  composer.addEventListener("refused", ({ detail: error }) => {
+    if (["UsageError", "DecisionError"].includes(error.type)) unconfirmed = null;
+  });
   composer.addEventListener("sent", ({ detail: sent }) => {
+    unconfirmed = null;
     // Whatever was typed while the message was on its way stays.
     const text = sent.get("message");
     if (message.value.startsWith(text)) message.value = message.value.slice(text.length);

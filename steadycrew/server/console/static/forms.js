@@ -17,7 +17,7 @@ async function post(form, body) {
     const response = await fetch(form.getAttribute("action"), { method: "POST", body, headers: { Accept: "application/json" } });
     return await response.json();
   } catch {
-    return { error: { message: "The server didn't answer, so this may not have arrived. It is safe to send again." } };
+    return { error: { message: "The server didn't answer, so this may or may not have arrived." } };
   }
 }
 
@@ -30,6 +30,7 @@ async function send(form, submitter) {
   form.ariaBusy = null;
   if (error) {
     showProblem(form, error.message);
+    form.dispatchEvent(new CustomEvent("refused", { detail: error }));
   } else {
     form.dispatchEvent(new CustomEvent("sent", { detail: body }));
     if (!stays) history.replaceState(null, "", address);
