@@ -27,7 +27,7 @@ billing:
     when: 'Refunded (\S+) of order (\d+)'
     say: 'Done: I have refunded \1 for order \2. It should reach your card within five days.'
   - after: '*'
-    when: '(?:\w+Error: )?(.+)'
+    when: '(?:\(The approver changed.*\s*)?(?:\w+Error: )?(.+)'
     say: 'Sorry, I could not do that: \1'
 
 analyst:

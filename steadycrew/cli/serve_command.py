@@ -8,6 +8,7 @@ import ipaddress
 import socket
 from collections.abc import AsyncIterator
 from pathlib import Path
+from urllib.parse import urlencode
 
 from steadycrew.cli.output import Output
 from steadycrew.cli.running import CrewOptions, checked_worker
@@ -43,7 +44,9 @@ async def serve(
         is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         token = await stack.enter_async_context(_operators_token(client)) if is_loopback else None
         await stack.enter_async_context(listening(app, listener))
-        _announce(_url_of(listener), token, output)
+        # Where other crews have been served, the link says which one to open.
+        names = [crews[0].name] if crews and len((await client.crews()).items) > 1 else []
+        _announce(_url_of(listener), token, names, output)
         with contextlib.suppress(asyncio.CancelledError):
             await (worker.wait() if worker else asyncio.Event().wait())
         output.note("Stopping.")
@@ -64,10 +67,11 @@ def _url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _announce(url: str, token: str | None, output: Output) -> None:
+def _announce(url: str, token: str | None, crews: list[str], output: Output) -> None:
     output.document({"url": url, "token": token})
     if token:
-        output.result(f"Open the console: {public_url() or url}/signin?token={token}")
+        query = urlencode([*(("then", f"/?crew={name}") for name in crews), ("token", token)])
+        output.result(f"Open the console: {public_url() or url}/signin?{query}")
         output.note("The link signs you in as an operator, so keep it to yourself. Ctrl-C stops the server.")
     else:
         output.result(f"Serving on {url}")

@@ -41,7 +41,8 @@ class CatalogMethods:
         """Read one approval, open or decided, for as long as its turn is kept."""
         store = self._connections.store
         head = await self._connections.head(turn_of(approval_id), Viewer(user_id, tenant_id))
-        pending, decision = await store.turn(head.ticket.turn_id).approvals.find(approval_id)
+        approvals = store.turn(head.ticket.turn_id).approvals
+        pending, decision = await approvals.find(approval_id)
         if pending is None:
             raise NotFoundError(
                 f'There is no approval "{approval_id}". `steadycrew approvals` lists those that wait.'
@@ -54,11 +55,13 @@ class CatalogMethods:
             outcome = {"decision": "withdraw"}
         elif not decision and approval.expires_at <= datetime.now(UTC):
             outcome = {"decision": "expire"}
+        first = (await approvals.as_first_asked(approval_id) or pending).approval
         plan = await plan_of(store, head)
         node = plan.nodes.get(pending.node) if plan else None
         described = {tool.name: tool.description for tool in node.tools} if node else {}
         return ApprovalState(
             approval=approval,
+            asked_args=None if first.args is None else first.defaults | first.args,
             allowed=[answer for answer in pending.allowed if answer in _ANSWERS],
             rules=pending.ballot.rules,
             description=described.get(approval.tool or "", ""),

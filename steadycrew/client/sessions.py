@@ -13,6 +13,7 @@ from steadycrew.core.wire.data import Message, Page, Session, Slot, Turn
 from steadycrew.core.wire.stored import Exchange, Owner
 from steadycrew.core.wire.views import ChatTurn
 from steadycrew.store.session.paging import check_limit, message_page
+from steadycrew.store.turn.head import Head
 from steadycrew.turns.commit import slot_values
 from steadycrew.turns.reading import read_turn
 from steadycrew.turns.transcript import shown_in
@@ -100,15 +101,29 @@ async def read_conversation(
     meta = await session.meta()
     if meta is None:
         raise _not_found(owner.crew, owner.session_id)
-    stop = min(int(cursor), meta.length) if cursor else meta.length
+    # A crew may keep no messages in its sessions. Its user still sees them, for as long as their turns last.
+    ended = await _ended_turns(connections, owner) if meta.last and not meta.length else []
+    length = meta.length or len(ended)
+    stop = min(int(cursor), length) if cursor else length
     start = max(0, stop - limit)
-    exchanges = await session.exchanges(start, stop)
+    if meta.length:
+        exchanges = await session.exchanges(start, stop)
+    else:
+        read = [await read_turn(connections.store, head, full=True) for head in ended[start:stop]]
+        exchanges = [Exchange(turn_id=one.turn_id, status=one.status, messages=one.messages) for one in read]
     turns = {exchange.turn_id: _as_chat(exchange) for exchange in exchanges if exchange.messages}
     for turn in _not_among(exchanges, under_way):  # A retried turn takes the place of its failure.
         turns[turn.turn_id] = ChatTurn(
             turn_id=turn.turn_id, status=turn.status, message=_asked(turn.messages)
         )
     return Page(items=list(turns.values()), next_cursor=str(start) if start else None)
+
+
+async def _ended_turns(connections: Connections, owner: Owner) -> list[Head]:
+    store = connections.store
+    heads = await asyncio.gather(*(store.turn(one).find() for one in await store.session(owner).turns()))
+    ended = [head for head in heads if head and head.ended and head.ticket.owner == owner]
+    return sorted(ended, key=lambda head: head.ticket.created_at)
 
 
 async def _turns_in_queue(connections: Connections, owner: Owner) -> list[Turn]:

@@ -10,7 +10,8 @@ from steadycrew.core import limits
 from steadycrew.core.errors import CrewError, LimitError, UsageError
 from steadycrew.core.text_files import decode_text
 
-_LABEL = re.compile(r"\n\n\[Attached file: (.*)\]\n")
+LABEL_START = "\n\n[Attached file: "
+_LABEL = re.compile(re.escape(LABEL_START) + r"(.*)\]\n")
 
 
 def decoded(data: bytes, name: str) -> str:
@@ -37,7 +38,7 @@ def attachment_block(name: str, data: bytes) -> dict[str, str]:
 
 
 def label_block(name: str, text: str = "") -> dict[str, str]:
-    return {"type": "text", "text": f"\n\n[Attached file: {name}]\n{text}"}
+    return {"type": "text", "text": f"{LABEL_START}{name}]\n{text}"}
 
 
 def labelled_file(text: str) -> tuple[str, str] | None:

@@ -67,6 +67,7 @@ def create_app(
     app.include_router(console.router)
     app.mount("/static", StaticFiles(packages=[("steadycrew.server.console", "static")]))
     app.add_api_route("/healthz", health, responses={503: {"description": "One of them is down."}})
+    app.add_api_route("/healthz", health, methods=["HEAD"], include_in_schema=False)
     return app
 
 

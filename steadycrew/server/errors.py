@@ -29,6 +29,7 @@ _STATUSES: dict[type[errors.SteadycrewError], int] = {
 }
 _TYPES = {401: "SignInError", 403: "ForbiddenError", 404: "NotFoundError", 413: "LimitError"}
 NOT_FOUND = "There is no such thing. It may have expired, or belong to somebody else. Check its id."
+_NO_ROUTE = "There is no such page or route. /openapi.json lists the routes."
 _FAULTS_SHOWN = 5
 
 
@@ -80,7 +81,7 @@ def refusal_for(error: Exception) -> Refusal:
         if isinstance(error.__cause__, Refusal):  # FastAPI wraps whatever is raised while it reads a body.
             return error.__cause__
         is_bare = error.detail == HTTPStatus(status).phrase
-        message = NOT_FOUND if status == 404 and is_bare else sentence(str(error.detail))
+        message = _NO_ROUTE if status == 404 and is_bare else sentence(str(error.detail))
         return Refusal(status, _TYPES.get(status, "UsageError"), message, dict(error.headers or {}))
     if isinstance(error, errors.SteadycrewError):
         for kind, status in _STATUSES.items():

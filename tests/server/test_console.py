@@ -1,6 +1,7 @@
 """The console, in Chromium."""
 
 import asyncio
+import json
 import re
 import signal
 import sys
@@ -20,6 +21,7 @@ async def write(page, text):
     await page.get_by_label("Message", exact=True).fill(text)
     await page.keyboard.press("Enter")
     await expect(page.get_by_label("Message", exact=True)).to_have_value("")
+    await expect(page.locator(".outbox > *, .composer .problem")).to_have_count(0)
 
 
 async def test_a_newcomer_follows_the_readme(lab, open_page, tmp_path):
@@ -117,6 +119,24 @@ async def test_the_next_message_answers_the_question_and_an_approval_shows_in_pl
     assert results(provider.requests[2]) == ["007", "Yes"]
 
 
+async def test_quick_messages_go_in_order_and_stay_though_the_crew_keeps_none(lab, provider, sign_in):
+    await lab.serve("agents: {a: {}}\nsession: {enabled: false}")
+    provider.respond = lambda request: json.dumps({"heard": f"*{request.last}*"})
+    page, sending = await sign_in("customer", at=f"/chat?crew={lab.name}"), asyncio.Event()
+
+    async def hold(route):
+        await sending.wait()
+        await route.continue_()
+
+    await page.route(f"**/chat/{lab.name}", hold, times=1)
+    await page.get_by_label("Message", exact=True).press_sequentially("one\ntwo\nthree\n")
+    sending.set()
+    said = [text for word in ("one", "two", "three") for text in (word, re.compile(rf"Heard\s*\*{word}\*"))]
+    await expect(page.locator(".message")).to_have_text(said)
+    await page.reload()
+    await expect(page.locator(".message")).to_have_text(said)
+
+
 async def test_two_approvers_see_each_others_decisions_by_keyboard_and_on_a_phone(
     lab, web, provider, sign_in
 ):
@@ -136,17 +156,17 @@ async def test_two_approvers_see_each_others_decisions_by_keyboard_and_on_a_phon
     await first.get_by_label("Amount").fill("8000")
     await lab.client.approve((await lab.approval(turn)).id, by="third", roles=["finance"])
     await expect(first.locator(".approval")).to_contain_text("third")  # That leaves the form as it is.
+    await second.get_by_text("Reject", exact=True).click()
+    await second.get_by_label("Reason").fill("Far too much")  # And so does an edit, to a rejection.
     await first.keyboard.press("Enter")
     await expect(first.get_by_text("You have approved this")).to_be_visible()
     await expect(second.locator(".approval")).to_contain_text(
-        re.compile(r"8000.*first, who changed it", re.S)
+        re.compile(r"8000\s+changed from\s+80\b.*first, who changed it", re.S)
     )
     stale = {"action": "approve", "revision": "0"}
     refused = await second.request.post(second.url, form=stale, headers={"Origin": web.url})
     assert refused.status == 409 and "has changed this" in await refused.text()
 
-    await second.get_by_text("Reject", exact=True).click()
-    await second.get_by_label("Reason").fill("Far too much")
     await second.get_by_role("button", name="Reject it").click()
     await expect(first.get_by_role("status")).to_contain_text(
         re.compile(r"second rejected this.\s+Far too much")

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from steadycrew.errors import UsageError
-from steadycrew.server.console.fields import MISSING, edited, fields_of
+from steadycrew.server.console.fields import MISSING, completed, edited, fields_of
 from steadycrew.server.console.text import exact, labelled, markdown
 
 
 class Line(BaseModel):
     sku: str
-    count: int
+    count: int = 1
 
 
 class Payment(BaseModel):
@@ -29,6 +29,7 @@ class Payment(BaseModel):
     due: date | None = None
     copies: list[str] = []
     fee: float = 0
+    codes: list[int] = []
 
 
 SCHEMA = Payment.model_json_schema()
@@ -62,7 +63,7 @@ def test_a_form_that_is_left_alone_changes_nothing(args):
 
 def test_each_field_is_read_as_its_schema_says():
     typed = {"Amount": "10.10", "Reference": "0080", "Currency": "1", "Lines 1 › Count": " 3 ", "Urgent": "0"}
-    typed |= {"Due": "2030-01-31", "Copies": "a\n\nb"}
+    typed |= {"Due": "2030-01-31", "Copies": "a\n\nb", "Codes": "1\n 20"}
     assert submitted(SCHEMA, ARGS, **typed) == {
         "amount": "10.10",
         "reference": "0080",
@@ -72,6 +73,7 @@ def test_each_field_is_read_as_its_schema_says():
         "due": "2030-01-31",
         "copies": ["a", "b"],
         "fee": 2,
+        "codes": [1, 20],
     }
     assert submitted(SCHEMA, ARGS | {"due": "2030-01-31"}, Due="")["due"] is None
     assert submitted(Line.model_json_schema(), MISSING, Sku="a", Count="2") == {"sku": "a", "count": 2}
@@ -79,8 +81,15 @@ def test_each_field_is_read_as_its_schema_says():
 
 @pytest.mark.parametrize("typed", ["", "1,000", "12,50", "$5", "1e3", "nan", "1_0", "1 000", "٣"])
 def test_a_number_that_could_be_misread_is_refused(typed):
-    with pytest.raises(UsageError, match="Fee must be a number"):
-        submitted(SCHEMA, ARGS, Fee=typed)
+    for name in ("Fee", "Amount"):
+        with pytest.raises(UsageError, match=f"{name} must be a number"):
+            submitted(SCHEMA, ARGS, **{name: typed})
+
+
+def test_defaults_are_shown_at_any_depth_and_in_the_tools_order():
+    shown = completed(SCHEMA, {"other": 1, "lines": [{"sku": "a"}], "amount": 5})
+    assert list(shown)[:3] == ["amount", "lines", "urgent"]
+    assert (shown["lines"], shown["other"]) == ([{"sku": "a", "count": 1}], 1)
 
 
 def test_a_form_that_lacks_a_field_is_refused_and_a_huge_value_still_has_one():

@@ -2,21 +2,16 @@
 
 import asyncio
 import time
-from operator import attrgetter
-from urllib.parse import parse_qs, urlsplit
+from functools import partial
 
 import pytest
-from aiohttp import web as aiohttp_web
-from aiohttp.test_utils import TestServer
-from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
 from fastapi import FastAPI
-from joserfc import jwt
 from joserfc.jwk import OctKey, RSAKey
-from oidc_provider_mock import User, run_server_in_thread
 from playwright.async_api import expect
 
 from steadycrew.errors import NotFoundError, UsageError
 from steadycrew.server import Caller, create_app
+from tests.support.sign_in_provider import CLIENT_ID, CLIENT_SECRET, SignInProvider
 from tests.support.web import error_of, ok, serving
 
 HTML = {"Accept": "text/html"}
@@ -25,8 +20,8 @@ HTML = {"Accept": "text/html"}
 def use_provider(monkeypatch, issuer, **settings):
     for name, value in {
         "issuer": issuer,
-        "client_id": "console",
-        "client_secret": "secret",
+        "client_id": CLIENT_ID,
+        "client_secret": CLIENT_SECRET,
         **settings,
     }.items():
         monkeypatch.setenv(f"STEADYCREW_OIDC_{name.upper()}", value)
@@ -108,65 +103,44 @@ async def test_behind_https_the_cookie_is_secure(lab, monkeypatch):
     assert "Secure" in signed_in.headers["set-cookie"].split("; ")
 
 
-@pytest.mark.filterwarnings("ignore:Using the OpenID Connect grants")
 async def test_a_browser_signs_in_at_a_provider_and_comes_back_to_its_page(lab, open_page, monkeypatch):
-    # The last release of the mock for Python 3.11 reads fields that Authlib has since moved to `payload`.
-    for name in ("redirect_uri", "data"):
-        monkeypatch.setattr(FlaskOAuth2Request, name, property(attrgetter(f"payload.{name}")), raising=False)
-    people = [User(sub="clerk", claims={"org": "acme", "groups": ["finance"]}), User(sub="drifter")]
-    with run_server_in_thread(user_claims=people, require_nonce=True) as provider:
-        use_provider(
-            monkeypatch, f"http://localhost:{provider.server_port}", tenant_claim="org", roles_claim="groups"
-        )
+    member = {"org": "acme", "groups": ["finance"]}
+    people = {"drifter": {}, "replayed": member | {"nonce": "old"}, "clerk": member}
+    async with SignInProvider(people).listening() as provider:
+        use_provider(monkeypatch, provider.issuer, tenant_claim="org", roles_claim="groups")
         async with serving(create_app(lab.client), lab.client) as web:
             page = await open_page(f"{web.url}/turns")
-            for name in ("drifter", "clerk"):
+            for name, refusal in (("drifter", 'no claim "org"'), ("replayed", "nonce"), ("clerk", None)):
                 await page.get_by_role("link", name="single sign-on").click()
-                await page.get_by_role("button", name=name).click()
-                if name == "drifter":
-                    await expect(page.get_by_role("alert")).to_contain_text('no claim "org"')
+                await page.get_by_role("link", name=name).click()
+                if refusal:
+                    await expect(page.get_by_role("alert")).to_contain_text(refusal)
             await expect(page.get_by_role("heading", name="Turns", exact=True)).to_be_visible()
             me = await (await page.request.get(f"{web.url}/v1/me")).json()
             assert me == {"id": "clerk", "tenant_id": "acme", "roles": ["finance"]}
 
             # An answer that was meant for another browser signs nobody in.
-            thief, victim = await web.http(), await web.http()
-            begun = (await thief.get("/signin/provider")).headers["location"]
-            assert parse_qs(urlsplit(begun).query)["code_challenge_method"] == ["S256"]
-            answer = (await thief.post(begun, data={"sub": "clerk"})).headers["location"]
-            await victim.get("/signin/provider")
-            assert (await victim.get(answer)).status_code == 401 and "steadycrew" not in victim.cookies
+            one, other = await web.http(follow_redirects=True), await web.http(follow_redirects=True)
+            answer = (await one.get("/signin/provider")).text.split('"')[-2]
+            await other.get("/signin/provider")
+            assert (await other.get(answer)).status_code == 401 and "steadycrew" not in other.cookies
 
-            await page.get_by_role("button", name="Your sign-in").click()
-            await page.get_by_role("button", name="Sign out").click()
-            await expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+            await lab.client.revoke_token("clerk", tenant_id="acme")
+            await expect(page.locator("#trouble")).to_contain_text("You have been signed out")
             await page.close()
 
 
 async def test_a_bearer_token_must_be_the_providers_for_us_and_in_date(lab, monkeypatch):
-    key, forged = (RSAKey.generate_key(2048, {"kid": "1"}) for _ in range(2))
-
-    async def published(request):
-        settings = {"issuer": issuer, "jwks_uri": f"{issuer}/keys", "keys": [key.as_dict()]}
-        return aiohttp_web.json_response(settings)
-
-    app = aiohttp_web.Application()
-    app.router.add_get("/{any:.*}", published)
-    async with TestServer(app) as provider:
-        issuer = f"http://127.0.0.1:{provider.port}"
-        use_provider(monkeypatch, issuer, audience="api", tenant_claim="org", roles_claim="realm.roles")
-        good = {"iss": issuer, "aud": ["api"], "sub": "shop", "exp": time.time() + 600, "org": "acme"}
-        good["realm"] = {"roles": ["service"]}
-
-        def signed(by=key, algorithm="RS256", **changes):
-            claims = {name: value for name, value in (good | changes).items() if value is not None}
-            return jwt.encode({"alg": algorithm, "kid": "1"}, claims, by)
-
+    async with SignInProvider().listening() as provider:
+        use_provider(
+            monkeypatch, provider.issuer, audience="api", tenant_claim="org", roles_claim="realm.roles"
+        )
+        signed = partial(provider.signed, aud=["api"], sub="shop", org="acme", realm={"roles": ["service"]})
         async with serving(create_app(lab.client), lab.client) as web:
             me = ok(await (await web.http(signed())).get("/v1/me"))
             assert me == {"id": "shop", "tenant_id": "acme", "roles": ["service"]}
             for token in (
-                signed(forged),
+                signed(RSAKey.generate_key(2048)),
                 signed(OctKey.generate_key(256), "HS256"),
                 f"eyJhbGciOiJub25lIn0.{signed().split('.')[1]}.",
                 "a.b.c",

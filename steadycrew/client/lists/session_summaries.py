@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
+from steadycrew.core.attachments import LABEL_START, labelled_file
 from steadycrew.core.display import one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import Message
@@ -19,7 +20,7 @@ _TITLE_CHARS = 80
 
 async def summarize(store: Store, owner: Owner, meta: SessionMeta, updated_at: float) -> SessionSummary:
     messages = await _first_messages(store, owner, meta)
-    first = next((message.text for message in messages if message.role == "user"), "")
+    first = next((_words_of(message) for message in messages if message.role == "user"), "")
     return SessionSummary(
         crew=owner.crew,
         session_id=owner.session_id,
@@ -29,6 +30,13 @@ async def summarize(store: Store, owner: Owner, meta: SessionMeta, updated_at: f
         turns=meta.length,
         updated_at=datetime.fromtimestamp(updated_at, UTC),
     )
+
+
+def _words_of(message: Message) -> str:
+    """What the user typed, or if they only attached files, the name of the first."""
+    typed, label, rest = message.text.partition(LABEL_START)
+    file = labelled_file(label + rest)
+    return typed if typed.strip() or not file else file[0]
 
 
 async def _first_messages(store: Store, owner: Owner, meta: SessionMeta) -> list[Message]:

@@ -52,6 +52,8 @@ class ApprovalState(Frozen):
     # The arguments that the approver gave in place of the call's, or the value that they answered with.
     args: Json | None = None
     value: Any = None
+    # The arguments that the agent asked for, with their defaults, before any edit.
+    asked_args: Json | None = None
     # The answers that it takes, out of approve, edit, value and reject.
     allowed: list[str] = []
     # What its rules need in all, whatever the votes so far.

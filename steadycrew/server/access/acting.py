@@ -67,14 +67,22 @@ class Acting:
         user_id, tenant_id = self.rights.user(new.user_id), self.rights.tenant(new.tenant_id)
         if not self.rights.acts_for_users:
             check_plain(new)
-        turn = await self.client.send(
-            crew,
-            new.content(),
-            user_id=user_id or self.caller.id,
-            tenant_id=tenant_id,
-            turn_id=self.turn_id_for(crew, key) if key and new.turn_id is None else new.turn_id,
-            **new.model_dump(include={"session_id", "input", "context", "max_steps", "crew_version"}),
-        )
+        is_keyed = key is not None and new.turn_id is None
+        try:
+            turn = await self.client.send(
+                crew,
+                new.content(),
+                user_id=user_id or self.caller.id,
+                tenant_id=tenant_id,
+                turn_id=self.turn_id_for(crew, str(key)) if is_keyed else new.turn_id,
+                **new.model_dump(include={"session_id", "input", "context", "max_steps", "crew_version"}),
+            )
+        except TurnConflictError:
+            if is_keyed:
+                raise TurnConflictError(
+                    "That idempotency key was used for another request. Use a new one."
+                ) from None
+            raise
         if key:
             await self._start_if_never_started(turn)
         return turn.turn_id
@@ -174,7 +182,9 @@ class Acting:
         except DecisionError as error:
             state = await self.approval(question_id)
             if state.decision is None:
-                raise UsageError(error.message) from None
+                cause = error.message.removeprefix("The decision was refused: ")
+                cause = cause.removesuffix(" The approval still waits.")
+                raise UsageError(f"That answer can't be taken: {cause}") from None
             # A choice is stored as it was offered, whatever its case.
             return (
                 state.by == self.caller.id

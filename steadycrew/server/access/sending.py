@@ -8,13 +8,16 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from steadycrew.core import limits
 from steadycrew.core.attachments import attachment_block, label_block
 from steadycrew.core.base import Content, Json
 from steadycrew.core.display import inline
-from steadycrew.core.errors import UsageError
+from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.roles import ROLES
 from steadycrew.server.errors import forbidden
 
+# As base64 they are a third larger, and must still fit in a message.
+_FILES_BYTES = 23 * limits.MB
 _FOR_SERVICES = ("context", "turn_id", "crew_version")
 _NOT_THE_USERS = ("system", "developer", "tool", "function")
 _OWN_WORDS = "System and tool messages take the role service. Send only the user's and the assistant's."
@@ -62,10 +65,21 @@ def with_files(content: Content, files: list[tuple[str, bytes]]) -> Content:
     blocks = (
         [*content] if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
     )
-    for name, data in files:
-        block = attachment_block(inline(name), data)
+    if sum(len(data) for _, data in files) > _FILES_BYTES:
+        raise LimitError(
+            f"A message takes at most {_FILES_BYTES // limits.MB} MB of files. Send fewer, or smaller ones."
+        )
+    for given, data in files:
+        name = inline(" ".join(given.split()))
+        try:
+            block = attachment_block(name, data)
+        except UsageError:
+            raise UsageError(
+                f"{name} can't be attached, as it is no PDF, image, sound or UTF-8 text. Save a document as"
+                ' PDF, and a spreadsheet as "CSV UTF-8".'
+            ) from None
         # Models take no name with an image or a sound, and the conversation is to show it.
-        blocks += [label_block(inline(name)), block] if block["type"] in ("image", "audio") else [block]
+        blocks += [label_block(name), block] if block["type"] in ("image", "audio") else [block]
     return blocks
 
 

@@ -14,12 +14,12 @@ from steadycrew.core.wire.views import ChatTurn
 # An error's own message may quote a prompt, a tool's result or a server's address.
 _SAFE_MESSAGES = {
     "TurnCancelledError": "The turn was cancelled.",
-    "GuardrailError": "The message or its reply was blocked by a safety check. Try other words.",
+    "GuardrailError": "The message or its reply didn't pass the crew's checks. Try other words, or fewer.",
     "BudgetExceededError": "A spending limit has been reached. Try again later.",
     "ModelUnavailableError": "The model can't be reached. Try again in a moment.",
     "TurnTimeoutError": "It took too long. Try again.",
 }
-_OTHERWISE = "The turn failed. An operator can see why, from its id."
+_OTHERWISE = "The turn failed. An operator can see why, from its id: {}"
 # Of an approval that is for others to decide, the user learns only that it is there.
 _OF_AN_APPROVAL = {"id", "kind", "turn_id", "crew", "session_id", "user_id", "tenant_id"}
 _OF_AN_EVENT = {
@@ -73,7 +73,7 @@ def visible_turn(turn: Turn) -> VisibleTurn:
         "messages": asked + replies,
         "approvals": [_visible_approval(approval) for approval in turn.approvals],
         "waits": [changed(wait, key=None) for wait in turn.waits],
-        "error": visible_error(turn.error),
+        "error": visible_error(turn.error, turn.turn_id),
     }
     return VisibleTurn(**dict(turn) | hidden)
 
@@ -92,16 +92,16 @@ def visible_event(event: Event) -> Event | None:
     elif event.type in ("wait", "wait_ended") and event.wait:
         shown = {"wait": changed(event.wait, key=None)}
     elif event.type in ("reset", "progress", "done"):
-        shown = {"error": visible_error(event.error)}
+        shown = {"error": visible_error(event.error, event.turn_id)}
     else:
         return None
     return Event(**event.model_dump(include=_OF_AN_EVENT), **shown)
 
 
-def visible_error(error: ErrorInfo | None) -> ErrorInfo | None:
+def visible_error(error: ErrorInfo | None, turn_id: str) -> ErrorInfo | None:
     if error is None:
         return None
-    return changed(error, message=_SAFE_MESSAGES.get(error.type, _OTHERWISE), details={})
+    return changed(error, message=_SAFE_MESSAGES.get(error.type, _OTHERWISE.format(turn_id)), details={})
 
 
 def _visible_approval(approval: Approval) -> Approval:

@@ -21,6 +21,7 @@ from steadycrew.server.errors import not_found
 router = APIRouter()
 
 _DAYS = 30
+_LOWEST_TOP = 0.001
 _PAGE = 50
 
 
@@ -35,7 +36,7 @@ class Spend:
         """The round amount at the top of the chart. A limit far above the spend is left off it."""
         most = max(day.spent_usd for day in self.days)
         limit = self.days[-1].limit_usd or 0
-        most = max(most, limit if limit <= 10 * most or not most else 0) or 1
+        most = max(most, limit if limit <= 10 * most else 0, _LOWEST_TOP)
         unit = 10.0 ** math.floor(math.log10(most))
         return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= most * 0.999999)
 

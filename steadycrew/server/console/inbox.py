@@ -18,7 +18,7 @@ from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.access.acting import AsCaller, Verdict
 from steadycrew.server.access.background import background_of
 from steadycrew.server.access.rights import Rights
-from steadycrew.server.console.fields import MISSING, Field, edited, fields_of
+from steadycrew.server.console.fields import MISSING, Field, completed, edited, fields_of
 from steadycrew.server.console.pages import page, then_show, url
 
 router = APIRouter()
@@ -38,32 +38,18 @@ class Card:
         return self.state.approval
 
     @property
-    def asked_args(self) -> Json:
-        """Every argument that the tool will get."""
-        return self._in_order(self.approval.defaults | (self.approval.args or {}))
-
-    def _in_order(self, args: Json) -> Json:
-        """The tool's order, and not the model's, so that each is always in the same place."""
-        names = (self.state.json_schema or {}).get("properties") or {}
-        return {name: args[name] for name in names if name in args} | args
-
-    @property
-    def changes(self) -> Json:
-        """For each argument that its approver changed, the value that was asked for."""
-        asked, given = self.asked_args, self.state.args or {}
-        return {name: asked[name] for name in given if name in asked and asked[name] != given[name]}
-
-    @property
     def args(self) -> Json:
-        return (
-            self.asked_args
-            if self.state.args is None
-            else self._in_order(self.approval.defaults | self.state.args)
-        )
+        """Every argument that the tool will get, or got."""
+        given = (self.approval.args if self.state.args is None else self.state.args) or {}
+        return dict(completed(self.state.json_schema, self.approval.defaults | given))
+
+    @property
+    def asked_args(self) -> Json:
+        return dict(completed(self.state.json_schema, self.state.asked_args or {}))
 
     @property
     def edit_fields(self) -> list[Field]:
-        return fields_of(self.state.json_schema, self.asked_args)
+        return fields_of(self.state.json_schema, self.args)
 
     @property
     def value_fields(self) -> list[Field]:
@@ -135,9 +121,11 @@ def _verdict(card: Card, form: FormData) -> Verdict:
     if action == "approve":
         return Verdict(decision="approve", revision=revision)
     if action == "edit":
-        args = edited(card.state.json_schema, card.asked_args, form)
+        args = edited(card.state.json_schema, card.args, form)
         if not isinstance(args, dict):
             raise UsageError("The arguments must be a JSON object. Nothing was decided.")
+        if args == card.args:
+            return Verdict(decision="approve", revision=revision)
         # A default that is still as it was shown is no edit.
         args = {name: one for name, one in args.items() if (name, one) not in card.approval.defaults.items()}
         return Verdict(decision="approve", args=args, reason=reason, revision=revision)

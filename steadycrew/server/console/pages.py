@@ -36,6 +36,7 @@ _templates = jinja2.Environment(
     auto_reload=False,
 )
 _templates.filters.update(FILTERS)
+_templates.tests["list"] = lambda value: isinstance(value, list)
 
 
 def url(request: Request, *parts: str, **query: object) -> str:

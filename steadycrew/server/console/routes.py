@@ -15,11 +15,11 @@ for part in (signin, inbox, chat, turns, crews):
 
 
 @router.get("/")
-async def home(request: Request, acting: AsCaller) -> Response:
+async def home(request: Request, acting: AsCaller, crew: str = "") -> Response:
     """Whoever is only there to decide starts at the inbox. Anyone else does if something waits."""
     only_decides = not acting.rights.acts_for_users and await acting.decides_for_others()
     has_work = only_decides or (await acting.approvals(limit=1)).items
-    return RedirectResponse(url(request, "inbox" if has_work else "chat"), 303)
+    return RedirectResponse(url(request, "inbox") if has_work else url(request, "chat", crew=crew), 303)
 
 
 @router.get("/menu")

@@ -13,7 +13,7 @@ from markdown_it.token import Token
 from markupsafe import Markup
 
 from steadycrew.core.attachments import labelled_file
-from steadycrew.core.base import Content, cut
+from steadycrew.core.base import Content, cut, strict_json
 from steadycrew.core.display import inline
 from steadycrew.core.wire.ballots import needs_text
 
@@ -84,12 +84,12 @@ def labelled(values: dict[str, Any]) -> list[tuple[str, str, Any]]:
 
 
 def as_data(text: str) -> Any:
-    """A tool's result, as the data that it spells if it spells any."""
+    """The object or the list that the text spells as JSON, or else the text."""
     try:
-        data = json.loads(text)
-    except (ValueError, RecursionError):
+        data = strict_json(text) if text.lstrip().startswith(("{", "[")) else text
+    except ValueError:
         return text
-    return data if isinstance(data, dict | list) else text
+    return data
 
 
 class Said(NamedTuple):

@@ -136,6 +136,11 @@ class Approvals:
             Decision.model_validate_json(decided) if decided else None,
         )
 
+    async def as_first_asked(self, approval_id: str) -> Pending | None:
+        """Without its votes and its edits."""
+        asked = await self._redis.do("HGET", self._hash, _ASKED + approval_id)
+        return _parsed(asked, None) if asked else None
+
     async def undecided(self) -> list[Pending]:
         stored = await self._redis.do("HGETALL", self._hash)
         names = [field.removeprefix(_ASKED) for field in stored if field.startswith(_ASKED)]

@@ -2,16 +2,20 @@
 
 import { refresh } from "./live.js";
 
-function showProblem(form, message) {
+let wantsFocus = false;
+
+export function showProblem(form, error) {
   form.querySelector(".problem")?.remove();
-  if (!message) return;
-  const notice = Object.assign(document.createElement("p"), { className: "notice bad problem", textContent: message });
-  notice.role = "alert";
+  if (!error) return;
+  const notice = Object.assign(document.createElement("p"), { className: "notice bad problem", role: "alert" });
+  notice.textContent = error.message;
+  notice.toggleAttribute("data-outage", error.type === "ServerError");
   form.prepend(notice);
   notice.scrollIntoView({ block: "nearest" });
 }
 
-async function post(form, body) {
+/** Gives `{location}`, the page to show next, or `{error}`. */
+export async function post(form, body) {
   try {
     // `form.action` would give the field of that name.
     const response = await fetch(form.getAttribute("action"), { method: "POST", body, headers: { Accept: "application/json" } });
@@ -22,29 +26,30 @@ async function post(form, body) {
 }
 
 async function send(form, submitter) {
-  const body = new FormData(form, submitter);
-  const stays = form.closest("[data-stay]") && form.id !== "composer";
+  const stays = form.closest("[data-stay]");
   showProblem(form, null);
   form.ariaBusy = "true";
-  const { location: address, error } = await post(form, body);
+  const { location: address, error } = await post(form, new FormData(form, submitter));
   form.ariaBusy = null;
-  if (error) {
-    showProblem(form, error.message);
-    form.dispatchEvent(new CustomEvent("refused", { detail: error }));
-  } else {
-    form.dispatchEvent(new CustomEvent("sent", { detail: body }));
-    if (!stays) history.replaceState(null, "", address);
-  }
+  showProblem(form, error);
+  if (address && !stays) history.replaceState(null, "", address);
+  wantsFocus = !error;
   // After an error too: if somebody else was first, the page then shows their decision.
   await refresh();
-  if (document.activeElement === document.body) document.querySelector("#composer textarea, .links [data-row]")?.focus();
 }
 
 document.addEventListener("submit", (event) => {
   const form = event.target;
-  if (form.method !== "post" || "plain" in form.dataset) return;
+  if (event.defaultPrevented || form.method !== "post" || "plain" in form.dataset) return;
   event.preventDefault();
   if (!form.ariaBusy && (!form.dataset.confirm || confirm(form.dataset.confirm))) send(form, event.submitter);
+});
+
+// The button that had the focus is gone once it has done its work.
+document.addEventListener("refreshed", () => {
+  if (!wantsFocus || document.activeElement !== document.body) return;
+  wantsFocus = false;
+  (document.querySelector("#composer textarea, .links a") ?? document.querySelector(".back"))?.focus({ preventScroll: true });
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -7,6 +7,8 @@ import { showTimes } from "./times.js";
 
 // Buttons that appear by themselves take no click for this long: it was meant for what was there before.
 const SETTLE_MS = 700;
+// When a call has been changed, this is also the time to notice that.
+const CHANGED_MS = 3000;
 const TIMEOUT_MS = 20000;
 // The markup that each element came as. The element itself changes, as when a <details> is opened.
 const sources = new WeakMap();
@@ -22,10 +24,11 @@ function remember(root) {
   }
 }
 
-function settle(element) {
-  for (const button of element.querySelectorAll(".decide button")) {
+function settle(element, container) {
+  const isChange = container.matches(".decide");
+  for (const button of element.querySelectorAll(isChange ? "button" : ".decide button")) {
     button.disabled = true;
-    setTimeout(() => (button.disabled = false), SETTLE_MS);
+    setTimeout(() => (button.disabled = false), isChange ? CHANGED_MS : SETTLE_MS);
   }
 }
 
@@ -43,7 +46,7 @@ export function update(old, fresh) {
     if (kept) return kept;
     sources.set(child, sourceOf(child));
     remember(child);
-    settle(child);
+    settle(child, old);
     return child;
   });
   for (const gone of [...unused.values()].flat()) gone.remove();
@@ -83,6 +86,9 @@ export async function refresh(address = location.href) {
   if (mine !== latest) return true; // A later request has overtaken this one.
   showTrouble(...(trouble ?? []));
   if (!page) return false;
+  for (const notice of document.querySelectorAll(".problem[data-outage]")) {
+    notice.textContent = "That may not have gone through. The server is back, so you can try again.";
+  }
 
   const roots = isWhole ? document.querySelectorAll("[data-live]:not([data-live] *)") : [document.getElementById("waiting")];
   for (const root of roots) {
