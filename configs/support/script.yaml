@@ -8,7 +8,8 @@ supervisor:
     call: {transfer_to_analyst: {task: '\g<0>'}}
   - when: '(?i)^\W*(hello|hi|hey)\b'
     call: {transfer_to_greeter: {task: Greet the customer.}}
-  - say: 'With --scripted I know only a few requests. Try "Refund order 1042", "Where is order 1041?" or "Sales report".'
+  - when: '(?i)refund|order|money|help|\?'
+    say: 'With --scripted I know only a few requests. Try "Refund order 1042", "Where is order 1041?" or "Sales report".'
 
 billing:
   - when: '(?i)order\W*(\d+)'

@@ -83,9 +83,10 @@ async def test_the_support_crew_runs_on_a_provider_and_its_other_agents_do_their
     assert (done.code, done.out, refunds(tmp_path / "home")) == (0, "Refunded\n", [(1043, 7400, "ops")])
 
     chat = await lab.cli(
-        "run", "configs/support", "--scripted", stdin=b"Hi\nHi\nHow are sales?\nSing a song\n"
+        "run", "configs/support", "--scripted", stdin=b"Hi\nHi\nHow are sales?\nA refund!\nSing a song\n"
     )
-    hello, again, sales = chat.out.splitlines()
+    hello, again, sales, hint = chat.out.splitlines()
+    assert 'Try "Refund order 1042"' in hint
     assert (
         hello.startswith("Hello!") and again.startswith("Hello again!") and "1 refunded for $74.00" in sales
     )
