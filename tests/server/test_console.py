@@ -193,7 +193,7 @@ async def test_markup_stays_text_on_every_page_and_none_is_wider_than_a_phone(la
         assert await page.locator("main :is(img, script, i:not(.typing i), a[href^=javascript])").count() == 0
         assert await page.evaluate("window.pwned ?? document.documentElement.scrollWidth") == 360
 
-    name = "<img src=x onerror=window.pwned=1>"
+    name = "<img src=x onerror=window.pwned=1>" + "long" * 20
     files = [{"name": name + end, "mimeType": "text/plain", "buffer": b"<b>"} for end in (".txt", ".png")]
     await page.get_by_label("Attach files").first.set_input_files(files)
     await check()

@@ -11,7 +11,7 @@ from playwright.async_api import expect
 
 from steadycrew.errors import NotFoundError, UsageError
 from steadycrew.server import Caller, create_app
-from tests.support.sign_in_provider import CLIENT_ID, CLIENT_SECRET, SignInProvider
+from tests.server.sign_in_provider import CLIENT_ID, CLIENT_SECRET, SignInProvider
 from tests.support.web import error_of, ok, serving
 
 HTML = {"Accept": "text/html"}
