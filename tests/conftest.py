@@ -5,6 +5,7 @@ import os
 import socket
 
 import pytest
+import redis.asyncio
 
 from tests.support.containers import real_servers
 from tests.support.lab import Lab
@@ -18,17 +19,18 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
-    """The whole suite runs in three processes, each with its own servers. Named tests run in one."""
+    """The whole suite runs in four processes, each with its own servers. Named tests run in one."""
     option = config.option
     whole = not (option.file_or_dir or option.keyword or hasattr(config, "workerinput"))
     if whole and getattr(option, "numprocesses", 0) is None and option.markexpr == "not long":
-        option.numprocesses, option.dist = 3, "worksteal"
+        option.numprocesses, option.dist = 4, "worksteal"
     return (yield)
 
 
 def pytest_collection_finish(session):
     # All that is imported by now stays, so the garbage collector needn't go through it again and again.
     gc.freeze()
+    gc.set_threshold(20_000)
     if hasattr(session.config, "workerinput"):
         # Forked commands start from this. Started later, it could inherit what some test has patched.
         multiprocessing.forkserver.ensure_running()
@@ -68,6 +70,9 @@ def no_cloud_credentials(monkeypatch):
 
 @pytest.fixture
 async def lab(servers, provider, tmp_path):
+    # Deleting a user and listing an inbox go through every crew, so earlier tests' crews must be gone.
+    async with redis.asyncio.from_url(servers.redis_url) as shared:
+        await shared.flushall()
     async with Lab(servers.temporal_address, servers.redis_url, provider, tmp_path) as made:
         yield made
     assert not provider.violations
