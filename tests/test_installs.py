@@ -14,7 +14,7 @@ import pytest
 from tests.support.lab import ROOT, run_command
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 async def test_an_install_runs_the_main_job_and_serves_the_console_from_another_folder(lab, tmp_path, source):
     uv, venv = shutil.which("uv"), tmp_path / "venv"
     assert uv, "Run the tests with `uv run pytest`."

@@ -174,7 +174,9 @@ async def compare(lab, provider, source, respond, messages, *, wire="openai", ow
     return states[-1]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [pytest.param(kind, marks=pytest.mark.long) if "150" in kind else kind for kind in KINDS]
+)
 async def test_with_the_crews_model(lab, provider, kind):
     provider.takes_names = True  # deepagents puts them on its messages.
     await compare(lab, provider, *KINDS[kind])
