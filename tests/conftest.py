@@ -5,7 +5,6 @@ import os
 import socket
 
 import pytest
-import redis.asyncio
 
 from tests.support.containers import real_servers
 from tests.support.lab import Lab
@@ -30,7 +29,7 @@ def pytest_cmdline_main(config):
 def pytest_collection_finish(session):
     # All that is imported by now stays, so the garbage collector needn't go through it again and again.
     gc.freeze()
-    gc.set_threshold(20_000)
+    gc.set_threshold(20_000)  # It also runs less often, which saves CPU.
     if hasattr(session.config, "workerinput"):
         # Forked commands start from this. Started later, it could inherit what some test has patched.
         multiprocessing.forkserver.ensure_running()
@@ -70,10 +69,9 @@ def no_cloud_credentials(monkeypatch):
 
 @pytest.fixture
 async def lab(servers, provider, tmp_path):
-    # Deleting a user and listing an inbox go through every crew, so earlier tests' crews must be gone.
-    async with redis.asyncio.from_url(servers.redis_url) as shared:
-        await shared.flushall()
     async with Lab(servers.temporal_address, servers.redis_url, provider, tmp_path) as made:
+        # Deleting a user and listing an inbox go through every crew, so earlier tests' crews must be gone.
+        await made.redis.flushall()
         yield made
     assert not provider.violations
 
