@@ -30,6 +30,7 @@ if TYPE_CHECKING:
         Usage,
     )
     from steadycrew.core.wire.listed import SessionSummary
+    from steadycrew.core.wire.views import ModelRequest
     from steadycrew.crew.crew import Crew
     from steadycrew.crew.loader import load_crew
     from steadycrew.worker.local.servers import local_servers
@@ -53,6 +54,7 @@ __all__ = [
     "KnowledgeLoader",
     "Memory",
     "Message",
+    "ModelRequest",
     "NO_TENANT",
     "OrchestratorState",
     "Page",
@@ -81,6 +83,7 @@ __all__ = [
 _HOMES = {
     "core.wire.data": "Approval AuditEvent Event Memory Message Page Session Slot Turn Usage",
     "core.wire.listed": "SessionSummary",
+    "core.wire.views": "ModelRequest",
     "core.errors": "RetryableToolError SteadycrewError",
     "core.eviction": "EvictionStrategy",
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",

@@ -132,13 +132,22 @@ class ModelDescription:
     provider: str | None
     name: str | None
     max_tokens: int | None
+    temperature: float | None
 
 
 def describe_model(model: BaseChatModel) -> ModelDescription:
     params = model._get_ls_params()
     return ModelDescription(
-        params.get("ls_provider"), params.get("ls_model_name"), params.get("ls_max_tokens")
+        params.get("ls_provider"),
+        params.get("ls_model_name"),
+        params.get("ls_max_tokens"),
+        params.get("ls_temperature"),
     )
+
+
+def is_note(option: str) -> bool:
+    """Whether a bound option is for LangChain's tracing, and is not sent."""
+    return option.startswith("ls_")
 
 
 def response_format_of(schema: type) -> Any:

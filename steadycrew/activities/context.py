@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Generic, TypeVar
@@ -50,6 +50,8 @@ class StepContext(Generic[S]):
     # True for a call that users' code makes outside any graph: in an `llm` agent's tool, in middleware or on
     # an edge. A graph's node can stop and run again later, but such code must not, so it can't ask anyone.
     is_nested: bool = False
+    # By call, the idempotency keys that a live fork has taken over from its original.
+    inherited_keys: dict[StepId, str] = field(default_factory=dict)
 
     @property
     def store(self) -> Store:
@@ -96,10 +98,14 @@ class StepContext(Generic[S]):
         return Slots(kept, self.agent, self.plan.slots, self.crew.plugins.counter)
 
     def idempotency_key(self, call: StepId) -> str:
-        return digest(self.ticket.turn_id, self.ticket.created_at, call, length=32)
+        return self.inherited_keys.get(call) or self.ticket.idempotency_key(call)
 
-    def tool_context(self, call: StepId, slots: Slots, approver: str | None = None) -> ToolContext:
+    def tool_context(
+        self, call: StepId, slots: Slots, approver: str | None = None, *, in_tool: bool = False
+    ) -> ToolContext:
         ticket = self.ticket
+        # Code that isn't a tool runs again in a fork, and must not start its turns again.
+        may_send = ticket.is_live and (in_tool or not ticket.fork)
         return ToolContext(
             crew=ticket.crew,
             turn_id=ticket.turn_id,
@@ -110,11 +116,13 @@ class StepContext(Generic[S]):
             chain=tuple(self.chain),
             context=copy.deepcopy(ticket.context),
             slots=slots,
-            session=SessionHandle(self.store, ticket, self.agent, self.crew.plugins.embeddings),
+            session=SessionHandle(
+                self.store, ticket.long_term_owner, self.agent, self.crew.plugins.embeddings
+            ),
             resources=self.runtime.resources,
             idempotency_key=self.idempotency_key(call),
             approver=approver,
-            _start_turn=partial(self._start_turn, set()),
+            _start_turn=partial(self._start_turn, set()) if may_send else self._withhold_turn,
         )
 
     async def _start_turn(
@@ -125,7 +133,7 @@ class StepContext(Generic[S]):
         fields |= {"message": message, "session_id": session_id, "input": given}
         turn_id = f"turn-{digest(call_key, fields)}"
         # A trial's version is never given to a turn that doesn't name it.
-        request = unstored_request({**fields, "crew_version": self.plan.version if self.plan.trial else None})
+        request = unstored_request({**fields, "crew_version": self.head.plan if self.plan.trial else None})
         check_request(turn_id, request, takes_input=self.plan.is_verified_task)
         await self.journal.confirm_lease()
         if turn_id in sent:
@@ -137,6 +145,12 @@ class StepContext(Generic[S]):
         except RPCError as error:
             raise RetryableToolError(f"Temporal didn't take the new turn: {error.message}") from None
         await self.journal.publish([self.emission("turn_sent", self.step.id, turn_id, name=turn_id)])
+        return turn_id
+
+    async def _withhold_turn(self, call_key: str, message: str, session_id: str | None, given: Any) -> str:
+        turn_id = f"turn-{digest(call_key, message, session_id, given)}"
+        text = "send() started no turn, since this is a fork."
+        await self.journal.publish([self.emission("warning", self.step.id, turn_id, text=text)])
         return turn_id
 
     def correlation(self) -> Json:
@@ -197,6 +211,8 @@ class StepContext(Generic[S]):
 
     async def audit(self, decision: str, call: StepId, key: str = "", **fields: Any) -> None:
         """Add to the audit log, once for each decision, call and `key`."""
+        if not self.ticket.is_live:
+            return
         event = self.audit_event(decision, call, **fields)
         await self.journal.confirm_lease()
         await self.store.audit(self.ticket.crew).add(f"{decision}:{call}{key}", event)

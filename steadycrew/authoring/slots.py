@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 from steadycrew.authoring.plugins import TokenCounter
@@ -40,6 +40,14 @@ class Slots(MutableMapping[str, Any]):
         self._writes = {}
         self._read_at = {}
         return changes
+
+    def _repeat(self, writes: Iterable[SlotWrite]) -> None:
+        """Make the writes that a recorded call made."""
+        for write in writes:
+            self._writes[write.slot.name] = write
+            self._slots.pop(write.slot.name, None)
+            if not write.deleted and write.slot.agent in (None, self._agent):
+                self._slots[write.slot.name] = write.slot
 
     def _has_writes(self) -> bool:
         return bool(self._writes)

@@ -166,6 +166,8 @@ def _line(event: Event) -> tuple[str, str] | None:
             return f"● {event.agent}" + (f" (step {event.name})" if event.name != event.agent else ""), "cyan"
         case "handoff":
             return f"  {event.agent} → {event.to_agent}", "dim"
+        case "tool_call" if event.reason == "replayed":
+            return f"  {event.agent} gets the record of {brief_call(event.tool or '', event.args)}", "dim"
         case "tool_call":
             return f"  {event.agent} calls {brief_call(event.tool or '', event.args)}", "dim"
         case "tool_result":
@@ -234,6 +236,8 @@ def footer(turn: Turn) -> str:
         facts.append(f"{len(checks['passed'])} checks passed and {len(checks['failed'])} failed")
     usage = turn.usage
     facts += [_counted(usage.model_calls, "model call"), _counted(usage.tool_calls, "tool call")]
+    if turn.withheld:
+        facts.append(f"{len(turn.withheld)} withheld")
     if usage.total_tokens:
         about = "about " if usage.estimated else ""
         facts.append(f"{about}{usage.total_tokens:,} tokens")
@@ -251,13 +255,15 @@ def describe_turn(turn: Turn) -> str:
         "session": turn.session_id,
         "user": turn.user_id,
         "tenant": turn.tenant_id,
+        "forked from": turn.forked_from and f"{turn.forked_from}, at {turn.forked_at or 'its start'}",
     }
     lines = [footer(turn), *(f"{name}: {inline(value)}" for name, value in owner.items() if value)]
     for step in turn.steps[-50:]:
         calls = ", ".join(brief_call(call.name, call.args) for call in step.tool_calls)
         what = calls or (brief_value(step.thought) if step.thought else step.node)
         result = f" → {one_line(step.tool_results[0].text)}" if step.tool_results else ""
-        lines.append(inline(f"  {step.index + 1}. {step.agent} {step.kind}: {what}{result}"))
+        kind = f"{step.kind} ({step.origin})" if step.origin else step.kind
+        lines.append(inline(f"  {step.index + 1}. {step.agent} {kind}: {what}{result}"))
     # Calls that were cut off are not among the steps, and may have had their effect all the same.
     lines += [
         inline(f"  {message.tool}: {message.text}")

@@ -11,7 +11,16 @@ from zoneinfo import ZoneInfo
 
 import temporalio.client
 
-from steadycrew.client import deciding, deletion, delivering, retrying, sending, sessions
+from steadycrew.client import (
+    deciding,
+    deletion,
+    delivering,
+    forking,
+    looking_back,
+    retrying,
+    sending,
+    sessions,
+)
 from steadycrew.client.access import Viewer
 from steadycrew.client.catalog import CatalogMethods
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
@@ -32,6 +41,7 @@ from steadycrew.core.wire.data import (
     Session,
 )
 from steadycrew.core.wire.stored import Owner
+from steadycrew.core.wire.views import ModelRequest
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
@@ -113,6 +123,36 @@ class Client(CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
         head = await self._connections.session_queue.commit_if_abandoned(head)
         await retrying.retry(self._connections, head)
         return TurnHandle(self._connections, turn_id, Viewer())
+
+    async def request(
+        self, turn_id: str, step: str | int, *, user_id: str | None = None, tenant_id: str | None = None
+    ) -> ModelRequest:
+        """What a model call was sent. `step` is its id in `Turn.steps`, its number from 1, or "last"."""
+        head = await self._connections.head(turn_id, Viewer(user_id, tenant_id))
+        return await looking_back.request(self._connections, head, step)
+
+    async def fork(
+        self,
+        turn_id: str,
+        *,
+        at: str | int | None = None,
+        model: str | None = None,
+        message: str | Sequence[Any] | None = None,
+        live: bool = False,
+        fork_id: str | None = None,
+        user_id: str | None = None,
+        tenant_id: str | None = None,
+    ) -> TurnHandle:
+        """Run a turn again on the crew's newest version, in a new session, from its start or the step `at`.
+
+        Tool calls get their recorded results, and others are withheld unless the fork is `live`. Code that
+        isn't a tool does run, and models are charged. The same `fork_id` again gives the same fork.
+        """
+        head = await self._connections.head(turn_id, Viewer(user_id, tenant_id))
+        head = await self._connections.session_queue.commit_if_abandoned(head)
+        fork_id = sending.new_turn_id() if fork_id is None else fork_id
+        await forking.fork(self._connections, head, fork_id, at=at, model=model, message=message, live=live)
+        return TurnHandle(self._connections, fork_id, Viewer())
 
     async def approve(
         self,

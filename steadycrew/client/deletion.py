@@ -18,6 +18,7 @@ from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from steadycrew.client.connections import Connections
+from steadycrew.core.base import changed
 from steadycrew.core.errors import UsageError
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
@@ -46,6 +47,9 @@ async def delete_session(connections: Connections, owner: Owner) -> Deletion:
         owns_session = all(user_id == owner.user_id for user_id in senders.values())
     slots = await session.slots() if owns_session else []
     done = await _delete_turns(connections, owner, owns_session=owns_session)
+    for session_id in await store.turn_index(owner).forks(owner.user_id):
+        done += await delete_session(connections, changed(owner, session_id=session_id))
+        await store.turn_index(owner).remove_fork(session_id)
 
     memories = []
     if owns_session or owner.user_id:  # With no user, the memories belong to whoever has the session.

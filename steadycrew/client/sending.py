@@ -48,7 +48,7 @@ async def send(connections: Connections, crew: str, turn_id: str, request: Reque
     wanted = ticket_for(turn_id, crew, request)
     ticket = await turn.create(wanted, input_record(request))
     if ticket.fingerprint != wanted.fingerprint:
-        raise _conflict(turn_id)
+        raise conflict(turn_id)
     is_new = ticket.created_at == wanted.created_at
     if not is_new and (await turn.head()).status != "queued":
         return ticket
@@ -65,7 +65,7 @@ async def send(connections: Connections, crew: str, turn_id: str, request: Reque
 
     try:
         await start_workflow(
-            connections, ticket, _for_history(request, info), WorkflowIDReusePolicy.REJECT_DUPLICATE
+            connections, ticket, for_history(request, info), WorkflowIDReusePolicy.REJECT_DUPLICATE
         )
     except WorkflowAlreadyStartedError:
         await _undo_if_id_was_used(connections, ticket)
@@ -111,7 +111,7 @@ async def _crew_info(connections: Connections, crew: str, version: str | None) -
         raise NotFoundError(f'No worker has served version "{version}" of "{crew}". Leave it out.') from None
 
 
-def _conflict(turn_id: str) -> TurnConflictError:
+def conflict(turn_id: str) -> TurnConflictError:
     return TurnConflictError(
         f'The turn id "{turn_id}" is taken by a request with another owner or message. Use a new id.'
     )
@@ -135,10 +135,10 @@ async def _undo_if_id_was_used(connections: Connections, ticket: Ticket) -> None
     await connections.store.crews.forget_turn(ticket.crew, turn.id)
     await turn.delete()
     if not same_request:
-        raise _conflict(turn.id)
+        raise conflict(turn.id)
 
 
-def _for_history(request: Request, info: CrewInfo) -> Request:
+def for_history(request: Request, info: CrewInfo) -> Request:
     """The copy of the request that goes into Temporal's history, for people to read.
 
     The real one is in Redis. This one is short and has no context. If the crew has input guardrails, it has

@@ -81,9 +81,12 @@ async def _commit_session(
 
     exchange, full_texts = await _as_exchange(turn, contents, request, plan)
     # With no user to outlast the session, long-term slots stay with it.
-    tiers = ("session",) if head.ticket.user_id else ("session", "long_term")
+    tiers = ("session",) if head.ticket.long_term_owner.user_id else ("session", "long_term")
     slots = [slot for slot in kept if slot.tier in tiers]
-    return await leave(head.pin.position, exchange, slots, full_texts, plan.session.ttl_seconds)
+    ttl, retention = plan.session.ttl_seconds, plan.limits.retention_seconds
+    if head.ticket.fork:  # Its session is a copy of a customer's, which nobody would think to delete.
+        ttl = min(ttl or retention, retention)
+    return await leave(head.pin.position, exchange, slots, full_texts, ttl)
 
 
 def _last_events(request: CommitRequest, contents: Contents) -> list[Emission]:
@@ -131,7 +134,7 @@ async def _commit_user_slots(
         return []
     kept = live_slots(writes, plan, strategy)
     await turn.keep_fact(FINAL_SLOTS, slot_values(kept))
-    if ticket.user_id:
+    if ticket.user_id and not ticket.fork:
         lasting = {slot.name: slot for slot in kept if slot.tier == "long_term"}
         inherited = {
             write.slot.name for write in writes if not write.stamp and write.slot.tier == "long_term"

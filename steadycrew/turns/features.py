@@ -8,9 +8,9 @@ from __future__ import annotations
 from steadycrew.core.errors import OldWorkerError
 from steadycrew.store import Store
 
-RULES, WAITS, LISTS = "approval rules", "waits", "indexed lists"
+RULES, WAITS, LISTS, FORKS = "approval rules", "waits", "indexed lists", "forks"
 # Workers report these names, so they are stored data.
-KNOWN = [WAITS, RULES, LISTS]
+KNOWN = [WAITS, RULES, LISTS, FORKS]
 # A worker that lacks `LISTS` only makes some lists slower to read.
 REFUSED_WITHOUT = [WAITS, RULES]
 

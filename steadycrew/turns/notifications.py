@@ -18,6 +18,7 @@ from steadycrew.core.wire.data import Approval
 from steadycrew.core.wire.notifications import TRIED_FOR_SECONDS, WORKFLOW, Notification, task_queue
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import WORKFLOW_TASK_SECONDS
+from steadycrew.core.wire.stored import Ticket
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.workflows import SHORT_TIMEOUT
 
@@ -26,8 +27,10 @@ log = structlog.get_logger("steadycrew")
 _REFUSED = (RPCStatusCode.PERMISSION_DENIED, RPCStatusCode.INVALID_ARGUMENT, RPCStatusCode.NOT_FOUND)
 
 
-def notifying_plan(pinned: Plan | None, newest: Plan | None) -> Plan | None:
-    """The newest version says who is told, except of a trial's turns."""
+def notifying_plan(ticket: Ticket, pinned: Plan | None, newest: Plan | None) -> Plan | None:
+    """The newest version says who is told, except of a trial's turns. Nobody is told of a fork."""
+    if ticket.fork:
+        return None
     return pinned if pinned and pinned.trial else newest or pinned
 
 

@@ -116,7 +116,9 @@ class SessionQueue:
         head = await turn.find() or head
         if head.ended:
             plan = notifying_plan(
-                await plan_of(self._store, head), await newest_plan(self._store, head.ticket.crew)
+                head.ticket,
+                await plan_of(self._store, head),
+                await newest_plan(self._store, head.ticket.crew),
             )
             await self._notifier.announce(plan, of_ending(head))
         return head

@@ -54,6 +54,8 @@ def _summary(head: Head, approvals: list[Approval], waits: list[OpenWait], outpu
         started_at=datetime.fromtimestamp(ticket.created_at, UTC),
         ended_at=datetime.fromtimestamp(head.ended_at, UTC) if head.ended_at else None,
         latency_ms=(head.ended_at - ticket.created_at) * 1000 if head.ended_at else None,
+        forked_from=ticket.fork.of if ticket.fork else None,
+        forked_at=ticket.fork.at if ticket.fork else None,
     )
 
 
@@ -80,4 +82,6 @@ async def _details(store: Store, head: Head, contents: Contents) -> Json:
     else:
         slots = slot_values(live_slots(await journal.slots(), plan))
     messages = [message.model_copy(update={"native": None}) for _, message in lines]
-    return {"messages": messages, "steps": trace(records), "slots": slots}
+    steps = trace(records)
+    withheld = [call for step in steps if step.origin == "withheld" for call in step.tool_calls]
+    return {"messages": messages, "steps": steps, "slots": slots, "withheld": withheld}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
+from steadycrew.core.base import Json, as_text
 from steadycrew.core.display import call_text, one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import ErrorInfo, Event, Message, ToolCall, TraceStep
@@ -31,8 +32,15 @@ _NOT_RUN = "This call was not made: the turn ended first."
 UNKNOWN_OUTCOME = "This call was started, and the turn ended before its outcome was known."
 LOSS_NOTE = "Part of its record is lost, so it may have made calls that aren't listed."
 MAY_HAVE_RUN = "Redis has lost part of the turn's record, so this call may or may not have been made."
+# How the result of a call begins, if the call was not made, and if an approver edited it.
+NOT_MADE = "The call was not made"
+EDITED = "(The approver changed the arguments"
 _NOTE_OPENING = "(This turn "
 _CALLS_IN_NOTE = 30
+
+
+def edit_note(args: Json) -> str:
+    return f"{EDITED} to {as_text(args)}.)\n"
 
 
 def in_order(journal: Records) -> list[tuple[StepId, Record]]:
@@ -230,6 +238,7 @@ def trace(journal: Records) -> list[TraceStep]:
                 usage=record.spend.usage(),
                 latency_ms=record.latency_ms,
                 ended_at=datetime.fromtimestamp(record.at, UTC) if record.at else None,
+                origin=record.origin,
             )
         )
     return steps

@@ -133,3 +133,16 @@ async def test_a_bad_webhook_is_refused_before_any_turn(lab, receiver, monkeypat
         with pytest.raises(CrewError, match=f"crew.yaml:2: notify.*{cause}"):
             load_crew(lab.write(CLERK + NOTIFY.replace(old, new), CODE))
     assert (await lab.serve(CLERK + NOTIFY.replace("HOOK_URL", "UNSET_URL:-"), CODE)).plan.notify == {}
+
+
+async def test_nobody_is_told_of_a_fork_even_if_it_is_live(lab, provider, receiver):
+    await lab.serve(CLERK + NOTIFY + "policy: {tools: {wire: {approval: always}}}", CODE)
+    provider.queue("Hello", call("wire", amount=5), "Sent", "Hello")
+    async with receiver.listening():
+        turn = await lab.run()
+        fork = await lab.client.fork(turn.turn_id, live=True)
+        await lab.client.approve((await lab.approval(fork)).id)
+        await fork.result()
+        last = await lab.run()
+        await eventually(lambda: len(receiver.taken) >= 2)
+    assert {one["data"]["turn_id"] for one in receiver.taken} == {turn.turn_id, last.turn_id}

@@ -16,9 +16,11 @@ from steadycrew.activities.calls.model_request import (
     Prompt,
     Reply,
     Send,
+    as_bound,
     request_within_limits,
     send_to_crew_model,
 )
+from steadycrew.activities.calls.sent import packed_request
 from steadycrew.activities.calls.text_stream import TextStream
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
@@ -124,9 +126,9 @@ async def make_model_call(context: StepContext[Step], call: ModelCall) -> ModelR
     except UnusableReply as unusable:
         raise await _pay_for_unusable(context, call, reply, stream, unusable) from None
 
-    # 5. Record it together with the last of its text, and pay for it.
+    # 5. Record it together with its request and the last of its text, and pay for it.
     entry.events = stream.withdrawal() if entry.record.correction else stream.finish()
-    return await _record_and_settle(context, call.id, entry)
+    return await _record_and_settle(context, call.id, entry, reply)
 
 
 def model_record(
@@ -165,17 +167,18 @@ async def _ask_each_model(
     while untried:
         model = models[untried[0]]
         prompt = await call.prompt(model, stream.marks)
+        sent = prompt
         try:
-            send = partial(
-                send_to_crew_model, context, context.crew.model(context.plan, model, call.agent), prompt
-            )
-            return await request_within_limits(context, call.id, model, prompt, send, stream)
+            client = context.crew.model(context.plan, model, call.agent)
+            send, sent = partial(send_to_crew_model, context, client, prompt), as_bound(client, prompt)
+            return await request_within_limits(context, call.id, model, sent, send, stream)
         except _NOT_FROM_PROVIDER:
             stream.finish()
             raise
         except Exception as error:
             failure = classify(model.name, error, lacked_key=lacks_key(model))
         count("model_failures", crew=context.ticket.crew, model=model.name)
+        await _keep_failed_request(context, call.id, model, sent)
         if marks := await _adjusted(call, failure, prompt, stream.marks):
             stream.marks = marks
             await stream.discard(None, 0.0)
@@ -199,7 +202,15 @@ async def _ask_own_model(
         if not isinstance(error, Postponement | SteadycrewError):
             own.on_error(error)
             await stream.discard(None, 0.0)
+            await _keep_failed_request(context, call.id, call.model, prompt)
         raise
+
+
+async def _keep_failed_request(
+    context: StepContext[Step], call: StepId, model: ModelSettings, prompt: Prompt
+) -> None:
+    """If a later try succeeds, its request takes this one's place."""
+    await context.journal.keep((await packed_request(context, call, model, prompt)).fields)
 
 
 async def _adjusted(call: ModelCall, failure: Failure, prompt: Prompt, marks: Marks) -> Marks | None:
@@ -243,7 +254,7 @@ async def _pay_for_unusable(
     """Returns what to raise. The reply is recorded under an id of its own, so that a retry asks anew."""
     await stream.discard(None, 0.0)
     record = model_record(context, reply, within_step=context.step.id, draft=True)
-    await _record_and_settle(context, call.id.unusable_reply(stream.marks.attempts), Entry(record))
+    await _record_and_settle(context, call.id.unusable_reply(stream.marks.attempts), Entry(record), reply)
     await release(context, call.id)
     if unusable.goes_again:
         return RetryLater(unusable.error.message, 0)
@@ -254,9 +265,11 @@ async def _pay_for_unusable(
 
 
 async def _record_and_settle(
-    context: StepContext[Step], call: StepId, entry: Entry[ModelRecord]
+    context: StepContext[Step], call: StepId, entry: Entry[ModelRecord], reply: Reply
 ) -> ModelRecord:
     async def both() -> ModelRecord:
+        request = await packed_request(context, call, reply.model, reply.prompt)
+        entry.kept, entry.appended = request.fields, {} if entry.record.result.end else request.appended
         record = await context.save(entry, under=call)
         await settle(context, call, record)
         return record

@@ -51,6 +51,7 @@ class Reply:
     # As the provider's package gave it.
     message: AIMessage
     model: ModelSettings
+    prompt: Prompt
     calls: list[ToolCall]
     # By a call's index, why its arguments can't be used.
     faults: dict[int, str]
@@ -108,7 +109,8 @@ async def request_within_limits(
     latency_ms = (time.monotonic() - began) * 1000
     if prompt_was_cut(prompt.messages, reported):
         await _warn_of_cut_prompt(context, call, model, prompt, reported.input)
-    return Reply(message, model, calls, faults, spend, latency_ms, stream.text if stream.visible else "")
+    shown = stream.text if stream.visible else ""
+    return Reply(message, model, prompt, calls, faults, spend, latency_ms, shown)
 
 
 async def _warn_of_cut_prompt(
@@ -140,6 +142,13 @@ async def _send_in_time(
         raise
     finally:
         in_request.reset(token)
+
+
+def as_bound(model: BaseChatModel, prompt: Prompt) -> Prompt:
+    """Each provider's package has its own way to ask for structured output. This has what it chose."""
+    if not prompt.options.get("structured_output"):
+        return prompt
+    return Prompt(prompt.messages, getattr(with_options(model, prompt.options), "kwargs", {}))
 
 
 async def send_to_crew_model(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from steadycrew.activities.calls.tool_record import CallInProgress, edit_note
+from steadycrew.activities.calls.tool_record import CallInProgress
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.waiting.approvals import Kind, Occasion, Question, ask, schema_of
 from steadycrew.activities.waiting.gates import approval_reason, matching_rules
@@ -13,6 +13,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.arguments import checked_arguments, defaults_of
+from steadycrew.turns.transcript import edit_note
 
 
 class ToolApproval:

@@ -15,6 +15,7 @@ from langgraph.errors import GraphBubbleUp
 from steadycrew.activities.calls.budget import pay_for_tool
 from steadycrew.activities.calls.tool_approval import ToolApproval
 from steadycrew.activities.calls.tool_record import CallInProgress, record_outcome
+from steadycrew.activities.calls.tool_replay import Replay
 from steadycrew.activities.calls.tool_request import Outcome, OutcomeUnknown, ToolRequest
 from steadycrew.activities.calls.tool_run import ToolRun
 from steadycrew.activities.calls.tool_wait import finish_wait, outcome_before_wait, record_and_marks
@@ -35,12 +36,12 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.arguments import checked_arguments
+from steadycrew.turns.transcript import NOT_MADE
 from steadycrew.turns.versions import newest_plan
 
-_NOT_MADE = "The call was not made"
 _NOT_MADE_AGAIN = "The call was started earlier, its outcome is unknown, and it was not made again"
 # How the result of a call begins, if the call was not made.
-REFUSALS = (_NOT_MADE, _NOT_MADE_AGAIN)
+REFUSALS = (NOT_MADE, _NOT_MADE_AGAIN)
 _CUT_OFF_QUESTION = (
     "The call was started and then cut off, so it may or may not have had its effect. Approve to run"
     " it again with the same idempotency key, approve with a value to supply its result, or reject."
@@ -75,6 +76,7 @@ class _Stages:
         """A stage returns None to let the call go on, or else the record with which it ends."""
         return (
             await self._check_ban()
+            or await self._replay()
             or await self._apply_earlier_approval()
             or await self._check_arguments_and_gate()
             or await self._pay()
@@ -91,6 +93,21 @@ class _Stages:
         if self._newest_rule.allow is False:
             return await self._deny("policy", self._approval.by_newest(ban))
         return None
+
+    async def _replay(self) -> ToolRecord | None:
+        """In a fork, a call gets the outcome that the original recorded, and is not made."""
+        if not self._context.ticket.fork:
+            return None
+        try:
+            checked = checked_arguments(self._request.tool, self._request.values_for(self._call.args))
+        except (Exception, SystemExit) as error:
+            if not self._context.is_nested:
+                return await self._refuse_arguments(error)
+            checked = self._call.args
+        return await Replay(self._context, self._call).outcome(
+            is_gated=self._approval.reason(checked) is not None,
+            is_read_only=bool(self._rule.read_only and self._newest_rule.read_only is not False),
+        )
 
     async def _apply_earlier_approval(self) -> ToolRecord | None:
         """What a gate looks at may change during the wait. So once it has asked, only the decision counts."""
@@ -140,7 +157,9 @@ class _Stages:
     async def _ask_if_cut_off(self) -> ToolRecord | None:
         """A call that is marked as started and has no record was cut off, and may have had its effect."""
         context, marks = self._context, self._call.marks
-        if not (marks.started and self._asks_after_crash):
+        if key := self._call.inherited_key:
+            context.inherited_keys[self._request.id], self._call.marks = key, changed(marks, key=key)
+        if not (marks.started and self._asks_after_crash) and not (key and not marks.attempts):
             return None
         if context.is_nested:
             return await self._end_with_error(f"{_NOT_MADE_AGAIN}. {_cannot_wait(self._name)}")
@@ -225,7 +244,7 @@ class _Stages:
 
     @property
     def _not_made(self) -> str:
-        return _NOT_MADE_AGAIN if self._call.marks.attempts else _NOT_MADE
+        return _NOT_MADE_AGAIN if self._call.marks.attempts else NOT_MADE
 
     async def _end_with_error(self, text: str, *, unusable: bool = False) -> ToolRecord:
         return await record_outcome(

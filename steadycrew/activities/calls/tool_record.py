@@ -10,21 +10,15 @@ from steadycrew.activities.context import StepContext
 from steadycrew.activities.metrics import count
 from steadycrew.authoring.slots import Slots
 from steadycrew.core import limits
-from steadycrew.core.base import Json, as_text, cut, with_attachments
+from steadycrew.core.base import Json, cut, with_attachments
 from steadycrew.core.display import preview
-from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.data import Message, Origin
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.results import ToolResult
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.journal import Entry
-
-EDITED = "(The approver changed the arguments"
-
-
-def edit_note(args: Json) -> str:
-    return f"{EDITED} to {as_text(args)}.)\n"
 
 
 @dataclass
@@ -40,6 +34,9 @@ class CallInProgress:
     # Goes before the result, to tell the model of an approver's edit.
     preface: str = ""
     spend: Spend = Spend()
+    # In a fork: where its outcome comes from, and the key of the original's call, if that was cut off.
+    origin: Origin | None = None
+    inherited_key: str | None = None
     began: float = field(default_factory=time.monotonic)
 
 
@@ -75,6 +72,7 @@ async def record_outcome(
         # Neither a call inside other code nor one that still waits is part of the conversation.
         draft=context.is_nested or begins_wait,
         cut=shown != text,
+        origin=call.origin,
         latency_ms=(time.monotonic() - call.began) * 1000,
     )
     if begins_wait:
@@ -90,7 +88,7 @@ async def record_outcome(
             attempt=call.marks.attempts or 1,
         )
         how = "error" if outcome.is_error else "ok"
-        count("tool_calls", crew=context.ticket.crew, tool=name, outcome=how)
+        count("tool_calls", crew=context.ticket.crew, tool=name, outcome=call.origin or how)
         entry = Entry(
             record,
             full_text=text if record.cut else "",

@@ -46,6 +46,8 @@ class ToolRequest:
     source: str = ""
     # The call comes from users' code, in a graph or nested, and not from an `llm` agent's reply.
     from_code: bool = False
+    # Which try of its graph node this is.
+    attempt: int = 0
     # The objects that such code passed. `args` has only their JSON.
     values: Json | None = None
     # Since the turn began, a deploy has changed which arguments the tool takes.

@@ -100,7 +100,7 @@ class ToolRun:
         try:
             with (
                 span(f"execute_tool {name}", {"gen_ai.tool.name": name}),
-                using_tool_context(self.context.tool_context(request.id, self.slots, approver)),
+                using_tool_context(self.context.tool_context(request.id, self.slots, approver, in_tool=True)),
             ):
                 outcome = await request.invoke(self.args)
         except RetryableToolError:

@@ -61,7 +61,7 @@ class CustomAgent(GraphAgent):
     async def _after_wait(self, wait: StoredWait) -> AgentResponse:
         """The handler returned a `Wait`. That is in the graph's last checkpoint, so it doesn't run again."""
         context = self.context
-        result = await wait_for_event(context, context.step.frame.child("wait"), wait)
+        result = await wait_for_event(context, context.step.frame.own_wait, wait)
         if result.timed_out:
             return AgentResponse(context.agent, result.text, data={"timed_out": True, "key": wait.key})
         if wait.key is None and not (context.assignment.root or context.assignment.caller):

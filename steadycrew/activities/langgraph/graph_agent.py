@@ -51,6 +51,7 @@ from steadycrew.core.wire.steps import GraphStep
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.providers.messages import to_langchain
 from steadycrew.providers.think_tags import without_thinking
+from steadycrew.store.session.graph_states import thread_of
 
 log = structlog.get_logger("steadycrew")
 
@@ -94,7 +95,9 @@ class GraphAgent:
     @property
     def thread_id(self) -> str:
         context = self.context
-        return f"{context.ticket.session_id}/{context.agent}" if self.in_session else str(context.step.frame)
+        if self.in_session:
+            return thread_of(context.ticket.session_id, context.agent)
+        return str(context.step.frame)
 
     def settings(self, graph: Pregel[Any] | None) -> Json:
         """`config["configurable"]`. No key of the turn's context can replace the turn's own identity.

@@ -149,6 +149,11 @@ class _GraphStep:
             return await self._agent.response(self._graph, last.values)
 
     async def _begin(self, before: StateSnapshot) -> StateSnapshot:
+        context = self._context
+        if self._agent.in_session:  # A fork needs this state, and the session will soon have pruned it.
+            graphs = context.store.session(context.ticket).graphs
+            state = await graphs.get(context.agent) if before.metadata else {}
+            await context.turn.kept.keep_graph(context.agent, context.step.frame, state)
         if before.tasks:
             # The last turn ended halfway, and LangGraph is about to drop what its nodes had written. Reading
             # the checkpoint by its id leaves those writes out here too.

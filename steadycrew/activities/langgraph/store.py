@@ -162,7 +162,7 @@ def _public(item: Json) -> Json:
 
 def store_for(context: StepContext[Step]) -> RedisItems:
     return RedisItems(
-        lambda: context.store.session(context.ticket).items,
+        lambda: context.store.session(context.ticket.long_term_owner).items,
         context.runtime.loops.run_blocking,
         context.crew.search_index,
     )

@@ -100,6 +100,8 @@ class CircuitBreakerMiddleware(AgentMiddleware):
         self, agent_name: str, state: OrchestratorState, config: Config
     ) -> OrchestratorState:
         step, visit = current_step.get(), _metadata(config)["visit"]
+        if step.ticket.fork:  # A fork neither heeds the breaker nor counts for it.
+            return state
         if wait := await step.store.breakers.admit(
             step.ticket.crew, agent_name, visit, self._recovery, self._probes
         ):
@@ -113,13 +115,16 @@ class CircuitBreakerMiddleware(AgentMiddleware):
         self, agent_name: str, state: OrchestratorState, response: AgentResponse, config: Config
     ) -> AgentResponse:
         step = current_step.get()
-        await step.store.breakers.succeeded(step.ticket.crew, agent_name, self._recovery)
+        if not step.ticket.fork:
+            await step.store.breakers.succeeded(step.ticket.crew, agent_name, self._recovery)
         return response
 
     async def on_error(
         self, agent_name: str, state: OrchestratorState, error: Exception, config: Config
     ) -> None:
         step, visit = current_step.get(), _metadata(config)["visit"]
+        if step.ticket.fork:
+            return
         # There is no start time if a later middleware refused the request, so that the agent never ran.
         ran = "started_at" in _metadata(config)
         bystander = isinstance(step.step, LeaveStep) and step.step.bystander

@@ -12,6 +12,7 @@ from steadycrew.activities.agents.state import read_steps
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.pipelines.passed_values import call_function, parsed, value_record
 from steadycrew.activities.user_code import user_code
+from steadycrew.activities.waiting.recorded import warn
 from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.settings import conditions as kinds
 from steadycrew.core.settings.conditions import Condition
@@ -107,7 +108,10 @@ class _Crossing:
             return "skip"
         # A delivery gets a record of its own, so that it isn't repeated if a later edge fails the step.
         sent = self.id.beside("sent")
-        if edge.sink and not await self._context.journal.find([sent]):
+        if edge.sink and self._context.ticket.fork:
+            text = f"Nothing was delivered to {edge.sink.callable or edge.sink.path}, since this is a fork."
+            await warn(self._context, self.id, "withheld", text)
+        elif edge.sink and not await self._context.journal.find([sent]):
             await self._context.journal.confirm_lease()
             await self._deliver(edge.sink)
             entry = Entry(ValueRecord(**self._context.record_fields()), has_happened=True)

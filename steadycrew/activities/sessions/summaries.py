@@ -105,4 +105,5 @@ async def summarize_session(context: StepContext[Step]) -> ModelRecord | Summary
     # The call is recorded first. If the summary came first and the worker died, it would never be charged.
     if new_summary:
         await session.save_summary(new_summary)
+        await context.turn.kept.keep_summary(new_summary)
     return record

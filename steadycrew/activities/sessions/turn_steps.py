@@ -80,6 +80,7 @@ async def _register(runtime: Runtime, opening: OpenRequest) -> None:
 async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, list[SlotWrite]]:
     """What the turn starts with: its place in the session, the user's memories, and the slots."""
     store, session = runtime.store, runtime.store.session(ticket)
+    turn = store.turn(ticket.turn_id)
     try:
         await OwnStore(store, runtime.crew(ticket.crew)).fill(ticket)
     except StoreFailed as failure:
@@ -92,15 +93,21 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
     )
     if meta is None:
         raise lost(ticket.turn_id, "the session")
+    if meta.summary:
+        await turn.kept.keep_summary(meta.summary)
+    position = meta.length if plan.session.enabled else 0
+    if ticket.fork:  # It was given its slots, and the memories that the original saw.
+        return Pin(position=position, memories=await turn.kept.memories(), keeps_past=True), []
     lasting = await user.slots() if user else []
     # Where both have a slot of one name, the newer stands.
     newest = {slot.name: slot for slot in sorted([*lasting, *slots], key=lambda slot: slot.updated_at)}
     pin = Pin(
-        position=meta.length if plan.session.enabled else 0,
+        position=position,
         memories="\n".join(
             f"- {memory.key}: {cut(as_text(memory.value), _MEMORY_CHARS)}" for memory in memories
         ),
         lasting=[slot.name for slot in lasting],
+        keeps_past=True,
     )
     return pin, [SlotWrite(slot=slot) for slot in newest.values()]
 
@@ -128,7 +135,7 @@ async def commit_turn(runtime: Runtime, request: CommitRequest) -> CommitResult:
         await export()
     await runtime.workflows.wake(await commit(store, request, crew.plugins.eviction, export))
     committed = await store.turn(request.turn).head()
-    plan = notifying_plan(await plan_of(store, committed), runtime.newest.get(crew.name))
+    plan = notifying_plan(head.ticket, await plan_of(store, committed), runtime.newest.get(crew.name))
     if committed.ended and not await runtime.notifier.announce(plan, of_ending(committed)):
         raise RetryLater("Temporal didn't take a notification", 1)
     turn = await read_turn(store, committed, full=False)

@@ -12,12 +12,14 @@ from langchain_core.tools import BaseTool
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import RetryLater, WaitForAny
+from steadycrew.activities.waiting.recorded import decide_from_recording
 from steadycrew.core.base import Json
 from steadycrew.core.display import approval_for_history
 from steadycrew.core.errors import CrewError
 from steadycrew.core.settings.notify import EventType
 from steadycrew.core.wire.ballots import Ballot
 from steadycrew.core.wire.data import Approval, Need
+from steadycrew.core.wire.forks import RecordedDecision
 from steadycrew.core.wire.protocol import Decision, approval_id
 from steadycrew.core.wire.results import Awaited
 from steadycrew.core.wire.step_ids import StepId
@@ -63,6 +65,10 @@ async def ask(
 ) -> tuple[Approval, Decision]:
     """Return the decision on a question. If there is none yet, post it and raise `WaitForAny`."""
     identity = id_of_approval(context, question.kind, call, occasion)
+    if not context.ticket.is_live:
+        shown = {name: getattr(question, name) for name in ("kind", "tool", "args", "payload")}
+        asked = RecordedDecision(step=call, agent=context.agent, **shown)
+        return _approval(context, identity, question), await decide_from_recording(context, identity, asked)
     pending, decision = await context.turn.approvals.find(identity)
     if pending and decision:
         return pending.approval, decision
@@ -95,15 +101,15 @@ async def amend(
 async def notify(
     context: StepContext[Step], event_type: EventType, approval: Approval, decision: str = ""
 ) -> None:
-    plan = notifying_plan(context.plan, context.runtime.newest.get(context.plan.name))
+    plan = notifying_plan(context.ticket, context.plan, context.runtime.newest.get(context.plan.name))
     notification = of_approval(event_type, context.head, approval, decision)
     if not await context.runtime.notifier.announce(plan, notification):
         raise RetryLater("Temporal didn't take a notification", 1)
 
 
-async def _post(context: StepContext[Step], identity: str, call: StepId, question: Question) -> Pending:
+def _approval(context: StepContext[Step], identity: str, question: Question) -> Approval:
     now = datetime.now(UTC)
-    approval = Approval(
+    return Approval(
         id=identity,
         kind=question.kind,
         agent=context.agent,
@@ -117,6 +123,10 @@ async def _post(context: StepContext[Step], identity: str, call: StepId, questio
         expires_at=now + timedelta(seconds=context.plan.policy.approval_timeout_seconds),
         **context.ticket.model_dump(include={"turn_id", "crew", "session_id", "user_id", "tenant_id"}),
     )
+
+
+async def _post(context: StepContext[Step], identity: str, call: StepId, question: Question) -> Pending:
+    approval = _approval(context, identity, question)
     pending = Pending(
         approval=approval,
         step=call,

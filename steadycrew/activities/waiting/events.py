@@ -9,11 +9,13 @@ from typing import Any
 
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.postponing import WaitForAny
+from steadycrew.activities.waiting.recorded import take_recorded
 from steadycrew.authoring.waits import Wait, WaitForUser
 from steadycrew.core.base import as_text
 from steadycrew.core.display import deliver_command, inline, one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import OpenWait
+from steadycrew.core.wire.forks import RecordedWait
 from steadycrew.core.wire.protocol import approval_id, event_id
 from steadycrew.core.wire.results import Awaited, DecisionResult
 from steadycrew.core.wire.step_ids import StepId
@@ -53,6 +55,8 @@ async def wait_for_event(context: StepContext[Step], call: StepId, wait: StoredW
     name = approval_id(ticket.turn_id, ticket.created_at, "wait", call)
     posted = PostedWait(id=name, wait=shown, step=call, agent=context.agent)
     was_posted, end = await waits.find(name)
+    if end is None and ticket.fork and not was_posted and (known := await _end_in_fork(context, call, wait)):
+        end = await waits.end(context.lease, posted, known)
     if end is None and wait.key:
         held = await waits.held(event_id(ticket.turn_id, wait.key)) if was_posted else None
         if delivered := held or await _join(context, wait.key, wait.expires_at):
@@ -65,6 +69,15 @@ async def wait_for_event(context: StepContext[Step], call: StepId, wait: StoredW
     await waits.post(context.lease, posted)
     await context.note_status()
     raise WaitForAny([_awaited(context, posted)])
+
+
+async def _end_in_fork(context: StepContext[Step], call: StepId, wait: StoredWait) -> WaitEnd | None:
+    """How the original's wait ended. If it had none, only a live fork waits."""
+    if found := await take_recorded(context, RecordedWait(step=call, key=wait.key), call):
+        return found.end
+    if context.ticket.is_live:
+        return None
+    return (await _delivery(context, wait.key) if wait.key else None) or WaitEnd(how="expire")
 
 
 async def _join(context: StepContext[Step], key: str, expires_at: float) -> WaitEnd | None:

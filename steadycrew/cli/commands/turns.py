@@ -25,10 +25,14 @@ NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once, without
 ErrorType = Annotated[
     str | None, typer.Option("--error", help="Only turns that failed with this type of error.")
 ]
+RequestStep = Annotated[
+    str | None,
+    typer.Option(metavar="STEP", help="Print what this model call was sent: its number, its id, or last."),
+]
 _CANCEL_SECONDS = 15
 
 
-async def _print_started(client: Client, output: Output, turn: TurnHandle) -> None:
+async def print_started(client: Client, output: Output, turn: TurnHandle) -> None:
     """For `--no-wait`: print the id of the turn that was started, and warn if no worker can run it."""
     from steadycrew.cli.rendering import waiting_for_worker
 
@@ -80,7 +84,7 @@ def send(
             max_steps=max_steps,
         )
         if no_wait:
-            await _print_started(client, output, turn)
+            await print_started(client, output, turn)
             return DONE
         output.note(f"Turn {turn.turn_id}" + (f": {turn.ui_url}" if turn.ui_url else ""))
         return await Follower(
@@ -114,15 +118,22 @@ def watch(
 @app.command()
 def show(
     turn: options.TurnId,
+    request: RequestStep = None,
     user: options.UserId = None,
     tenant: options.TenantId = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Print a turn's state now."""
+    """Print a turn's state now, or what one of its model calls was sent."""
 
     async def command(client: Client, output: Output) -> None:
         from steadycrew.cli.rendering import describe_turn, waiting_for_worker
+        from steadycrew.cli.request_text import describe_request
 
+        if request is not None:
+            sent = await client.request(turn, request, user_id=user, tenant_id=tenant)
+            output.document(sent)
+            output.result(describe_request(sent))
+            return
         handle = client.turn(turn, user_id=user, tenant_id=tenant)
         state = await handle.state()
         output.document(state)
@@ -207,7 +218,7 @@ def retry(
             return await retry_all(client, output, failed.items, wait=not no_wait)
         handle = await client.retry(turn, user_id=user, tenant_id=tenant)
         if no_wait:
-            await _print_started(client, output, handle)
+            await print_started(client, output, handle)
             return DONE
         return await Follower(client, output).follow(handle)
 
@@ -261,7 +272,7 @@ def _row(turn: Turn) -> tuple[object, ...]:
     return (
         turn.turn_id,
         turn.crew,
-        turn.status,
+        f"{turn.status} (fork)" if turn.forked_from else turn.status,
         started,
         turn.session_id,
         turn.user_id,

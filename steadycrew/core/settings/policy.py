@@ -62,6 +62,8 @@ class ToolRule(Setting):
     # The price of one call.
     cost_usd: Usd | None = None
     timeout_seconds: Period | None = None
+    # The tool changes nothing, so a fork or an eval may run it.
+    read_only: bool | None = Field(None, exclude_if=lambda value: value is None)
 
     @property
     def has_gate(self) -> bool:
@@ -219,4 +221,5 @@ _STRICTER: dict[str, Callable[[Any, Any], Any]] = {
     "on_crash": lambda one, other: "ask" if "ask" in (one, other) else "retry",
     "cost_usd": max,
     "timeout_seconds": min,
+    "read_only": lambda one, other: one and other,
 }

@@ -14,6 +14,7 @@ from steadycrew.moved_modules import keep_stored_name
 
 Status = Literal["queued", "running", "waiting", "completed", "failed", "cancelled"]
 Tier = Literal["turn", "session", "long_term"]
+Origin = Literal["copied", "replayed", "withheld"]
 ENDED = ("completed", "failed", "cancelled")
 
 Item = TypeVar("Item")
@@ -84,7 +85,11 @@ class Message(Frozen):
 
 
 class TraceStep(Frozen):
-    """One recorded step of a turn: a model call, a tool call, a graph step or a knowledge load."""
+    """One recorded step of a turn: a model call, a tool call, a graph step or a knowledge load.
+
+    In a fork, `origin` marks a step that was `copied` from the original, a call that was `replayed` from its
+    record, and one that was `withheld`.
+    """
 
     index: int
     id: str
@@ -97,6 +102,7 @@ class TraceStep(Frozen):
     usage: Usage = Usage()
     latency_ms: float = 0.0
     ended_at: datetime | None = None
+    origin: Origin | None = None
 
 
 class Need(Frozen):
@@ -199,7 +205,10 @@ class Event(Frozen):
 
 
 class Turn(Frozen):
-    """A turn's state. In a list of turns, `messages`, `steps` and `slots` are left empty."""
+    """A turn's state. In a list of turns, `messages`, `steps`, `slots` and `withheld` are left empty.
+
+    A fork names its original in `forked_from`, and lists the calls that it didn't make in `withheld`.
+    """
 
     turn_id: str
     crew: str
@@ -220,6 +229,9 @@ class Turn(Frozen):
     started_at: datetime
     ended_at: datetime | None = None
     latency_ms: float | None = None
+    forked_from: str | None = None
+    forked_at: str | None = None
+    withheld: list[ToolCall] = []
 
 
 class Slot(Frozen):

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 
 from steadycrew.core.base import Frozen, Json, as_text, stored_as
 from steadycrew.core.wire import results
-from steadycrew.core.wire.data import Message, ToolCall
+from steadycrew.core.wire.data import Message, Origin, ToolCall
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.waits import StoredWait
@@ -57,6 +57,8 @@ class Record(Frozen):
     cut: bool = False
     at: float = 0.0
     latency_ms: float = 0.0
+    # In a fork, where the record came from if it isn't the outcome of new work.
+    origin: Origin | None = None
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -109,6 +109,29 @@ class StepId(str):
         """The record that this call was made, and returned a `Wait`. Its own record follows the wait."""
         return self.beside("made")
 
+    @property
+    def own_call(self) -> StepId:
+        """The call that this record is beside, if it says that the call was made or holds a late result."""
+        return StepId(re.sub(r"=(made|late\d+)$", "", self))
+
+    @property
+    def own_wait(self) -> StepId:
+        """The wait that the custom agent in this frame has returned."""
+        return self.child("wait")
+
+    @property
+    def is_own_wait(self) -> bool:
+        return self == self.visit.body.own_wait
+
+    @property
+    def is_from_code(self) -> bool:
+        """Whether users' code made this call. Its `visit` is then the graph's, or the outer step."""
+        return bool(re.search(r"/(model|tool)-[^/]*$", self))
+
+    @property
+    def is_item_or_error(self) -> bool:
+        return bool(re.search(r"/(item|error(\.\d+)?)$", self))
+
     def unusable_reply(self, attempt: int) -> StepId:
         """The record of a reply to this model call that was paid for and couldn't be used."""
         return self._plus(f"!{attempt}")

@@ -22,6 +22,19 @@ class Owner(Frozen):
     tenant_id: str | None = None
 
 
+class Fork(Frozen):
+    """Makes a turn a fork: its calls get their outcomes from a recording, and it keeps to its own session."""
+
+    # The original turn, and the first of its steps that isn't copied. A case of an eval has neither.
+    of: str | None = None
+    at: StepId | None = None
+    version: str
+    # Replaces every agent's model.
+    model: str | None = None
+    # Calls that have no record are made.
+    live: bool = False
+
+
 class Ticket(Owner):
     """What is fixed about a turn once it is sent."""
 
@@ -30,10 +43,24 @@ class Ticket(Owner):
     fingerprint: str
     created_at: float
     context: Json = {}
+    fork: Fork | None = None
 
     @property
     def owner(self) -> Owner:
         return Owner(**self.model_dump(include=set(Owner.model_fields)))
+
+    @property
+    def long_term_owner(self) -> Owner:
+        """Whose memories, store and long-term slots the turn has. A fork has copies, in its session."""
+        return changed(self.owner, user_id=None) if self.fork else self
+
+    @property
+    def is_live(self) -> bool:
+        """Whether its tools run, and it asks people."""
+        return self.fork is None or self.fork.live
+
+    def idempotency_key(self, call: StepId) -> str:
+        return digest(self.turn_id, self.created_at, call, length=32)
 
 
 def default_session(turn_id: str) -> str:
@@ -50,6 +77,8 @@ class Pin(Frozen):
     memories: str = ""
     # The names of the long-term slots that it started with.
     lasting: list[str] = []
+    # The turn keeps all that it began with, and each value of its slots. Those of the first release don't.
+    keeps_past: bool = False
 
 
 class Marks(Frozen):
@@ -78,6 +107,8 @@ class Marks(Frozen):
     begun: Message | None = None
     # The attempt that last started it.
     holder: str | None = None
+    # The idempotency key that a live fork took over, with a call that its original had left cut off.
+    key: str | None = None
 
 
 class Pending(Frozen):
@@ -130,6 +161,18 @@ class SlotWrite(Frozen):
     # Orders the write among those of parallel steps. Empty if the turn only inherited the slot.
     stamp: str = ""
     deleted: bool = False
+    # The record that it was written with.
+    by: StepId | None = None
+
+
+class KeptRequest(Frozen):
+    """What a model call was sent. See `turns.model_requests`."""
+
+    # It is compressed against this node of the plan, these records, and so many of the session's turns.
+    node: str = ""
+    records: list[StepId] = []
+    turns: int = 0
+    packed: str
 
 
 class Namespace(Frozen):

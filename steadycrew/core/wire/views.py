@@ -1,4 +1,4 @@
-"""What the client puts together for people to read: a crew, a conversation, and an approval in full."""
+"""What the client puts together for people to read: a request, a crew, a conversation, an approval."""
 
 from __future__ import annotations
 
@@ -6,7 +6,19 @@ from datetime import datetime
 from typing import Any, Literal
 
 from steadycrew.core.base import Content, Frozen, Json
-from steadycrew.core.wire.data import Approval, Need, Status
+from steadycrew.core.wire.data import Approval, Message, Need, Status
+
+
+class ModelRequest(Frozen):
+    """What a model call was sent. `settings` has the model's `params`, and options such as `tool_choice`."""
+
+    turn_id: str
+    step: str
+    agent: str | None = None
+    model: str
+    messages: list[Message]
+    tools: list[Any] = []
+    settings: Json = {}
 
 
 class CrewVersion(Frozen):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
-from steadycrew.core.base import Frozen, attachments_of, with_attachments
+from steadycrew.core.base import Frozen, attachments_of, changed, with_attachments
 from steadycrew.core.errors import AccessError, StateLostError
 from steadycrew.core.wire.data import Slot
 from steadycrew.core.wire.stored import Exchange, Owner, Summary
@@ -13,6 +13,8 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import parse_shared
 from steadycrew.store.session import session_scripts
+from steadycrew.store.session.graph_states import GraphStates
+from steadycrew.store.session.memories import Memories
 from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.ordered import Fence, OrderedHash
 
@@ -52,6 +54,21 @@ class SessionData:
         self._keys = [self._prefix + part for part in session_scripts.KEY_PARTS]
         # The contents of LangGraph's store, which all sessions of a user share.
         self.items = OrderedHash(connection, keys.long_term(owner) + "items")
+
+    @property
+    def graphs(self) -> GraphStates:
+        return GraphStates(self._redis, self._owner)
+
+    async def copy_long_term(self, source: Owner) -> None:
+        """Give a fork's session its own copy of the memories and the store that `source` has now."""
+        own = Owner(crew=self._owner.crew, tenant_id=self._owner.tenant_id, session_id=self._owner.session_id)
+        await SessionData(self._redis, own).items.put(await SessionData(self._redis, source).items.items(""))
+        theirs = Memories(self._redis, source)
+        vectors = await theirs.vectors()
+        for memory in await theirs.all():
+            is_of_session = memory.session_id == source.session_id
+            copy = changed(memory, session_id=own.session_id) if is_of_session else memory
+            await Memories(self._redis, own).put(copy, vectors.get(memory.key))
 
     async def claim_checkpoints(self, agent: str, lease: Lease) -> None:
         """Become the one attempt that may write the state of the agent's graph.

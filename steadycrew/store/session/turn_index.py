@@ -32,9 +32,21 @@ class TurnIndex:
     def __init__(self, connection: Connection, owner: Owner) -> None:
         self._redis = connection
         self._key = turn_index_key(owner.crew, owner.tenant_id, owner.session_id)
+        self._forks = f"{self._key}:forks"
 
     async def add(self, ticket: Ticket) -> None:
         await self._redis.lua(_ADD, [self._key], ticket.turn_id, ticket.user_id or "", TTL_SECONDS)
+
+    async def add_fork(self, fork: Owner) -> None:
+        """List a session that began as a copy of this one, so that it is deleted with it."""
+        await self._redis.lua(_ADD, [self._forks], fork.session_id, fork.user_id or "", TTL_SECONDS)
+
+    async def forks(self, user_id: str | None) -> list[str]:
+        stored = await self._redis.do("HGETALL", self._forks)
+        return [session_id for session_id, user in stored.items() if (user or None) == user_id]
+
+    async def remove_fork(self, session_id: str) -> None:
+        await self._redis.do("HDEL", self._forks, session_id)
 
     async def senders(self) -> dict[str, str | None]:
         """The user who sent each turn, by turn id.

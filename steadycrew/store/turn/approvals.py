@@ -141,6 +141,16 @@ class Approvals:
         asked = await self._redis.do("HGET", self._hash, _ASKED + approval_id)
         return _parsed(asked, None) if asked else None
 
+    async def decided(self) -> list[tuple[Pending, Decision]]:
+        """Each as it was first asked, oldest first, with its decision."""
+        stored = await self._redis.do("HGETALL", self._hash)
+        found = [
+            (_parsed(asked, None), Decision.model_validate_json(decision))
+            for field, asked in stored.items()
+            if field.startswith(_ASKED) and (decision := stored.get(_DECIDED + field.removeprefix(_ASKED)))
+        ]
+        return sorted(found, key=lambda pair: pair[0].approval.created_at)
+
     async def undecided(self) -> list[Pending]:
         stored = await self._redis.do("HGETALL", self._hash)
         names = [field.removeprefix(_ASKED) for field in stored if field.startswith(_ASKED)]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.wire.data import ENDED, ErrorInfo, Event
@@ -21,8 +21,10 @@ from steadycrew.store.turn import head_scripts
 from steadycrew.store.turn.approvals import Approvals
 from steadycrew.store.turn.events import EventStream
 from steadycrew.store.turn.journal import FACT, Journal, lost, rolled_back
+from steadycrew.store.turn.kept import MEMORIES, SLOT, Kept
 from steadycrew.store.turn.leases import Lease
 from steadycrew.store.turn.ordered import Fence, OrderedHash
+from steadycrew.store.turn.recording import StoredRecording
 from steadycrew.store.turn.step_journal import StepJournal
 from steadycrew.store.turn.waits import PostedWaits
 
@@ -61,9 +63,18 @@ class Head(Frozen):
 
     @classmethod
     def parse(cls, fields: dict[str, str]) -> Head:
-        parsed = {name: json.loads(fields[name]) for name in ("ticket", "pin", "error") if name in fields}
+        parsed: Json = {
+            name: json.loads(fields[name]) for name in ("ticket", "pin", "error") if name in fields
+        }
         spend = {name: fields.get(f"spend:{name}", 0) for name in Spend.model_fields}
+        if fork := parsed["ticket"].get("fork"):
+            parsed["plan"] = fork["version"]
         return cls.model_validate({**fields, **parsed, "spend": spend})
+
+
+def _stamped(write: SlotWrite) -> str:
+    """A slot is stored as `stamp|JSON`, and one that no step has written has an empty stamp."""
+    return f"{write.stamp}|{write.dumps()}"
 
 
 class TurnData:
@@ -75,6 +86,8 @@ class TurnData:
         self._prefix = keys.turn(turn_id)
         self._keys = [self._prefix + part for part in head_scripts.KEY_PARTS]
         self.journal = Journal(connection, turn_id)
+        self.kept = Kept(connection, turn_id)
+        self.recording = StoredRecording(connection, turn_id, self.kept)
         self.events = EventStream(connection, turn_id)
         self.approvals = Approvals(connection, turn_id)
         self.waits = PostedWaits(connection, turn_id)
@@ -96,6 +109,24 @@ class TurnData:
             head_scripts.CREATE, self._keys_of("head", "journal"), ticket.dumps(), INPUT, message.dumps()
         )
         return Ticket.model_validate_json(stored)
+
+    async def begin_as_fork(
+        self, records: Mapping[StepId, Record], memories: str, writes: Sequence[SlotWrite]
+    ) -> None:
+        """Give a queued fork the records that it copies, and each value that its slots have had so far."""
+        last = {write.slot.name: write for write in writes}
+        replaced = {
+            f"{SLOT}{write.slot.name}:copied-{index}": _stamped(write)
+            for index, write in enumerate(writes)
+            if write is not last[write.slot.name]
+        }
+        await self.kept.put({MEMORIES: memories, **replaced})
+        await self._redis.lua(
+            head_scripts.BEGIN_AS_FORK,
+            self._keys_of("head", "journal", "slots"),
+            json.dumps({step: record.dumps() for step, record in records.items()}),
+            json.dumps({name: _stamped(write) for name, write in last.items()}),
+        )
 
     async def find(self) -> Head | None:
         fields = await self._redis.do("HGETALL", self._prefix + "head")
@@ -121,10 +152,7 @@ class TurnData:
 
     async def admit(self, pin: Pin, inherited: Iterable[SlotWrite]) -> None:
         """Set the turn running, now that it is first in its session's queue."""
-        slots: list[str] = []
-        for write in inherited:
-            # A slot is stored as `stamp|JSON`, and one that no step has written has an empty stamp.
-            slots += [write.slot.name, f"|{write.dumps()}"]
+        slots = [part for write in inherited for part in (write.slot.name, _stamped(write))]
         await self._redis.lua(head_scripts.ADMIT, self._keys_of("head", "slots"), pin.dumps(), *slots)
 
     async def mark_stopping(self) -> None:

@@ -15,7 +15,7 @@ KEY_PARTS = (
     "head",  # hash: the fields of `Head`
     "journal",  # hash: each step's record
     "marks",  # hash: leases, receipts, the state of unfinished calls, and small facts about steps
-    "whole",  # hash: the full text of each record that was truncated
+    "whole",  # hash: the full text of each record that was truncated, and all that `Kept` holds
     "slots",  # hash: the slots that the turn inherited or wrote
     "approvals",  # hash: approvals and other waits, and how they ended
     "events",  # stream: the events that clients follow
@@ -35,6 +35,19 @@ if redis.call('HSETNX', head, 'ticket', ticket) == 1 then
   redis.call('HSET', journal, input_step, input_record)
 end
 return redis.call('HGET', head, 'ticket')
+"""
+
+# Gives a fork its first records and slots, unless a worker has opened it.
+# KEYS: head, journal, slots. ARGV: the records and the slots, each as a JSON object. Returns nothing.
+#
+# A fork's version is in its ticket. A worker that knows nothing of forks would run its tools, so the head
+# names a plan that doesn't exist, and such a worker fails the turn instead.
+BEGIN_AS_FORK = """
+local head, journal, slots = unpack(KEYS)
+if redis.call('HGET', head, 'status') ~= 'queued' or redis.call('HEXISTS', head, 'run') == 1 then return end
+redis.call('HSET', head, 'plan', '(a fork, which needs a newer steadycrew)')
+for step, record in pairs(cjson.decode(ARGV[1])) do redis.call('HSET', journal, step, record) end
+for name, write in pairs(cjson.decode(ARGV[2])) do redis.call('HSET', slots, name, write) end
 """
 
 # Records which workflow run has a turn that has not ended. The first claim pins the plan for good.

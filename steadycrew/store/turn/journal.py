@@ -61,6 +61,9 @@ class Entry(Generic[R]):
     full_text: str = ""
     # Records that the step makes for others to read, such as the items of a map.
     extra_records: Mapping[StepId, Record] = field(default_factory=dict)
+    # Fields of the turn's `Kept`: those to set, and those to add to the end of.
+    kept: Mapping[str, str] = field(default_factory=dict)
+    appended: Mapping[str, str] = field(default_factory=dict)
     slots: Sequence[SlotWrite] = ()
     # When each slot that the step read was last used, for eviction.
     slots_used_at: Mapping[str, float] = field(default_factory=dict)

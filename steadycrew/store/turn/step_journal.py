@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
+from steadycrew.core.base import changed
 from steadycrew.core.errors import TurnCancelledError
 from steadycrew.core.wire.facts import Fact, Flag, V
 from steadycrew.core.wire.records import ToolRecord, parse_record
@@ -65,10 +66,15 @@ for i = 5, #args, 2 do redis.call('HSETNX', journal, args[i], args[i + 1]) end
 if redis.call('HEXISTS', journal, extra.predecessor) == 0 then
   for name, count in pairs(extra.spend) do redis.call('HINCRBY', head, 'spend:' .. name, count) end
 end
+for name, text in pairs(extra.kept) do redis.call('HSET', whole, name, text) end
+for name, text in pairs(extra.appended) do
+  redis.call('HSET', whole, name, (redis.call('HGET', whole, name) or '') .. text)
+end
 for name, write in pairs(extra.slots) do
-  if string.match(redis.call('HGET', slots, name) or '|', '(.-)|') <= extra.stamp then
-    redis.call('HSET', slots, name, extra.stamp .. '|' .. write)
-  end
+  local winner, loser = extra.stamp .. '|' .. write, redis.call('HGET', slots, name)
+  if string.match(loser or '|', '(.-)|') > extra.stamp then winner, loser = loser, winner end
+  redis.call('HSET', slots, name, winner)
+  if loser then redis.call('HSET', whole, 'slot:' .. name .. ':' .. args[1], loser) end
 end
 for name, at in pairs(extra.used) do redis.call('HSET', slots, '@' .. name, at) end
 redis.call('HDEL', marks, 'call:' .. args[1], 'losses:' .. args[1])
@@ -83,6 +89,7 @@ if status == 'running' then
   redis.call('HSET', marks, args[1], (redis.call('HGET', marks, args[1]) or '') .. args[2])
 end
 """
+_KEEP = "if status == 'running' then redis.call('HSET', KEYS[5], unpack(args)) end"
 _PUBLISH = "append(cjson.decode(args[1]))"
 
 
@@ -125,7 +132,9 @@ class StepJournal(Journal):
             # Of two parallel writes to a slot, the one with the later stamp wins. As hex, a stamp compares
             # the same in every locale that Lua may run under.
             "stamp": (entry.record.within_step or step).sort_key.encode().hex(),
-            "slots": {write.slot.name: write.dumps() for write in entry.slots},
+            "slots": {write.slot.name: changed(write, by=step).dumps() for write in entry.slots},
+            "kept": entry.kept,
+            "appended": entry.appended,
             "used": {name: repr(at) for name, at in entry.slots_used_at.items()},
             "events": encoded(entry.events),
         }
@@ -149,6 +158,11 @@ class StepJournal(Journal):
     async def append(self, fact: Fact[V], value: V) -> None:
         """Add to the end of a fact's text, even if the lease is lost. A repeated request adds it twice."""
         await self._lease.write(self._redis, _APPEND, (), FACT + fact.key, fact.encode(value), mode="late")
+
+    async def keep(self, fields: Mapping[str, str]) -> None:
+        """Set fields of the turn's `Kept`."""
+        pairs = [part for pair in fields.items() for part in pair]
+        await self._lease.write(self._redis, _KEEP, ["whole"], *pairs, mode="check")
 
     async def set_flag(self, flag: Flag) -> None:
         await self.remember(flag, 1)

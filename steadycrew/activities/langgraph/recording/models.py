@@ -264,7 +264,6 @@ def _settings_for(calls: StepCalls, model: BaseChatModel) -> ModelSettings:
         one for node in calls.context.plan.nodes.values() if node.model for one in node.model.with_fallbacks()
     ]
     same = (one for one in written if one.name.removeprefix(BOUND) in (name, name.partition(":")[2]))
-    limit = compat.describe_model(model).max_tokens
-    return ModelSettings(
-        name=name, price=next((one.price for one in same), None), params={"max_tokens": limit}
-    )
+    described = compat.describe_model(model)
+    params = {"max_tokens": described.max_tokens, "temperature": described.temperature}
+    return ModelSettings(name=name, price=next((one.price for one in same), None), params=params)

@@ -17,7 +17,6 @@ from langgraph.types import Command
 from steadycrew import compat
 from steadycrew.activities.calls.tool_call import REFUSALS, make_tool_call
 from steadycrew.activities.calls.tool_output import outcome_of
-from steadycrew.activities.calls.tool_record import EDITED, edit_note
 from steadycrew.activities.calls.tool_request import Outcome, ToolRequest
 from steadycrew.activities.langgraph.interception.callers import Caller, CallingThread
 from steadycrew.activities.langgraph.interception.tool_methods import CaughtToolCall, by_name
@@ -32,10 +31,12 @@ from steadycrew.authoring.waits import Wait, WaitForUser, WaitTimeoutError
 from steadycrew.core.base import Content, Json, digest, jsonable, with_attachments
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
+from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.crew.code.calling import call_without_exiting
 from steadycrew.crew.code.tools import is_async
+from steadycrew.turns.transcript import EDITED, edit_note
 
 
 class ToolUse:
@@ -125,6 +126,7 @@ class ToolUse:
             source=self._source(),
             values=self._values,
             from_code=True,
+            attempt=self._task.attempt,
         )
         return await make_tool_call(context, request, await self._calls.slots())
 
@@ -145,7 +147,7 @@ class ToolUse:
             f"{self._task.path}|{namespace_part(self._name)}",
         )
         enclosing_tool.set(path)
-        key = self._context.idempotency_key(self._keyed_as)
+        key = self._context.inherited_keys.get(self._name) or self._context.idempotency_key(self._keyed_as)
         try:
             with using_tool_context(dataclasses.replace(tool_context(), idempotency_key=key)):
                 output = await self._run_code(functools.partial(self._caught.make, given, **options))
@@ -181,6 +183,8 @@ class ToolUse:
         assert message is not None
         if details.output is not None:
             output = self._live[0] if self._live else loads(details.output)
+            if record.origin and self.call_id:
+                output = _answering(self.call_id, output, message)
             if not isinstance(output, ToolMessage):
                 return output
             content, call_id = self._content(record, output), self.call_id or output.tool_call_id
@@ -234,6 +238,23 @@ def _messages_in(part: Any) -> list[Any]:
     update = part.update if isinstance(part, Command) else part
     messages = update.get("messages") if isinstance(update, dict) else update
     return messages if isinstance(messages, list) else [messages]
+
+
+def _answering(call_id: str, output: Any, shown: Message) -> Any:
+    """A recorded output as the answer to a fork's call, which has an id of its own."""
+    parts = output if isinstance(output, list) and output else [output]
+    if not all(isinstance(part, Command | ToolMessage) for part in parts):
+        return ToolMessage(shown.content, tool_call_id=call_id, name=shown.tool)
+    said = [one for part in parts for one in _messages_in(part)]
+    # A command may hand over a whole conversation, which then ends with this call's answer.
+    for one in reversed(said):
+        if isinstance(one, ToolMessage):
+            one.tool_call_id, one.id = call_id, None
+            break
+        if isinstance(one, dict) and "tool_call_id" in one:
+            one["tool_call_id"] = call_id
+            break
+    return output
 
 
 def _outcome(name: str, output: Any) -> Outcome:

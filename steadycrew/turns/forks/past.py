@@ -1,0 +1,94 @@
+"""What a turn began with: its session's earlier turns, summary and slots, and the state of its graphs."""
+
+from __future__ import annotations
+
+from steadycrew.core.errors import TurnConflictError
+from steadycrew.core.wire.forks import Past
+from steadycrew.core.wire.records import GraphRecord
+from steadycrew.core.wire.step_ids import NO_STEP, StepId
+from steadycrew.core.wire.stored import SlotWrite, Summary
+from steadycrew.store import Store
+from steadycrew.store.turn.head import Head
+
+Graphs = dict[str, dict[str, str]]
+
+
+def cannot_rerun(head: Head, why: str) -> TurnConflictError:
+    return TurnConflictError(f'Turn "{head.ticket.turn_id}" can\'t be run again: {why}')
+
+
+def _not_kept(head: Head, what: str) -> TurnConflictError:
+    return cannot_rerun(
+        head, f"it ran on an earlier steadycrew, which didn't keep {what}. Send its message anew."
+    )
+
+
+async def slot_history(store: Store, head: Head) -> list[SlotWrite]:
+    """Each value that a slot had in the turn, oldest first. Those that it inherited have no stamp."""
+    turn = store.turn(head.ticket.turn_id)
+    writes = [*await turn.kept.replaced_slots(), *await turn.journal.slots()]
+    return sorted(writes, key=lambda write: (write.stamp, write.slot.updated_at))
+
+
+async def read_past(store: Store, head: Head, cut: StepId = NO_STEP) -> Past:
+    """With a `cut`, the graphs are as they stood when the turn reached that step."""
+    ticket, pin = head.ticket, head.pin
+    if pin is None:
+        raise cannot_rerun(head, "it has never left its session's queue. Send its message anew.")
+    session = store.session(ticket)
+    meta = await session.meta()
+    exchanges = await session.exchanges(0, meta.length) if meta else []
+    ours = exchanges[pin.position : pin.position + 1]
+    is_there = len(exchanges) >= pin.position and all(one.turn_id == ticket.turn_id for one in ours)
+    if pin.position and not (is_there and (ours or not head.ended)):
+        raise cannot_rerun(head, "its session has expired, with the earlier turns. Send its message anew.")
+
+    writes = await slot_history(store, head)
+    if pin.keeps_past:
+        summary = await store.turn(ticket.turn_id).kept.summary()
+        later = [one.turn_id for one in exchanges[pin.position + 1 :]]
+        graphs = await _graphs(store, head, cut, later) if is_there else {}
+    else:
+        summary, graphs = _summary_before(meta.summary if meta else None, pin.position), {}
+        await _check_nothing_is_missing(store, head, writes)
+    return Past(
+        exchanges=[await session.with_full_texts(one) for one in exchanges[: pin.position]],
+        summary=summary,
+        slots=[write.slot for write in writes if not write.stamp],
+        memories=pin.memories,
+        graphs=graphs,
+    )
+
+
+def _summary_before(summary: Summary | None, position: int) -> Summary | None:
+    return summary if summary and position and summary.through <= position else None
+
+
+async def _check_nothing_is_missing(store: Store, head: Head, writes: list[SlotWrite]) -> None:
+    """For a turn of the first release, which kept only the last state of a slot or a graph."""
+    ticket = head.ticket
+    if changed := [one.slot.key for one in writes if one.stamp and one.slot.created_at < ticket.created_at]:
+        raise _not_kept(head, f'the value that the slot "{changed[0]}" had before the turn changed it')
+    if head.pin and head.pin.position:
+        records = (await store.turn(ticket.turn_id).journal.everything()).records.values()
+        ran = {record.agent for record in records if isinstance(record, GraphRecord)}
+        if agents := sorted(ran & (await store.session(ticket).graphs.all()).keys(), key=str):
+            raise _not_kept(head, f'the state that the graph of "{agents[0]}" began with')
+
+
+async def _graphs(store: Store, head: Head, cut: StepId, later_turns: list[str]) -> Graphs:
+    """A graph's state is the one that its next run began with. If it hasn't run since, the session has it."""
+    session, own = store.session(head.ticket), head.ticket.turn_id
+    # This is read first, since a run keeps its first state before it changes it.
+    current, found = await session.graphs.all(), Graphs()
+    for turn_id in dict.fromkeys([own, *later_turns, *await session.queue()]):
+        if turn_id != own and current.keys() <= found.keys():
+            break
+        turn = store.turn(turn_id)
+        other = await turn.find()
+        if other is None or (other.pin and not other.pin.keeps_past):
+            return found  # Without a state, a graph is given the session's messages.
+        for agent, frame in await turn.kept.graph_runs():
+            if agent not in found and (turn_id != own or frame.sort_key >= cut.sort_key):
+                found[agent] = await turn.kept.graph(agent, frame)
+    return current | found

@@ -1,0 +1,166 @@
+"""Keeping what each model call was sent, without storing any text a second time.
+
+A request is a list of *pieces* of JSON: its settings, its tools, and then each message. An agent's requests
+mostly repeat the one before, so each frame numbers its pieces as they first appear, and a request stores only
+its new ones. Even those are mostly in the plan, the journal or the session already. So they are compressed
+against those texts, and reading them back needs the same texts. How `_known` joins them is therefore stored
+data.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from steadycrew.core.errors import NotFoundError, StateLostError
+from steadycrew.core.packing import pack, unpack
+from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.plan import Node, agent_of
+from steadycrew.core.wire.records import Record
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.stored import Exchange, KeptRequest
+from steadycrew.core.wire.views import ModelRequest
+from steadycrew.store import Store
+from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.kept import PIECES, REQUEST
+
+_DIGEST_CHARS = 12
+# For less new text than this, looking for it elsewhere costs more than it saves.
+_WORTH_A_READ = 400
+_COMMON_WORDS = (
+    '{"role":"system","content":"{"role":"user","content":"{"role":"assistant","content":"","tool_calls":'
+    '[{"id":"call_","name":"","args":{}}]}\n{"role":"tool","content":"","tool_call_id":"call_'
+)
+as_piece = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a request's new text may be stored already."""
+
+    node: str
+    records: Sequence[StepId]
+    # How many of the session's turns it may quote.
+    turns: int
+    # Whether its frame may have made requests before.
+    has_earlier: bool
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Fields of the turn's `Kept`. Later requests can refer to this one once `appended` is written too."""
+
+    fields: dict[str, str]
+    appended: dict[str, str]
+
+
+async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str], sources: Sources) -> Packed:
+    turn, frame = store.turn(head.ticket.turn_id), call.visit.body
+    table = _parse_table(await turn.kept.get(PIECES + frame) if sources.has_earlier else None)
+    numbers = {digest: number for number, (digest, _, _) in enumerate(table)}
+    digests = [_digest(piece) for piece in pieces]
+    new = {digest: piece for digest, piece in zip(digests, pieces, strict=True) if digest not in numbers}
+    numbers |= {digest: len(table) + index for index, digest in enumerate(new)}
+    order = [numbers[digest] for digest in digests]
+    # Differences between neighbours are nearly all 1, and so compress to nothing.
+    steps = [number - before for before, number in zip([0, *order], order, strict=False)]
+    text = "\n".join([as_piece([len(table), *steps]), *new.values()])
+
+    is_long, turns = len(text) > _WORTH_A_READ, 0 if table else sources.turns
+    records, exchanges = await asyncio.gather(
+        turn.journal.find(sources.records if is_long else [], shared=True),
+        _last_exchanges(store, head, turns if is_long else 0),
+    )
+    plan = await store.crews.plan(head.ticket.crew, head.plan or "")
+    kept = KeptRequest(
+        node=sources.node,
+        records=list(records),
+        turns=len(exchanges),
+        packed=pack(text, _known(plan.nodes.get(sources.node), list(records.values()), exchanges)),
+    )
+    line = f"{''.join(new)} {call.removeprefix(frame)}\n"
+    return Packed({REQUEST + call: kept.dumps()}, {PIECES + frame: line})
+
+
+async def read_request(store: Store, head: Head, call: StepId) -> ModelRequest | None:
+    turn, frame = store.turn(head.ticket.turn_id), call.visit.body
+    if not (own := (await turn.kept.requests([call])).get(call)):
+        return None
+    first, *new = await _unpacked(store, head, own)
+    known, *steps = json.loads(first)
+    order = list(accumulate(steps))
+    table = _parse_table(await turn.kept.get(PIECES + frame))[:known]
+    holders = list({frame.child(table[number][1]) for number in order if number < known})
+    held = {
+        name: await _unpacked(store, head, one) for name, one in (await turn.kept.requests(holders)).items()
+    }
+
+    def piece(number: int) -> Any:
+        if number >= known:
+            return json.loads(new[number - known])
+        _, holder, index = table[number]
+        return json.loads(held[frame.child(holder)][1 + index])
+
+    settings, tools, *messages = map(piece, order)
+    agent = agent_of(own.node)
+    return ModelRequest(turn_id=turn.id, step=call, agent=agent, **settings, tools=tools, messages=messages)
+
+
+async def _unpacked(store: Store, head: Head, kept: KeptRequest) -> list[str]:
+    records = await store.turn(head.ticket.turn_id).journal.read(kept.records, shared=True)
+    node = (await store.crews.plan(head.ticket.crew, head.plan or "")).nodes.get(kept.node)
+    try:
+        exchanges = await _last_exchanges(store, head, kept.turns)
+        return unpack(kept.packed, _known(node, [records[one] for one in kept.records], exchanges)).split(
+            "\n"
+        )
+    except (StateLostError, ValueError):
+        raise NotFoundError(
+            f'The request quotes earlier turns of session "{head.ticket.session_id}", and has expired with'
+            " them. To keep requests for as long as their turns, raise session.ttl_seconds to"
+            " limits.retention_seconds."
+        ) from None
+
+
+async def _last_exchanges(store: Store, head: Head, count: int) -> list[Exchange]:
+    position = head.pin.position if head.pin else 0
+    return await store.session(head.ticket).exchanges(max(0, position - count), position)
+
+
+def _digest(piece: str) -> str:
+    summed = hashlib.sha256(piece.encode(errors="surrogatepass")).digest()
+    return base64.b64encode(summed[: _DIGEST_CHARS * 3 // 4]).decode()
+
+
+def _parse_table(text: str | None) -> list[tuple[str, str, int]]:
+    """For each of a frame's pieces: its digest, the call that holds it, and its place among that call's."""
+    return [
+        (digests[start : start + _DIGEST_CHARS], call, start // _DIGEST_CHARS)
+        for digests, call in (line.split(" ", 1) for line in (text or "").splitlines())
+        for start in range(0, len(digests), _DIGEST_CHARS)
+    ]
+
+
+def _known(node: Node | None, records: Sequence[Record], exchanges: Sequence[Exchange]) -> str:
+    texts: list[Any] = [_said(message) for exchange in exchanges for message in exchange.messages]
+    if node:
+        texts += [node.prompt, *([module.description, module.text] for module in node.knowledge.values())]
+        texts += [[tool.name, tool.description, tool.parameters] for tool in node.tools]
+    for record in records:
+        texts.append(_said(record.message) if record.message else None)
+        texts.append(json.dumps(record.data, ensure_ascii=False))
+    return as_piece(texts) + _COMMON_WORDS
+
+
+def _said(message: Message) -> list[Any]:
+    return [
+        message.content,
+        message.native,
+        *([call.id, call.name, call.args] for call in message.tool_calls),
+    ]

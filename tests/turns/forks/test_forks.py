@@ -1,0 +1,175 @@
+"""Forks: what comes from the record, what runs anew, and what is withheld."""
+
+import pytest
+
+from steadycrew.errors import AccessError, ModelError, NotFoundError, OldWorkerError, TurnConflictError
+from tests.support.lab import eventually
+from tests.support.provider import call, calls, fail, say
+from tests.turns.forks.shop import CREWS, GATE, MENDED, approved, deploy, files, forked, received
+
+READ_ONLY = "policy: {tools: {lookup: {read_only: true}, refund: {approval: 'args.amount > 50'}}}\n"
+
+
+def origins(turn):
+    return [step.origin for step in turn.steps if step.kind != "graph"]
+
+
+@pytest.mark.parametrize("kind", CREWS)
+async def test_a_fork_from_any_step_mends_the_answer_and_refunds_nothing(lab, kind):
+    await deploy(lab, kind)
+    await lab.run("Refund 1 for 10", session_id="s", user_id="ana")
+    turn = await approved(lab, session_id="s", user_id="ana", decision={"args": {"order": 7, "amount": 60}})
+    sent = lab.provider.requests[-1]
+    await lab.run("Refund 2 for 10", session_id="s", user_id="ana")
+    before = await lab.client.session(lab.name, "s")
+    await deploy(lab, kind, MENDED)
+
+    for number in [None, *range(1, len(turn.steps) + 1)]:
+        asked = len(lab.provider.requests)
+        fork = await forked(lab, turn, at=number)
+        assert fork.output == turn.output.replace("50 days", "5 days") != turn.output
+        assert (fork.forked_from, fork.user_id, fork.slots) == (turn.turn_id, "ana", {"refunded": [1, 7]})
+        copied = 0 if kind == "graph" or number is None else number - 1
+        assert origins(fork).count("copied") == copied and fork.withheld == []
+        new_calls = [step for step in turn.steps[copied:] if step.kind == "model"]
+        assert len(lab.provider.requests) - asked == fork.usage.model_calls == len(new_calls)
+        # Its past is the original's: it has the first turn, and nothing of the third.
+        texts = [[text for _, text, _, _ in received(one)[1:]] for one in (sent, lab.provider.requests[-1])]
+        assert texts[0] == texts[1]
+        assert await lab.client.request(fork.turn_id, "last") != await lab.client.request(
+            turn.turn_id, "last"
+        )
+
+    assert [(one["order"], one["amount"]) for one in lab.ledger()] == [(1, 10), (7, 60), (2, 10)]
+    assert await lab.client.turn(turn.turn_id).state() == turn
+    assert await lab.client.session(lab.name, "s") == before
+    assert (await lab.client.session(lab.name, fork.session_id)).turns == 2
+
+
+@pytest.mark.parametrize("kind", ["llm", "graph"])
+async def test_each_record_is_used_once_and_other_calls_are_withheld(lab, kind):
+    await deploy(lab, kind, extra=READ_ONLY)
+    lab.provider.queue(call("refund", order=7, amount=10), say("Done"))
+    turn = await lab.run()
+    same = ("refund", {"order": "7", "amount": 10.0, "reason": "none"})
+    others = [("refund", {"order": 7, "amount": 99}), ("lookup", {"order": 7})]
+    lab.provider.queue(calls(same), calls(same, *others), say("Done"))
+    handle = await lab.client.fork(turn.turn_id)
+    fork = await handle.result()
+
+    results = [
+        message["content"] for message in lab.provider.requests[-1].messages if message["role"] == "tool"
+    ]
+    assert results[0] == "Refunded 10 of order 7." and results[3] == '{"order": 7}'
+    assert all(text.startswith("The call was not made. It was withheld") for text in results[1:3])
+    assert sorted(one.args["amount"] for one in fork.withheld) == [10, 99]
+    assert [one["what"] for one in lab.ledger()] == ["refund", "lookup"]
+    assert len(await lab.events(handle, "warning")) == 2 and not await lab.events(handle, "approval")
+
+
+async def test_a_live_fork_makes_new_calls_under_the_policy_and_repeats_none(lab):
+    await deploy(lab, "llm")
+    turn = await approved(lab)
+    # This fork leaves the refund unused. A fork of it must still know that the refund was made.
+    middle = await forked(lab, turn, message="Hello")
+    assert (await forked(lab, middle, message="Refund 7 for 80", live=True)).output == turn.output
+
+    fork = await lab.client.fork(turn.turn_id, message="Refund 8 for 80", live=True)
+    approval = await lab.approval(fork)
+    assert [one["order"] for one in lab.ledger()] == [7]
+    with pytest.raises(TurnConflictError, match="hasn't ended"):
+        await lab.client.fork(fork.turn_id, live=True)
+    await lab.client.approve(approval.id)
+    await fork.result()
+    assert [one["order"] for one in lab.ledger()] == [7, 8]
+
+
+async def test_a_rejection_stands_and_a_new_ban_holds(lab):
+    await deploy(lab, "llm")
+    turn = await lab.send("Refund 7 for 80")
+    await lab.client.reject((await lab.approval(turn)).id, by="dana", reason="Too late")
+    rejected, made = await turn.result(), await lab.run("Refund 8 for 10")
+    for live in (False, True):
+        assert "rejected by dana: Too late" in (await forked(lab, rejected, live=live)).output
+
+    audited = len((await lab.client.audit(lab.name)).items)
+    await deploy(lab, "llm", extra="policy: {tools: {refund: {allow: false}}}")
+    assert "doesn't allow" in (await forked(lab, made)).output
+    assert len(lab.ledger()) == 1 and len((await lab.client.audit(lab.name)).items) == audited
+
+
+async def test_a_live_fork_asks_before_it_repeats_a_call_that_was_cut_off(lab):
+    lab.write(CREWS["llm"], files())
+    lab.provider.queue(call("refund", order=13, amount=10))
+    worker = await lab.spawn()
+    turn = await lab.send("Refund 13 for 10")
+    await eventually(lab.ledger)
+    await lab.temporal.get_workflow_handle(turn.turn_id).terminate()
+    assert (await turn.state()).status == "cancelled"
+    await lab.kill(worker)
+    lab.open_gate("finish")
+    await deploy(lab, "llm", extra="")
+
+    assert "before its outcome was known" in (await forked(lab, turn)).output
+    fork = await lab.client.fork(turn.turn_id, live=True)
+    approval = await lab.approval(fork)
+    assert (approval.kind, len(lab.ledger())) == ("unknown_outcome", 1)
+    await lab.client.approve(approval.id)
+    assert (await fork.result()).output.startswith("Refunded 10")
+    first, second = lab.ledger()
+    assert first["key"] == second["key"]
+
+
+async def test_another_model_stays_on_the_crews_server_and_a_failed_step_can_be_forked(lab):
+    await deploy(lab, "llm")
+    lab.provider.queue(call("refund", order=7, amount=10), fail(401))
+    with pytest.raises(ModelError) as failure:
+        await lab.run()
+    turn = failure.value.turn
+
+    done = await lab.cli("fork", turn.turn_id, "--at", "last", "--model", "openai:gpt-5", "--json")
+    assert (done.code, done.json["forked_from"], done.json["forked_at"]) == (0, turn.turn_id, "1-clerk/2")
+    assert [one.model for one in lab.provider.requests] == ["gpt-5-mini", "gpt-5-mini", "gpt-5"]
+    assert "other code runs, and models are charged" in done.err
+    models = [(await lab.client.request(done.json["turn_id"], step)).model for step in (1, 3)]
+    assert models == ["openai:gpt-5-mini", "openai:gpt-5"] and len(lab.ledger()) == 1
+
+
+async def test_a_fork_is_refused_with_the_reason(lab):
+    await deploy(lab, "supervisor")
+    await lab.run(session_id="s", user_id="ana")
+    turn = await lab.run("Find 7", session_id="s", user_id="ana")
+    with pytest.raises(AccessError):
+        await lab.client.fork(turn.turn_id, user_id="bo")
+    with pytest.raises(NotFoundError, match="Give a number from 1 to 4"):
+        await lab.client.fork(turn.turn_id, at=0)
+    await lab.stop()
+    with pytest.raises(TurnConflictError, match="no worker serves"):
+        await lab.client.fork(turn.turn_id)
+
+    await lab.serve("agents: {boss: {type: supervisor}, clerk: {}}")
+    with pytest.raises(TurnConflictError, match='gives "clerk" no tool "lookup". Fork it from an earlier'):
+        await lab.client.fork(turn.turn_id, at=3)
+    await lab.redis.zadd(f"sc1:{{crew:{lab.name}}}:workers", {"released": 1e12})
+    with pytest.raises(OldWorkerError, match="uses forks.*released"):
+        await lab.client.fork(turn.turn_id)
+    await lab.redis.delete(*await lab.redis.keys("*{session:*"))
+    with pytest.raises(TurnConflictError, match="its session has expired"):
+        await lab.client.fork(turn.turn_id)
+    assert len((await lab.client.turns(lab.name)).items) == 2
+
+
+async def test_a_fork_is_sent_once_and_is_deleted_with_its_original(lab):
+    await deploy(lab, "graph", extra=GATE)
+    turn = await lab.run("Marker-7731", user_id="ana")
+    fork = await forked(lab, turn, fork_id="again")
+    assert await forked(lab, turn, fork_id="again") == fork
+    with pytest.raises(TurnConflictError, match="is taken"):
+        await lab.client.fork(turn.turn_id, fork_id="again", model="openai:gpt-5")
+    await forked(lab, fork)
+    assert await lab.redis.ttl((await lab.redis.keys(f"*{fork.session_id}*:exchanges"))[0]) > 0
+
+    assert (await lab.client.delete_session(lab.name, turn.session_id)).turns == 3
+    assert not [
+        key for key, text in (await lab.redis_contents()).items() if "Marker" in text or "fork-" in key
+    ]
