@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import shlex
+import signal
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from steadycrew.cli.approving import GATHER_SECONDS, Approver
-from steadycrew.cli.execution import DONE, FAILED, WAITING
+from steadycrew.cli.execution import DONE, FAILED, WAITING, StopSignal
 from steadycrew.cli.output import Output
 from steadycrew.cli.rendering import EventPrinter, footer, waiting_for_worker, what_it_waits_for
 from steadycrew.client import for_cli
@@ -21,6 +22,7 @@ from steadycrew.core.errors import ServerError, SteadycrewError
 from steadycrew.core.wire.data import Event, OpenWait, Turn
 
 _WORKER_CHECK_SECONDS = 2
+_CANCEL_SECONDS = 10
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Follower:
     resume_command: str | None = None
     # The crew that a worker in this same process serves, if any.
     own_crew: str | None = None
+    # A chat may come back to a turn that waits, so it calls `leave_waiting` itself, when it ends.
     is_chat: bool = False
     # The turns that tools of the followed ones have started.
     sent: list[str] = field(default_factory=list)
@@ -54,11 +57,27 @@ class Follower:
             raise
         finally:
             explaining.cancel()
-        return (
-            await self.report(turn, already_shown=printer.shown)
-            if has_ended
-            else await self._leave_waiting(turn)
-        )
+        if has_ended or (self.is_chat and (await turn.state()).ended_at):
+            return await self.report(turn, already_shown=printer.shown)
+        return WAITING if self.is_chat else await self.leave_waiting(turn)
+
+    async def follow_own(self, turn: TurnHandle) -> int:
+        """Follow a turn of this process's worker. Ctrl-C cancels it, while SIGTERM leaves it for another."""
+        try:
+            return await self.follow(turn)
+        except asyncio.CancelledError:
+            if StopSignal.received != signal.SIGINT:
+                self.output.note(
+                    f"Turn {turn.turn_id} is left as it is. Take it up with: {self.resume_command} --turn-id"
+                    f" {turn.turn_id}"
+                )
+                raise
+        self.output.note("Cancelling the turn.", "yellow")
+        await turn.cancel()
+        try:
+            return await asyncio.wait_for(self.report(turn), _CANCEL_SECONDS)
+        except TimeoutError:
+            raise asyncio.CancelledError from None
 
     async def _read(self, turn: TurnHandle, events: AsyncIterator[Event], printer: EventPrinter) -> bool:
         """Returns True at the turn's end, or False if it is to be left waiting."""
@@ -140,7 +159,7 @@ class Follower:
                 was_missing = is_missing
             await asyncio.sleep(_WORKER_CHECK_SECONDS)
 
-    async def _leave_waiting(self, turn: TurnHandle) -> int:
+    async def leave_waiting(self, turn: TurnHandle) -> int:
         """Print what the turn waits for, with the commands that end that and finish the turn."""
         state = await turn.state()
         if state.ended_at:

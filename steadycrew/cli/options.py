@@ -34,6 +34,9 @@ BaseUrl = Annotated[str | None, typer.Option("--base-url", help="Send model call
 Lifespan = Annotated[
     str | None, typer.Option(help="module:name of an async context manager that yields resources.")
 ]
+Reload = Annotated[
+    bool, typer.Option("--reload", help="Load the crew again when its files are edited. For development.")
+]
 SessionId = Annotated[str | None, typer.Option("--session", help="The session's id.")]
 UserId = Annotated[str | None, typer.Option("--user", help="The user's id.")]
 TenantId = Annotated[str | None, typer.Option("--tenant", help="The tenant's id.")]

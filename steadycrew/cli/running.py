@@ -6,15 +6,18 @@ import asyncio
 import contextlib
 import dataclasses
 import shlex
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from steadycrew.cli.output import Output
 from steadycrew.core.errors import CrewError, MissingKeyError, UsageError
 from steadycrew.worker.local.servers import local_servers
 
 if TYPE_CHECKING:
+    from steadycrew.cli.reloading import Reloader
     from steadycrew.crew.crew import Crew
     from steadycrew.worker.worker import Worker
 
@@ -38,20 +41,12 @@ class CrewOptions:
     model: str | None
     base_url: str | None
     lifespan: str | None
+    reload: bool = False
 
     def load(self, path: Path) -> Crew:
         from steadycrew.worker.worker import load_for_worker
 
         return load_for_worker(path, scripted=self.scripted, model=self.model, base_url=self.base_url)
-
-    def worker(self, crews: list[Crew], **settings: Unpack[WorkerSettings]) -> Worker:
-        from steadycrew.worker.worker import Worker
-
-        try:
-            lifespan = crews[0].code.function(self.lifespan) if self.lifespan else None
-        except CrewError as error:
-            raise UsageError(f"--lifespan: {error.message}") from None
-        return Worker(*crews, lifespan=lifespan, **settings)
 
     @property
     def is_trial(self) -> bool:
@@ -87,31 +82,95 @@ async def serve_servers(output: Output) -> None:
             await asyncio.Event().wait()
 
 
-def checked_worker(
-    paths: list[Path], options: CrewOptions, settings: WorkerSettings, output: Output
-) -> tuple[Worker, list[Crew]]:
-    """A worker for the crews, once it is sure that their models have keys."""
+class ServedCrews:
+    """The crews that a command serves, with their worker. With `--reload` they follow their files."""
+
+    def __init__(
+        self,
+        paths: list[Path],
+        options: CrewOptions,
+        output: Output,
+        *,
+        prepare: Callable[[Crew], None] | None = None,
+        settings: WorkerSettings | None = None,
+    ) -> None:
+        """`prepare` is given each crew whenever it has been loaded."""
+        self._options = options
+        self._on_load = [prepare] if prepare else []
+        self._reloader: Reloader | None = None
+        self.worker: Worker
+        if options.reload:
+            from steadycrew.cli import reloading
+            from steadycrew.worker.reloading.watched import WatchedCrew
+            from steadycrew.worker.reloading.worker import ReloadingWorker
+
+            watched = [WatchedCrew(partial(self._load, path)) for path in paths]
+            self._first = [one.crew for one in watched]
+            self.worker = ReloadingWorker(*self._first, lifespan=self._lifespan(), **(settings or {}))
+            self._reloader = reloading.Reloader(watched, self.worker, output)
+        else:
+            from steadycrew.worker import worker
+
+            self._first = [self._load(path) for path in paths]
+            self.worker = worker.Worker(*self._first, lifespan=self._lifespan(), **(settings or {}))
+
+    @property
+    def crews(self) -> list[Crew]:
+        """The version of each that is being served now."""
+        return [one.crew for one in self._reloader.watched] if self._reloader else self._first
+
+    @property
+    def has_refused_edit(self) -> bool:
+        return self._reloader is not None and any(one.is_broken for one in self._reloader.watched)
+
+    def check_each(self, check: Callable[[Crew], None]) -> None:
+        """Check each crew now, and each edit of it before that is served."""
+        self._on_load.append(check)
+        for crew in self.crews:
+            check(crew)
+
+    @contextlib.asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        async with self.worker, self._reloader.watching() if self._reloader else contextlib.nullcontext():
+            yield
+
+    async def catch_up(self) -> None:
+        """Load any edit that has been saved, even if the system has yet to tell of it."""
+        if self._reloader:
+            await self._reloader.catch_up()
+
+    def _load(self, path: Path) -> Crew:
+        crew = self._options.load(path)
+        for step in self._on_load:
+            step(crew)
+        return crew
+
+    def _lifespan(self) -> Any:
+        try:
+            return self._first[0].code.function(self._options.lifespan) if self._options.lifespan else None
+        except CrewError as error:
+            raise UsageError(f"--lifespan: {error.message}") from None
+
+
+def check_keys_for_serving(output: Output, crew: Crew) -> None:
     from steadycrew.crew.startup import check_keys
 
-    crews = [options.load(path) for path in paths]
-    worker = options.worker(crews, **settings)
-    for crew in crews:
-        try:
-            check_keys(crew)
-        except MissingKeyError as error:
-            if not crew.plan.is_verified_task:  # A verified task has a mode that needs no model.
-                raise
-            output.note(error.message, "yellow")
-    return worker, crews
+    try:
+        check_keys(crew)
+    except MissingKeyError as error:
+        if not crew.plan.is_verified_task:  # A verified task has a mode that needs no model.
+            raise
+        output.note(error.message, "yellow")
 
 
 async def serve_crews(
     paths: list[Path], options: CrewOptions, settings: WorkerSettings, output: Output
 ) -> None:
     """Run a worker until this command is stopped, and then let it drain."""
-    worker, crews = checked_worker(paths, options, settings, output)
-    async with worker:
-        output.document({"crews": {crew.name: crew.version for crew in crews}})
+    served = ServedCrews(paths, options, output, settings=settings)
+    served.check_each(partial(check_keys_for_serving, output))
+    async with served.serving():
+        output.document({"crews": {crew.name: crew.version for crew in served.crews}})
         with contextlib.suppress(asyncio.CancelledError):
-            await worker.wait()
+            await served.worker.wait()
         output.note("Draining.")

@@ -7,11 +7,12 @@ import contextlib
 import ipaddress
 import socket
 from collections.abc import AsyncIterator
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 
 from steadycrew.cli.output import Output
-from steadycrew.cli.running import CrewOptions, checked_worker
+from steadycrew.cli.running import CrewOptions, ServedCrews, check_keys_for_serving
 from steadycrew.cli.terminal import login_name
 from steadycrew.client.client import Client
 from steadycrew.core.errors import SteadycrewError, UsageError
@@ -28,27 +29,28 @@ _WORD_SECONDS = 0.04
 async def serve(
     paths: list[Path], options: CrewOptions, host: str, port: int, rate_limit: int, output: Output
 ) -> None:
-    if not paths and (options.is_trial or options.lifespan):
+    if not paths and (options.is_trial or options.lifespan or options.reload):
         raise UsageError(
-            "--scripted, --model, --base-url and --lifespan are for crews. Name a CREW to serve."
+            "--reload, --scripted, --model, --base-url and --lifespan are for crews. Name a CREW to serve."
         )
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(bind(host, port))
-        worker, crews = checked_worker(paths, options, {}, output) if paths else (None, [])
-        for crew in crews:
-            crew.pace_script(_WORD_SECONDS)
+        served = None
+        if paths:
+            served = ServedCrews(paths, options, output, prepare=lambda crew: crew.pace_script(_WORD_SECONDS))
+            served.check_each(partial(check_keys_for_serving, output))
         client = await stack.enter_async_context(await Client.connect())
         app = create_app(client, rate_limit=rate_limit)
-        if worker:
-            await stack.enter_async_context(worker)
+        if served:
+            await stack.enter_async_context(served.serving())
         is_loopback = ipaddress.ip_address(listener.getsockname()[0]).is_loopback
         token = await stack.enter_async_context(_operators_token(client)) if is_loopback else None
         await stack.enter_async_context(listening(app, listener))
         # Where other crews have been served, the link says which one to open.
-        names = [crews[0].name] if crews and len((await client.crews()).items) > 1 else []
+        names = [served.crews[0].name] if served and len((await client.crews()).items) > 1 else []
         _announce(_url_of(listener), token, names, output)
         with contextlib.suppress(asyncio.CancelledError):
-            await (worker.wait() if worker else asyncio.Event().wait())
+            await (served.worker.wait() if served else asyncio.Event().wait())
         output.note("Stopping.")
 
 

@@ -9,6 +9,13 @@ import os
 import select
 import sys
 from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from prompt_toolkit.key_binding import KeyPress
+
+# What the chat's line editor has read beyond the end of a message. It too was typed ahead.
+keys_read_ahead: list[KeyPress] = []
 
 
 def login_name() -> str:
@@ -20,7 +27,12 @@ def login_name() -> str:
 @cache
 def is_scripted() -> bool:
     """Whether the input was written before the command began. `execute` asks first, to fix the answer."""
-    return sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty()) or _has_line()
+    return sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty()) or has_line()
+
+
+def can_edit_lines() -> bool:
+    """Whether a person types at a terminal on which a line can be redrawn."""
+    return not is_scripted() and sys.stderr.isatty() and os.environ.get("TERM") not in ("dumb", "unknown")
 
 
 def drop_typed_input() -> bool:
@@ -29,12 +41,13 @@ def drop_typed_input() -> bool:
         return False
     import termios
 
-    had_line = _has_line()
+    had_line = has_line() or any(key.data in ("\r", "\n") for key in keys_read_ahead)
+    keys_read_ahead.clear()
     termios.tcflush(sys.stdin, termios.TCIFLUSH)
     return had_line
 
 
-def _has_line() -> bool:
+def has_line() -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
 
 

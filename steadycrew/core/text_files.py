@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import stat
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 from steadycrew.core.errors import CrewError
@@ -17,6 +20,25 @@ _MARKS = (
     (codecs.BOM_UTF8, "UTF-8"),
 )
 _REMEDY = "Save it as UTF-8 text."
+
+_wanted: ContextVar[set[Path] | None] = ContextVar("steadycrew_wanted_files", default=None)
+
+
+@contextlib.contextmanager
+def collecting_wanted(paths: set[Path]) -> Iterator[None]:
+    """Add to `paths` each file that the block reads or looks for, so that `--reload` knows what to watch."""
+    token = _wanted.set(paths)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
+
+
+def wanted(path: Path) -> Path:
+    """Note that this path matters to the crew that is being loaded, even if nothing is there. Returns it."""
+    if (paths := _wanted.get()) is not None:
+        paths.add(path.absolute())
+    return path
 
 
 def decode_text(data: bytes, name: str) -> str:
@@ -46,7 +68,7 @@ def decode_text(data: bytes, name: str) -> str:
 
 def read_text(path: Path, limit: int) -> str:
     """Read and decode a file of at most `limit` bytes."""
-    return decode_text(read_bytes(path, limit, str(path)), str(path))
+    return decode_text(read_bytes(wanted(path), limit, str(path)), str(path))
 
 
 def read_bytes(path: Path, limit: int, name: str) -> bytes:

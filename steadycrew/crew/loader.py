@@ -14,7 +14,7 @@ from steadycrew.core import limits
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.text_files import read_text
+from steadycrew.core.text_files import read_text, wanted
 from steadycrew.crew.code.importing import Importer
 from steadycrew.crew.code.live import LiveObjects
 from steadycrew.crew.code.project_imports import ProjectImporter
@@ -129,7 +129,7 @@ def _read_script(source: CrewSource) -> Json | None:
     """Read script.yaml, which holds the model's replies. Its faults are added to the crew's."""
     file = source.file
     path = source.path.parent / "script.yaml"
-    if not path.exists():
+    if not wanted(path).exists():
         if all(agent.type in ("custom", "graph") for agent in file.agents.values()):
             return {}
         raise CrewError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import structlog
 from temporalio.worker import Worker
@@ -18,12 +18,14 @@ _RESTART_SECONDS = 1.0
 class Polling:
     """Runs the Temporal SDK's workers, one for each task queue.
 
-    They can't be paused. So a pause shuts them down, and `build` makes new ones when it is over.
+    They can't be paused. So a pause shuts them down, and `build` makes new ones when it is over. It is given
+    the task queues that have a worker already, and returns workers for the others.
     """
 
-    def __init__(self, build: Callable[[], list[Worker]]) -> None:
+    def __init__(self, build: Callable[[Collection[str]], list[Worker]]) -> None:
         self._build = build
-        self._workers = build()
+        self._workers = build(())
+        self._may_lack_queues = False
         self._paused = False
         self._stopping = False
         self._changed = asyncio.Event()
@@ -40,6 +42,11 @@ class Polling:
 
     def set_paused(self, paused: bool) -> None:
         self._paused = paused
+        self._changed.set()
+
+    def add_new_queues(self) -> None:
+        """Start a worker for each task queue that has none, and leave the others running."""
+        self._may_lack_queues = True
         self._changed.set()
 
     async def wait(self) -> BaseException | None:
@@ -72,7 +79,7 @@ class Polling:
             if self._stopping:
                 return
             try:
-                self._workers = self._build()
+                self._workers = self._build(())
                 await self._run_workers()
             except RuntimeError as error:  # Temporal accepted this worker before, so it is probably down.
                 log.warning("can't poll Temporal yet", error=describe(error))
@@ -81,12 +88,26 @@ class Polling:
     async def _run_workers(self) -> None:
         """Run the workers until they are to pause or stop, or until one of them fails."""
         running = [asyncio.create_task(worker.run()) for worker in self._workers]
-        told_to_end = asyncio.create_task(self._until(lambda: self._paused or self._stopping))
         try:
-            await asyncio.wait([told_to_end, *running], return_when=asyncio.FIRST_COMPLETED)
+            while await self._wait_for_new_queues(running):
+                added = self._build({worker.task_queue for worker in self._workers})
+                self._workers += added
+                running += [asyncio.create_task(worker.run()) for worker in added]
             await asyncio.gather(*(worker.shutdown() for worker in self._workers))
             await asyncio.gather(*running)
         finally:
             self._workers = []
-            for task in (told_to_end, *running):
+            for task in running:
                 task.cancel()
+
+    async def _wait_for_new_queues(self, running: list[asyncio.Task[None]]) -> bool:
+        """Returns False if the workers are to end instead."""
+        told = asyncio.create_task(
+            self._until(lambda: self._paused or self._stopping or self._may_lack_queues)
+        )
+        try:
+            await asyncio.wait([told, *running], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            told.cancel()
+        has_new_queues, self._may_lack_queues = self._may_lack_queues, False
+        return has_new_queues and not (self._paused or self._stopping or any(one.done() for one in running))

@@ -95,6 +95,8 @@ class Presence:
         self._interruptions: dict[str, int] = {}
         # When a report last got no answer in time.
         self._last_miss_at = -PRESENT_SECONDS
+        # Held during a round of reports, so that none of a replaced version can follow the new one's first.
+        self._round = asyncio.Lock()
         self._tasks = BackgroundTasks(logging.ERROR)
 
     @contextlib.asynccontextmanager
@@ -109,9 +111,7 @@ class Presence:
             crews = self._runtime.crews.values()
             self._namespace = await self._runtime.namespaces.refresh_own()
             for crew in crews:
-                await self._runtime.namespaces.check_worker(crew.plan)
-                for feature in _new_features(crew):
-                    await features.check_workers_know(self._store, crew.name, feature, "start this one")
+                await self._check_may_serve(crew)
             stack.push_async_callback(self._leave)
             for crew in crews:
                 self._runtime.store.crews.cache_plan(crew.plan)
@@ -124,6 +124,29 @@ class Presence:
             for work in (self._keep_reporting(), self._keep_probing_temporal()):
                 self._tasks.start(work)
             yield
+
+    async def _check_may_serve(self, crew: Crew) -> None:
+        await self._runtime.namespaces.check_worker(crew.plan)
+        for feature in _new_features(crew):
+            await features.check_workers_know(self._store, crew.name, feature, "start this one")
+
+    async def switch_to(self, crew: Crew) -> None:
+        """Serve `crew` from now on, in place of any of its name. Refuses it as `reporting` would.
+
+        Its version becomes the latest even if it was served before, as it was if an edit has been undone.
+        """
+        await self._check_may_serve(crew)
+        registered_at = await self._store.workers(crew.name).register_as_latest(crew.plan)
+        async with self._round:
+            self._runtime.store.crews.cache_plan(crew.plan)
+            # A new mapping, since other tasks may be going through the old one.
+            self._runtime.crews = {**self._runtime.crews, crew.name: crew}
+            self._registered_at[crew.name] = registered_at
+            self._last_answer.pop(crew.name, None)
+            try:
+                await asyncio.wait_for(self._report(crew), _REPORT_SECONDS)
+            except Exception as error:  # The next round tries again.
+                log.warning("can't report to Redis", error=describe(error))
 
     async def _leave(self) -> None:
         self._tasks.cancel()
@@ -179,7 +202,8 @@ class Presence:
         while True:
             await asyncio.sleep(0 if misses else _REPORT_SECONDS)  # A miss has taken that long already.
             try:
-                misses = await self._report_all(misses)
+                async with self._round:
+                    misses = await self._report_all(misses)
             except Exception as error:
                 log.warning("can't report to Redis", error=describe(error))
                 await asyncio.sleep(_REPORT_SECONDS)
@@ -190,7 +214,7 @@ class Presence:
         loop = asyncio.get_running_loop()
         for crew in self._runtime.crews.values():
             deadline = loop.time() + _REPORT_SECONDS
-            last = self._last_answer[crew.name]
+            last = self._last_answer.get(crew.name)
             try:
                 async with asyncio.timeout_at(deadline):
                     answer = await self._report(crew)
@@ -200,7 +224,8 @@ class Presence:
                 loop_was_blocked = loop.time() - deadline >= _LOOP_LAG_SECONDS
                 return misses if loop_was_blocked else misses + 1
             interruptions = self._store.connection.interruptions
-            if interruptions != self._interruptions.get(crew.name, 0) or _lost_writes(last, answer):
+            has_lost_writes = last is not None and _lost_writes(last, answer)
+            if interruptions != self._interruptions.get(crew.name, 0) or has_lost_writes:
                 self._interruptions[crew.name] = interruptions
                 self._tasks.start(
                     sweep(self._runtime, self._temporal, crew.name, answer.at, after_outage=True)

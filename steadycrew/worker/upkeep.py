@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
+from weakref import WeakSet
 
 import structlog
 from temporalio.client import Client
@@ -36,9 +37,10 @@ class Upkeep:
     def __init__(self, runtime: Runtime, temporal: Client) -> None:
         self._runtime = runtime
         self._schedules = Schedules(runtime.store, temporal)
-        # The crews for which this worker has done each of the newest version's chores.
-        self._has_scheduled: set[str] = set()
-        self._has_applied_rules: set[str] = set()
+        # The crews for which this worker has done each of the newest version's chores. One that is reloaded
+        # is another object, and has them done again.
+        self._has_scheduled: WeakSet[Crew] = WeakSet()
+        self._has_applied_rules: WeakSet[Crew] = WeakSet()
         # The crews whose open turns this worker has verified since it last saw an older release's worker.
         self._has_verified_turns: set[str] = set()
 
@@ -84,11 +86,11 @@ class Upkeep:
         store = self._runtime.store
         if not self._is_newest(crew):
             return
-        if crew.name in self._has_scheduled and await store.schedules(crew.name).version() == crew.version:
+        if crew in self._has_scheduled and await store.schedules(crew.name).version() == crew.version:
             return
         if await store.workers(crew.name).newest() == crew.version:  # What this worker knew may be stale.
             await self._schedules.follow_file(crew.plan)
-            self._has_scheduled.add(crew.name)
+            self._has_scheduled.add(crew)
 
     async def _apply_rules(self, crew: Crew) -> None:
         """Have the calls that wait under other versions take on this one's rules, for the inbox to show.
@@ -96,9 +98,7 @@ class Upkeep:
         The rules hold without this, since each decision is checked against them.
         """
         store = self._runtime.store
-        if crew.name in self._has_applied_rules or not (
-            self._is_newest(crew) and crew.plan.policy.approval_rules
-        ):
+        if crew in self._has_applied_rules or not (self._is_newest(crew) and crew.plan.policy.approval_rules):
             return
         inbox = store.lists(crew.name).inbox
         await inbox.catch_up()
@@ -109,7 +109,7 @@ class Upkeep:
                 is_older = head is not None and head.plan != crew.version
                 if is_older and pending and not decision and rule_entries(pending.approval, [crew.plan]):
                     await self._runtime.workflows.ask_to_recheck(turn.id, entry.id)
-        self._has_applied_rules.add(crew.name)
+        self._has_applied_rules.add(crew)
 
     async def _keep_lists(self, crew: Crew) -> None:
         """File what has changed, so that little is left for the next reader to file."""

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -21,7 +22,6 @@ from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxR
 
 from steadycrew.activities.exits import contain_exits
 from steadycrew.activities.langgraph.self_check import check_interception, install_interception
-from steadycrew.activities.mcp.tools import connect_servers
 from steadycrew.activities.notifications import Poster, receivers_of
 from steadycrew.activities.registry import activities
 from steadycrew.activities.runtime import Runtime
@@ -30,12 +30,11 @@ from steadycrew.core.errors import CrewError, ServerError, UsageError
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import notifications
 from steadycrew.core.wire.protocol import task_queue
-from steadycrew.crew.code.calling import call_user_code
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_with_hook
-from steadycrew.crew.startup import warm_up
-from steadycrew.worker.connecting import connect
+from steadycrew.worker.connecting import Backends, connect
 from steadycrew.worker.health import health_endpoint, split_address
+from steadycrew.worker.open_crews import OpenCrews
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.presence import Presence
 from steadycrew.worker.upkeep import Upkeep
@@ -46,6 +45,16 @@ log = structlog.get_logger("steadycrew")
 
 _PROBE_SECONDS = 2
 _FEW_POLLS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
+
+
+@dataclass(frozen=True)
+class _Started:
+    """The parts of a worker that exist only while it runs."""
+
+    runtime: Runtime
+    crews: OpenCrews
+    polling: Polling
+    presence: Presence
 
 
 class Worker:
@@ -69,7 +78,7 @@ class Worker:
         max_cached_turns: int = 1000,
         drain_seconds: float = 20.0,
     ) -> None:
-        self._crews = _servable([crew if isinstance(crew, Crew) else load_for_worker(crew) for crew in crews])
+        self._crews = servable([crew if isinstance(crew, Crew) else load_for_worker(crew) for crew in crews])
         for crew in self._crews.values():
             crew.before_importing_code(install_interception)
         # Only users' code can call LangChain behind our back. With none, its classes are left as they are.
@@ -93,7 +102,9 @@ class Worker:
         self._health, self._metrics = health, metrics
         self._steps, self._cached, self._drain = max_concurrent_steps, max_cached_turns, drain_seconds
         self._stack = AsyncExitStack()
-        self._polling: Polling | None = None
+        self._started: _Started | None = None
+        # The client that posts notifications. It is made when a crew first needs it.
+        self._http: httpx2.AsyncClient | None = None
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
@@ -111,7 +122,7 @@ class Worker:
 
     async def wait(self) -> None:
         """Return when the worker has stopped. Raises if Temporal refused it."""
-        if self._polling and (error := await self._polling.wait()):
+        if self._started and (error := await self._started.polling.wait()):
             raise ServerError(f"The worker stopped: {describe(error.__cause__ or error)}")
 
     async def _start(self, stack: AsyncExitStack) -> None:
@@ -124,13 +135,10 @@ class Worker:
             stack, self._temporal, self._redis, outage_timeout=None, runtime=self._sdk_runtime()
         )
         resources = await stack.enter_async_context(self._lifespan()) if self._lifespan else None
+        open_crews = OpenCrews()
+        stack.push_async_callback(open_crews.close_all)
         for crew in crews:
-            await asyncio.to_thread(warm_up, crew)
-            for plugin in crew.plugins.closable():
-                stack.push_async_callback(_close_plugin, plugin)
-            await connect_servers(crew, stack)
-            for warning in crew.warnings:
-                log.warning("check the crew", crew=crew.name, warning=warning)
+            await open_crews.open(crew)
         settings: dict[str, Any] = {
             "resources": resources,
             "callbacks": self._callbacks,
@@ -138,16 +146,8 @@ class Worker:
         }
         runtime = Runtime(backends.store, backends.temporal, self._crews, **settings)
         stack.push_async_callback(runtime.close, min(self._drain, 5.0))
-        posters = await self._posters(stack, runtime, backends.ui_url)
-        polling = Polling(
-            lambda: [
-                *(self._temporal_worker(backends.temporal, runtime, crew) for crew in crews),
-                *(
-                    self._notifying_worker(backends.temporal, name, poster)
-                    for name, poster in posters.items()
-                ),
-            ]
-        )
+        stack.push_async_callback(self._close_http)
+        polling = Polling(partial(self._temporal_workers, backends, runtime))
         presence = Presence(runtime, backends.temporal, polling)
         await stack.enter_async_context(presence.reporting())
         await stack.enter_async_context(Upkeep(runtime, backends.temporal).running())
@@ -155,7 +155,7 @@ class Worker:
             checks = partial(self._check, runtime, presence, polling)
             await stack.enter_async_context(health_endpoint(self._health, checks))
         polling.start()
-        self._polling = polling
+        self._started = _Started(runtime, open_crews, polling, presence)
         stack.push_async_callback(self._stop, polling, runtime)
         log.info("serving", crews={crew.name: crew.version for crew in crews})
 
@@ -170,6 +170,26 @@ class Worker:
             raise UsageError(
                 f"Metrics can't be served on {self._metrics}: {error}. Choose another port."
             ) from None
+
+    def _temporal_workers(
+        self, backends: Backends, runtime: Runtime, polled: Collection[str]
+    ) -> list[temporalio.worker.Worker]:
+        """One for each of the crews' task queues that is not `polled` already."""
+        workers = []
+        for name, crew in runtime.crews.items():
+            if task_queue(name) not in polled:
+                workers.append(self._temporal_worker(backends.temporal, runtime, crew))
+            queue = notifications.task_queue(crew.plan)
+            if name in self._receivers and queue not in polled:
+                self._http = self._http or httpx2.AsyncClient(timeout=None)
+                poster = Poster(runtime, self._receivers[name], self._http, backends.ui_url)
+                workers.append(self._notifying_worker(backends.temporal, queue, poster))
+        return workers
+
+    async def _close_http(self) -> None:
+        http, self._http = self._http, None
+        if http:
+            await http.aclose()
 
     def _temporal_worker(self, client: Client, runtime: Runtime, crew: Crew) -> temporalio.worker.Worker:
         return temporalio.worker.Worker(
@@ -191,19 +211,10 @@ class Worker:
             graceful_shutdown_timeout=timedelta(seconds=self._drain),
         )
 
-    async def _posters(
-        self, stack: AsyncExitStack, runtime: Runtime, ui_url: str | None
-    ) -> dict[str, Poster]:
-        """One for each crew that has webhooks."""
-        if not self._receivers:
-            return {}
-        http = await stack.enter_async_context(httpx2.AsyncClient(timeout=None))
-        return {name: Poster(runtime, receivers, http, ui_url) for name, receivers in self._receivers.items()}
-
-    def _notifying_worker(self, client: Client, crew: str, poster: Poster) -> temporalio.worker.Worker:
+    def _notifying_worker(self, client: Client, queue: str, poster: Poster) -> temporalio.worker.Worker:
         return temporalio.worker.Worker(
             client,
-            task_queue=notifications.task_queue(self._crews[crew].plan),
+            task_queue=queue,
             workflows=[NotifyWorkflow],
             activities=[poster.post],
             workflow_runner=_sandbox(),
@@ -230,7 +241,7 @@ class Worker:
         checks = {"temporal": temporal, "redis": redis, "polling": polling.is_active}
         if runtime.threads.starved:
             checks["threads"] = False
-        if crews := [crew for crew in self._crews.values() if crew.plugins.store is not None]:
+        if crews := [crew for crew in runtime.crews.values() if crew.plugins.store is not None]:
             probes = (answers(OwnStore(runtime.store, crew).healthy()) for crew in crews)
             checks["session_store"] = all(await asyncio.gather(*probes))
         return checks
@@ -248,7 +259,8 @@ def load_for_worker(path: str | Path, **options: Any) -> Crew:
     return load_with_hook(path, install_interception, **options)
 
 
-def _servable(crews: list[Crew]) -> dict[str, Crew]:
+def servable(crews: list[Crew]) -> dict[str, Crew]:
+    """The crews by name. Raises unless one worker can serve them all."""
     named = {crew.name: crew for crew in crews}
     if not crews:
         raise UsageError("A worker needs at least one crew.")
@@ -260,10 +272,3 @@ def _servable(crews: list[Crew]) -> dict[str, Crew]:
     if unbound := [f"{crew.problems.file}: {problem}" for crew in crews for problem in crew.unbound]:
         raise CrewError("\n".join(unbound))
     return named
-
-
-async def _close_plugin(plugin: Any) -> None:
-    try:
-        await call_user_code(getattr(plugin, "aclose", None) or plugin.close)
-    except Exception as error:
-        log.warning("a plug-in failed to close", plugin=type(plugin).__name__, error=describe(error))

@@ -35,6 +35,7 @@ def run(
     roles: options.Roles = None,
     output_file: options.OutputFile = None,
     lifespan: options.Lifespan = None,
+    reload: options.Reload = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Run a turn in this one process, with servers and a worker.
@@ -46,7 +47,7 @@ def run(
 
     command = RunCommand(
         path=crew,
-        crew_options=CrewOptions(scripted, model, base_url, lifespan),
+        crew_options=CrewOptions(scripted, model, base_url, lifespan, reload),
         message=message,
         attachments=attach,
         inputs=inputs,
@@ -79,6 +80,7 @@ def serve(
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
     lifespan: options.Lifespan = None,
+    reload: options.Reload = False,
     as_json: options.AsJson = False,
 ) -> None:
     """Serve the console and the HTTP API. On loopback, this prints a link that signs you in."""
@@ -87,7 +89,7 @@ def serve(
     from steadycrew.cli import serve_command
     from steadycrew.cli.running import CrewOptions
 
-    crew_options = CrewOptions(scripted, model, base_url, lifespan)
+    crew_options = CrewOptions(scripted, model, base_url, lifespan, reload)
     command = partial(serve_command.serve, crews or [], crew_options, host, port, rate_limit)
     execute(command, as_json, log_level="WARNING")
 
@@ -109,6 +111,7 @@ def worker(
     model: options.ModelName = None,
     base_url: options.BaseUrl = None,
     lifespan: options.Lifespan = None,
+    reload: options.Reload = False,
     health: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Answer GET /healthz here.")
     ] = None,
@@ -130,7 +133,7 @@ def worker(
 
     from steadycrew.cli.running import CrewOptions, WorkerSettings, serve_crews
 
-    crew_options = CrewOptions(scripted, model, base_url, lifespan)
+    crew_options = CrewOptions(scripted, model, base_url, lifespan, reload)
     settings = WorkerSettings(
         health=health,
         metrics=metrics,

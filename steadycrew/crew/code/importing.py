@@ -43,8 +43,10 @@ class Importer:
         self.conflict: str | None = None
         self.package = _PREFIX + crew.replace(".", "_")
         self._resolved: dict[str, Any] = {}
-        for extra in python_path:
-            if (path := str((folder / extra).resolve())) not in sys.path:
+        # The folders that hold the crew's own code.
+        self.code_folders = [folder, *((folder / extra).resolve() for extra in python_path)]
+        for path in map(str, self.code_folders[1:]):
+            if path not in sys.path:
                 sys.path.append(path)
         _open_package(self.package, folder)
 
@@ -53,6 +55,10 @@ class Importer:
         if path not in self._resolved:
             self._resolved[path] = self._find(path)
         return self._resolved[path]
+
+    def has_resolved(self, thing: object) -> bool:
+        """Whether `thing` is a module's own object, which a later load of the crew may be given again."""
+        return any(thing is one for one in self._resolved.values())
 
     def function(self, path: str) -> Any:
         found = self.resolve(path)
@@ -116,6 +122,11 @@ class Importer:
 
     def _install_remedy(self) -> str:
         return "Install that package."
+
+
+def crew_package_of(module_name: str) -> str | None:
+    """The package of the crew to which a module belongs, if it belongs to one."""
+    return module_name.partition(".")[0] if module_name.startswith(_PREFIX) else None
 
 
 def attribute_of(module: ModuleType, module_name: str, attribute: str) -> Any:

@@ -35,6 +35,7 @@ class ProjectImporter(Importer):
         super().__init__(crew, project.folder.resolve(), python_path, before_import)
         self._project = project
         self._roots = _import_roots(project)
+        self.code_folders += self._roots
         # Those that something else has put on `sys.path`, such as an editable install, are never taken off.
         ours = {root for earlier in _loaded for root in earlier._added}
         self._added: list[str] = [

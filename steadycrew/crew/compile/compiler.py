@@ -18,6 +18,7 @@ from steadycrew.core.errors import CrewError
 from steadycrew.core.settings.policy import AgentPolicy, BudgetSettings
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.suggestions import nearest
+from steadycrew.core.text_files import wanted
 from steadycrew.core.wire.plan import Node, Pipeline, Plan, stated_defaults
 from steadycrew.crew.code.graphs import first_nodes
 from steadycrew.crew.code.live import LiveObjects
@@ -184,7 +185,7 @@ class Compiler:
             loaders = [own_loader]
         else:
             folders = [self._source.path.parent / base for base in (settings.base_dir, "knowledge")]
-            loaders = [FolderLoader(folder) for folder in folders if folder.is_dir()]
+            loaders = [FolderLoader(folder) for folder in folders if wanted(folder).is_dir()]
         return [Library(loader, self._file.timeout.file_io_seconds, plugins.counter) for loader in loaders]
 
     def _model(self, written: ModelSettings | None, place: Place) -> ModelSettings | None:

@@ -20,7 +20,7 @@ from steadycrew.core.errors import CrewError
 from steadycrew.core.secrets import describe
 from steadycrew.core.settings.sections import Count, Setting
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.text_files import read_text
+from steadycrew.core.text_files import read_text, wanted
 from steadycrew.core.wire.plan import KnowledgeModule
 from steadycrew.crew.file.problems import Problems
 from steadycrew.crew.file.validation import validated
@@ -168,6 +168,8 @@ class Library:
         run even if `load_crew` was called from an event loop.
         """
         outcome: Future[Any] = Future()
+        if isinstance(self.loader, FolderLoader):
+            wanted(self.loader.base / path)
 
         def read() -> None:
             try:

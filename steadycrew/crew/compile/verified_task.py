@@ -13,6 +13,7 @@ from pathlib import Path
 
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
+from steadycrew.core.text_files import wanted
 from steadycrew.crew.file.schema import AgentFile, CrewFile, GraphFile, ToolEntry, VerifiedTask
 
 # The steps that are plain functions, and the module that has them. Stored plans hold these paths.
@@ -53,10 +54,10 @@ def expand(file: CrewFile, task: VerifiedTask, folder: Path) -> CrewFile:
     if file.agents or file.graph or file.teams:
         raise CrewError("a verified task is a crew of its own. Remove agents, graph and teams.")
     prompts = {role: f"{task.prompts}/{role}.md" for role in ("planner", "specialist", "evaluator")}
-    if not (folder / prompts["specialist"]).exists():
+    if not wanted(folder / prompts["specialist"]).exists():
         raise CrewError(f"the task needs the prompt {prompts['specialist']}.")
-    has_planner = task.use_planner and (folder / prompts["planner"]).exists()
-    has_evaluator = (folder / prompts["evaluator"]).exists()
+    has_planner = task.use_planner and wanted(folder / prompts["planner"]).exists()
+    has_evaluator = wanted(folder / prompts["evaluator"]).exists()
 
     agents = {name: AgentFile(type="custom", handler=f"{_CODE_MODULE}:{name}") for name in _CODE_STEPS}
     agents["specialist"] = agents["fixer"] = AgentFile(prompt_file=prompts["specialist"])

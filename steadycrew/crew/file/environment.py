@@ -14,7 +14,7 @@ from steadycrew.core import limits
 from steadycrew.core.base import Json, digest, map_text
 from steadycrew.core.errors import MissingKeyError
 from steadycrew.core.secrets import keep_secret
-from steadycrew.core.text_files import read_text
+from steadycrew.core.text_files import read_text, wanted
 from steadycrew.crew.file.problems import Place, Problems
 
 # ${NAME} or ${NAME:-default}
@@ -48,7 +48,7 @@ def read_env_file(path: Path) -> dict[str, str]:
 def load_env_file(folder: Path) -> dict[str, str]:
     """Read `folder/.env`. Variables that the process lacks are also set in it, for users' code to see."""
     path = folder / ".env"
-    values = read_env_file(path) if path.is_file() else {}
+    values = read_env_file(path) if wanted(path).is_file() else {}
     for name, value in values.items():
         if name not in os.environ:
             os.environ[name] = _from_files[name] = value

@@ -13,7 +13,7 @@ from steadycrew.core import limits
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.suggestions import nearest
-from steadycrew.core.text_files import read_text
+from steadycrew.core.text_files import read_text, wanted
 from steadycrew.crew.file.agentpool import translate_agentpool
 from steadycrew.crew.file.environment import Environment
 from steadycrew.crew.file.langgraph_json import PROJECT_FILE, Project, read_project
@@ -95,7 +95,7 @@ def read_crew(path: str | Path, given_agents: Collection[str] = ()) -> CrewSourc
 
 def _find_crew_file(path: Path) -> Path:
     """The crew file, or else the project's `langgraph.json`."""
-    if not path.exists():
+    if not wanted(path).exists():
         siblings = [str(other) for other in path.parent.iterdir()] if path.parent.is_dir() else []
         hint = nearest(str(path), siblings)
         raise CrewError(
@@ -104,8 +104,8 @@ def _find_crew_file(path: Path) -> Path:
     if not path.is_dir() and path.name != PROJECT_FILE:
         return path
     folder = path if path.is_dir() else path.parent
-    found = [folder / name for name in _FILE_NAMES if (folder / name).exists()]
-    if (folder / PROJECT_FILE).exists():
+    found = [folder / name for name in _FILE_NAMES if wanted(folder / name).exists()]
+    if wanted(folder / PROJECT_FILE).exists():
         keys = _CREW_KEYS if path.is_dir() else {"policy"}
         found = [*(one for one in found if one.stem == "crew" or keys & _keys(one)), folder / PROJECT_FILE]
     if found:

@@ -1,7 +1,8 @@
 """What each worker of a crew reports of itself, and which version of the crew is therefore the newest.
 
-Versions are ordered by when each was first registered. The *newest* is the latest that a live worker serves,
-not counting trials such as `steadycrew run --scripted`. Its policy holds for the turns of every version.
+Versions are ordered by when each was first registered, or last reloaded. The *newest* is the latest that a
+live worker serves, not counting trials such as `steadycrew run --scripted`. Its policy holds for the turns of
+every version.
 """
 
 from __future__ import annotations
@@ -60,6 +61,9 @@ redis.call('SET', KEYS[2], ARGV[2])
 return redis.call('ZSCORE', KEYS[1], ARGV[1])
 """
 )
+
+# Moves a registered version to the end of the order. KEYS: versions. ARGV: the version. Returns its new time.
+_MAKE_LATEST = NOW + "redis.call('ZADD', KEYS[1], now, ARGV[1]); return tostring(now)"
 
 # Stores a worker's report, clears out those of long-silent workers, and elects the newest version.
 # KEYS: _KEY_PARTS, then the key of the worker's plan. ARGV: named in the script's first line.
@@ -154,6 +158,11 @@ class Workers:
         # Defaults are stored too, so that a pinned plan doesn't change when a later release changes one.
         arguments = (plan.version, plan.model_dump_json(), "" if first_at is None else first_at)
         return float(await self._redis.lua(_REGISTER, names, *arguments))
+
+    async def register_as_latest(self, plan: Plan) -> float:
+        """Store a version as if it had never been registered before, and return the time."""
+        await self.register(plan, None)
+        return float(await self._redis.lua(_MAKE_LATEST, [self._prefix + "versions"], plan.version))
 
     async def report(self, report: WorkerReport, *, may_go_back: bool) -> Acknowledged | None:
         """Store the report. Returns None, having stored nothing, if its version has to be registered first.

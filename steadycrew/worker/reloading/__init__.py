@@ -1,0 +1,1 @@
+"""What `--reload` needs: noticing that a crew was edited, importing it anew, and serving the result."""
