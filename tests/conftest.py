@@ -1,11 +1,14 @@
 import asyncio
+import functools
 import gc
 import multiprocessing.forkserver
 import os
 import socket
+import ssl
 
 import pytest
 
+from steadycrew.activities.langgraph.self_check import check_interception
 from tests.support.containers import real_servers
 from tests.support.lab import Lab
 from tests.support.provider import Provider
@@ -14,6 +17,8 @@ from tests.support.provider import Provider
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Google's client then asks no metadata service for credentials. It reads this when it is imported.
 os.environ["NO_GCE_CHECK"] = "true"
+# The garbage collector runs less often, which saves CPU.
+gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -26,13 +31,37 @@ def pytest_cmdline_main(config):
     return (yield)
 
 
+def pytest_collection_modifyitems(items):
+    # The chaos tests share one run that takes minutes. An idle process steals tests from the end of another's
+    # queue, and would repeat the run if it got some of these.
+    items.sort(key=lambda item: not item.nodeid.startswith("tests/chaos/"))
+
+
 def pytest_collection_finish(session):
     # All that is imported by now stays, so the garbage collector needn't go through it again and again.
     gc.freeze()
-    gc.set_threshold(20_000)  # It also runs less often, which saves CPU.
     if hasattr(session.config, "workerinput"):
         # Forked commands start from this. Started later, it could inherit what some test has patched.
         multiprocessing.forkserver.ensure_running()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _done_once():
+    """Work that each test's worker would repeat in this process, with the same outcome."""
+    has_passed = False
+
+    async def check_once():
+        nonlocal has_passed
+        if not has_passed:
+            await check_interception()
+            has_passed = True
+
+    with pytest.MonkeyPatch.context() as patch:
+        # LangChain is wrapped for the whole process. `test_self_check.py` breaks that in another.
+        patch.setattr("steadycrew.worker.worker.check_interception", check_once)
+        # Each HTTP client would read all of the machine's certificates.
+        patch.setattr(ssl, "create_default_context", functools.cache(ssl.create_default_context))
+        yield
 
 
 @pytest.fixture(scope="session")
