@@ -12,7 +12,7 @@ from functools import partial
 from steadycrew.cli.output import Output
 from steadycrew.cli.parsing import parse_json
 from steadycrew.cli.rendering import commands_for, numbered_choices, question
-from steadycrew.cli.terminal import drop_typed_input, login_name, read_line
+from steadycrew.cli.terminal import ask_for_line, drop_typed_input, login_name, read_line
 from steadycrew.client import for_cli
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
@@ -127,8 +127,9 @@ class Approver:
         """Prompt until an answer has taken effect. Returns False at the end of the input."""
         while True:
             if self.is_at_terminal:
-                self.output.prompt("Your answer, or Ctrl-D to give it later > ")
-            line = await read_line()
+                line = await ask_for_line(self.output, "Your answer, or Ctrl-D to give it later > ")
+            else:
+                line = await read_line()
             if line is None:
                 return False
             answer = numbered_choices(approval).get(line.strip(), line)
@@ -147,9 +148,9 @@ class Approver:
         with_json = edit if approval.tool and approval.kind != "unknown_outcome" else answer_it
         if approval.tool and approval.kind == "interrupt":
             with_json = f"{edit}, {answer_it}"
+        prompt = f"Approve? [y]es, [n]o with a reason after it, {with_json}, [l]ater: "
         while True:
-            self.output.prompt(f"Approve? [y]es, [n]o with a reason after it, {with_json}, [l]ater: ")
-            answer = await read_line()
+            answer = await ask_for_line(self.output, prompt)
             if answer is None or answer.strip().lower() in ("l", "later"):
                 return False
             try:

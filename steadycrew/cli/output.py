@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any, TextIO
 
@@ -28,6 +29,8 @@ class Output:
         # Whether the cursor is in the middle of a line of standard error.
         self._line_open = False
         self._has_document = False
+        # The prompt at which a line is being typed, if any.
+        self._open_prompt: str | None = None
         # Whether a person is watching, so that text can be streamed as it arrives.
         self.live = self._stdout.isatty() and self._stderr.is_terminal and not as_json
 
@@ -69,6 +72,24 @@ class Output:
     def prompt(self, text: str) -> None:
         self.end_line()
         self._stderr.print(printable(text), style="bold", end="")
+
+    @contextlib.contextmanager
+    def prompting(self, text: str) -> Iterator[None]:
+        """Show a prompt, for a block that reads the answer."""
+        self.prompt(text)
+        self._open_prompt = text
+        try:
+            yield
+        finally:
+            self._open_prompt = None
+
+    def interject(self, *notes: tuple[str, str]) -> None:
+        """Print notes, each with its style, that may come while a prompt is open. That is shown again."""
+        self._line_open |= self._open_prompt is not None
+        for text, style in notes:
+            self.note(text, style)
+        if self._open_prompt is not None:
+            self.prompt(self._open_prompt)
 
     def progress(self, text: str) -> None:
         """Overwrite the current line."""

@@ -93,21 +93,21 @@ class Reloader:
         except Exception as error:
             for one in self.watched:  # Only the version that was refused can have clashed with these.
                 one.crew.code.conflict = None
-            self._output.note(error.message if isinstance(error, SteadycrewError) else describe(error), "red")
-            self._output.note(
+            cause = error.message if isinstance(error, SteadycrewError) else describe(error)
+            outcome = (
                 f"The edit of {edited} was not loaded, and version {old.version} of {old.name} goes on"
-                " serving. Mend it and save again.",
-                "yellow",
+                " serving. Mend it and save again."
             )
+            self._output.interject((cause, "red"), (outcome, "yellow"))
             return
         new = watched.crew
-        self._output.note(f"Reloaded {new.name} after an edit of {edited}: version {new.version}.", "green")
+        news = f"Reloaded {new.name} after an edit of {edited}: version {new.version}."
         if new.name != old.name:
-            self._output.note(
-                f'Under its new name it is another crew, with sessions of its own. "{old.name}" is still'
-                " served as it was, so that its turns can finish.",
-                "yellow",
+            news += (
+                f'\nUnder its new name it is another crew, with sessions of its own. "{old.name}" is still'
+                " served as it was, so that its turns can finish."
             )
+        self._output.interject((news, "green"))
 
     async def _serve(self, watched: WatchedCrew, crew: Crew) -> None:
         servable([crew if one is watched else one.crew for one in self.watched])
@@ -116,5 +116,7 @@ class Reloader:
 
 def _names(paths: Iterable[Path], folder: Path) -> str:
     names = sorted({os.path.relpath(path.parent.resolve() / path.name, folder) for path in paths})
+    if "." in names:
+        return "its folder"
     more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more

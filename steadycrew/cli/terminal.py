@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from prompt_toolkit.key_binding import KeyPress
 
+    from steadycrew.cli.output import Output
+
 # What the chat's line editor has read beyond the end of a message. It too was typed ahead.
 keys_read_ahead: list[KeyPress] = []
 
@@ -49,6 +51,14 @@ def drop_typed_input() -> bool:
 
 def has_line() -> bool:
     return bool(select.select([sys.stdin], [], [], 0)[0])
+
+
+async def ask_for_line(output: Output, prompt: str) -> str | None:
+    with output.prompting(prompt):
+        line = await read_line()
+    if line is None:  # Unlike Enter, Ctrl-D leaves the cursor after the prompt.
+        output.note("")
+    return line
 
 
 async def read_line() -> str | None:

@@ -8,13 +8,14 @@ import secrets
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from steadycrew.cli.execution import DONE, WAITING, StopSignal
 from steadycrew.cli.following import Follower
 from steadycrew.cli.new_turn import NewTurn
 from steadycrew.cli.running import ServedCrews
-from steadycrew.cli.terminal import can_edit_lines, read_line
+from steadycrew.cli.terminal import ask_for_line, can_edit_lines, read_line
 from steadycrew.client.handle import TurnHandle
 from steadycrew.core.suggestions import nearest
 
@@ -100,12 +101,7 @@ class Chat:
             from steadycrew.cli.chat.editor import LineEditor
 
             return LineEditor(self._output, _PROMPT, list(_COMMANDS)).read
-
-        async def read_plainly() -> str | None:
-            self._output.prompt(_PROMPT)
-            return await read_line()
-
-        return read_plainly
+        return partial(ask_for_line, self._output, _PROMPT)
 
     # Turns
 

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Sequence
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import create_app_session
 from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.input import create_input
 from prompt_toolkit.input.typeahead import get_typeahead, store_typeahead
@@ -26,13 +25,13 @@ class LineEditor:
         self._prompt = prompt
         self._keyboard = create_input(sys.stdin)
         # It doesn't ask where the cursor is: a late answer would be typed into an approval's prompt.
-        self._screen = Vt100_Output.from_pty(sys.stderr)
-        self._screen.enable_cpr = False
+        screen = Vt100_Output.from_pty(sys.stderr)
+        screen.enable_cpr = False
         self._session = PromptSession[str](
             # With no colour its last space would be skipped, and a script that waits for it would hang.
             [("bold fg:ansidefault", prompt)],
             input=self._keyboard,
-            output=self._screen,
+            output=screen,
             key_bindings=_keys(),
             completer=WordCompleter(list(commands), sentence=True),
             complete_style=CompleteStyle.READLINE_LIKE,
@@ -47,7 +46,7 @@ class LineEditor:
         store_typeahead(self._keyboard, terminal.keys_read_ahead)
         try:
             # What is printed meanwhile, such as the news of a reload, goes above the line being typed.
-            with create_app_session(self._keyboard, self._screen), patch_stdout(raw=True):
+            with patch_stdout(raw=True):
                 # The process's own handlers for signals and errors stay in place.
                 return await self._session.prompt_async(handle_sigint=False, set_exception_handler=False)
         except EOFError:

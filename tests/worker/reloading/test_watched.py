@@ -4,6 +4,7 @@ import importlib
 import os
 import sqlite3
 import sys
+import textwrap
 import time
 from functools import partial
 
@@ -11,6 +12,7 @@ import pytest
 
 from steadycrew import load_crew
 from steadycrew.errors import CrewError
+from steadycrew.worker.open_crews import OpenCrews
 from steadycrew.worker.reloading.watched import WatchedCrew
 from tests.support.projects import SAYS, own_environment, write_project  # noqa: F401
 
@@ -149,6 +151,37 @@ async def test_writing_the_module_that_an_edit_lacked_loads_it(watched):
     assert edited(watched) == {"eu.py"}
     await watched.reload(accept)
     assert price(watched.crew) == 311
+
+
+async def test_a_replaced_crew_closes_the_plug_ins_that_were_made_for_it_and_no_others(tmp_path):
+    code = """
+        from steadycrew import AgentMiddleware
+
+        closed = []
+
+        class Pool(AgentMiddleware):
+            def __init__(self, label="made"):
+                self.label = label
+
+            def close(self):
+                closed.append(self.label)
+
+        shared = Pool("shared")
+
+        def echo(state):
+            return "Hi"
+    """
+    save(tmp_path / "own.py", textwrap.dedent(code))
+    crew_file = "middleware: [own:Pool, own:shared]\nagents: {a: {type: custom, handler: own:echo}}"
+    save(tmp_path / "crew.yaml", crew_file)
+    old, new, crews = load_crew(tmp_path), load_crew(tmp_path), OpenCrews()
+    await crews.open(old)
+    await crews.open(new)
+    await crews.close(old)
+    closed = new.code.resolve("own:closed")
+    assert closed == ["made"]
+    await crews.close_all()
+    assert sorted(closed) == ["made", "made", "shared"]
 
 
 async def test_a_langgraph_project_is_imported_anew_under_its_real_names(tmp_path):
