@@ -13,6 +13,7 @@ import temporalio.client
 
 from benchmarks import measures
 from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycrew
+from benchmarks.kept import kept
 from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
@@ -33,6 +34,7 @@ MEASURES = {
         waiting,
         streams,
         lists,
+        kept,
     )
 }
 

@@ -132,6 +132,8 @@ async def _commit_user_slots(
     writes = await turn.journal.slots()
     if not writes:
         return []
+    if any(write.stamp for write in writes):
+        await turn.kept.pack_replaced_slots()
     kept = live_slots(writes, plan, strategy)
     await turn.keep_fact(FINAL_SLOTS, slot_values(kept))
     if ticket.user_id and not ticket.fork:

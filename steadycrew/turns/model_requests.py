@@ -19,7 +19,7 @@ from itertools import accumulate
 from typing import Any
 
 from steadycrew.core.errors import NotFoundError, StateLostError
-from steadycrew.core.packing import pack, unpack
+from steadycrew.core.packing import as_bytes, pack, unpack
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.plan import Node, agent_of
 from steadycrew.core.wire.records import Record
@@ -82,7 +82,7 @@ async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str]
         node=sources.node,
         records=list(records),
         turns=len(exchanges),
-        packed=pack(text, _known(plan.nodes.get(sources.node), list(records.values()), exchanges)),
+        packed=pack(as_bytes(text), _known(plan.nodes.get(sources.node), list(records.values()), exchanges)),
     )
     line = f"{''.join(new)} {call.removeprefix(frame)}\n"
     return Packed({REQUEST + call: kept.dumps()}, {PIECES + frame: line})
@@ -117,9 +117,8 @@ async def _unpacked(store: Store, head: Head, kept: KeptRequest) -> list[str]:
     node = (await store.crews.plan(head.ticket.crew, head.plan or "")).nodes.get(kept.node)
     try:
         exchanges = await _last_exchanges(store, head, kept.turns)
-        return unpack(kept.packed, _known(node, [records[one] for one in kept.records], exchanges)).split(
-            "\n"
-        )
+        known = _known(node, [records[one] for one in kept.records], exchanges)
+        return unpack(kept.packed, known).decode().split("\n")
     except (StateLostError, ValueError):
         raise NotFoundError(
             f'The request quotes earlier turns of session "{head.ticket.session_id}", and has expired with'
@@ -147,7 +146,7 @@ def _parse_table(text: str | None) -> list[tuple[str, str, int]]:
     ]
 
 
-def _known(node: Node | None, records: Sequence[Record], exchanges: Sequence[Exchange]) -> str:
+def _known(node: Node | None, records: Sequence[Record], exchanges: Sequence[Exchange]) -> bytes:
     texts: list[Any] = [_said(message) for exchange in exchanges for message in exchange.messages]
     if node:
         texts += [node.prompt, *([module.description, module.text] for module in node.knowledge.values())]
@@ -155,7 +154,7 @@ def _known(node: Node | None, records: Sequence[Record], exchanges: Sequence[Exc
     for record in records:
         texts.append(_said(record.message) if record.message else None)
         texts.append(json.dumps(record.data, ensure_ascii=False))
-    return as_piece(texts) + _COMMON_WORDS
+    return as_bytes(as_piece(texts) + _COMMON_WORDS)
 
 
 def _said(message: Message) -> list[Any]:

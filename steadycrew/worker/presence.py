@@ -68,7 +68,9 @@ def _new_features(crew: Crew) -> list[str]:
     """Those that show in the crew. A tool that returns a `Wait` without saying so is refused when it does."""
     returned = [getattr(body_of(tool), "__annotations__", {}).get("return") for tool in crew.tools.values()]
     has_waits = any(re.search(r"\bWait\b", str(annotation)) for annotation in returned)
-    used = {features.RULES: crew.plan.policy.approval_rules, features.WAITS: has_waits}
+    policy = crew.plan.policy
+    has_read_only = any(entry.read_only is not None for entry in policy.tool_entries)
+    used = {features.RULES: policy.approval_rules, features.WAITS: has_waits, features.FORKS: has_read_only}
     return [feature for feature, is_used in used.items() if is_used]
 
 

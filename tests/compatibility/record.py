@@ -59,6 +59,9 @@ async def run_turns(lab):
     await turn("retried", "break")
     del os.environ["FRAGILE_IS_BROKEN"]
     await (await lab.client.retry("retried")).result()
+    for name, at in {"edited": "last", "graph": None, "rejected": None}.items():
+        await (await lab.client.fork(name, at=at, fork_id=f"{name}-fork")).result()
+    await (await lab.client.fork("summarised", message="refund", fork_id="withheld")).result()
     await lab.approval(await lab.send("refund", turn_id="waiting"))
     await lab.client.turn("waiting")._catch_up()
 
@@ -93,6 +96,12 @@ async def main(folder):
                 "turns": {
                     name: turn.model_dump(mode="json") for name, turn in turns.items() if turn.ended_at
                 },
+                "requests": [
+                    (await lab.client.request(name, step.id)).model_dump(mode="json")
+                    for name, turn in turns.items()
+                    for step in turn.steps
+                    if step.kind == "model"
+                ],
                 "session": (await lab.client.session(lab.name, **OWNER)).model_dump(mode="json"),
                 "audit": (await lab.client.audit(lab.name)).model_dump(mode="json"),
                 "budget": (await lab.client.budget(lab.name)).model_dump(mode="json"),

@@ -5,6 +5,7 @@ from temporalio.client import WorkflowHistory
 from temporalio.worker import Replayer
 
 from steadycrew import load_crew, local_servers
+from steadycrew.errors import NotFoundError, TurnConflictError
 from steadycrew.workflows import TurnWorkflow
 from steadycrew.workflows.notify import NotifyWorkflow
 from tests.compatibility.dump import holds, restore
@@ -35,6 +36,24 @@ def test_the_crew_keeps_its_version():
     assert load_crew(HERE / "crew", scripted=True).version == turns["edited"]["crew_version"]
 
 
+async def check_forks(client, read):
+    """An earlier release's turn is forked from its start, or refused with the reason."""
+    refusals = {"graph": 'the state that the graph of "counter" began with'} if "requests" not in read else {}
+    for name in ["edited", "rejected", "map", "graph", *(name for name in read["turns"] if "fork" in name)]:
+        if name in refusals:
+            with pytest.raises(TurnConflictError, match=refusals[name]):
+                await client.fork(name)
+            continue
+        fork, turn = await (await client.fork(name)).result(), read["turns"][name]
+        assert (fork.output, fork.slots, fork.withheld) == (turn["output"], turn["slots"], []), name
+        assert fork.usage.tool_calls == 0
+    if "requests" not in read:
+        with pytest.raises(TurnConflictError, match="Fork it from its start"):
+            await client.fork("edited", at="last")
+        with pytest.raises(NotFoundError, match="kept no requests"):
+            await client.request("edited", "last")
+
+
 @pytest.mark.parametrize(
     "folder", sorted(file.parent for file in HERE.glob("*/redis.json")), ids=lambda folder: folder.name
 )
@@ -55,7 +74,11 @@ async def test_stored_data_opens_whole_and_goes_on(folder, tmp_path):
             (await client.budget(lab.name, read["budget"]["period"])).model_dump(mode="json"), read["budget"]
         )
 
+        for sent in read.get("requests", ()):
+            assert holds((await client.request(sent["turn_id"], sent["step"])).model_dump(mode="json"), sent)
+
         await lab.serve(scripted=True)
+        await check_forks(client, read)
         retried = await (await client.retry("failed")).result()
         assert (retried.output, retried.usage.model_calls) == ("mended", 2)
         counting = await lab.send("count", **OWNER)

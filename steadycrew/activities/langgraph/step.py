@@ -48,6 +48,7 @@ from steadycrew.core.wire.steps import GraphStep
 from steadycrew.providers.errors import Failure
 from steadycrew.store.turn.journal import Entry, lost
 from steadycrew.store.turn.ordered import OrderedHash
+from steadycrew.turns.forks.graphs import keep_first_state
 
 _TIDY_EVERY = 10
 
@@ -151,9 +152,8 @@ class _GraphStep:
     async def _begin(self, before: StateSnapshot) -> StateSnapshot:
         context = self._context
         if self._agent.in_session:  # A fork needs this state, and the session will soon have pruned it.
-            graphs = context.store.session(context.ticket).graphs
-            state = await graphs.get(context.agent) if before.metadata else {}
-            await context.turn.kept.keep_graph(context.agent, context.step.frame, state)
+            frame, is_empty = context.step.frame, not before.metadata
+            await keep_first_state(context.store, context.head, context.agent, frame, is_empty=is_empty)
         if before.tasks:
             # The last turn ended halfway, and LangGraph is about to drop what its nodes had written. Reading
             # the checkpoint by its id leaves those writes out here too.

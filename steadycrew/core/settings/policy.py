@@ -168,10 +168,14 @@ class Policy(Setting):
         return ToolRule(**fields)
 
     @property
-    def approval_rules(self) -> list[ApprovalRule]:
+    def tool_entries(self) -> list[ToolRule]:
         """Those of every tool and agent."""
         tables = [self.tools, *(own.tools for own in self.agents.values())]
-        return [rule for table in tables for entry in table.values() for rule in entry.rules]
+        return [entry for table in tables for entry in table.values()]
+
+    @property
+    def approval_rules(self) -> list[ApprovalRule]:
+        return [rule for entry in self.tool_entries for rule in entry.rules]
 
 
 def _by_pattern(table: dict[str, ToolRule], tool: str) -> dict[str, Any]:

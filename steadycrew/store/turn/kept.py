@@ -9,6 +9,7 @@ its turn, and none reads more of it than it asks for. The fields are:
     memories             in a fork, the user's memories as the original's prompts showed them
     graph:AGENT:FRAME    the state that a run of a graph began with
     slot:NAME:STEP       the value of the slot that lost when that step wrote it
+    slot:=DIGEST         many such values, which the turn's commit has compressed together
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
+from steadycrew.core.base import digest
 from steadycrew.core.packing import pack, unpack
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import KeptRequest, SlotWrite, Summary
@@ -24,6 +26,7 @@ from steadycrew.store.connection import Connection
 
 REQUEST, PIECES, GRAPH, SLOT = "request:", "pieces:", "graph:", "slot:"
 SUMMARY, MEMORIES = "summary", "memories"
+_PACKED = "="
 
 # Stores fields, unless the turn has ended or is gone.
 # KEYS: head, whole. ARGV: HSET or HSETNX, then the name and the value of each field. Returns nothing.
@@ -31,6 +34,15 @@ _KEEP = """
 local status = redis.call('HGET', KEYS[1], 'status')
 if status ~= 'queued' and status ~= 'running' then return end
 for i = 2, #ARGV, 2 do redis.call(ARGV[1], KEYS[2], ARGV[i], ARGV[i + 1]) end
+"""
+
+
+# Puts one field in the place of others, unless those are gone.
+# KEYS: whole. ARGV: the new field's name and value, then the names of the others. Returns nothing.
+_REPLACE = """
+if redis.call('HEXISTS', KEYS[1], ARGV[3]) == 0 then return end
+redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+for i = 3, #ARGV do redis.call('HDEL', KEYS[1], ARGV[i]) end
 """
 
 
@@ -70,20 +82,32 @@ class Kept:
     async def memories(self) -> str:
         return await self.get(MEMORIES) or ""
 
-    async def keep_graph(self, agent: str, frame: StepId, state: Mapping[str, str]) -> None:
-        await self.put({f"{GRAPH}{agent}:{frame}": pack(json.dumps(state))}, replace=False)
+    async def keep_graph(self, agent: str, frame: StepId, state: str) -> None:
+        await self.put({f"{GRAPH}{agent}:{frame}": state}, replace=False)
 
     async def graph_runs(self) -> list[tuple[str, StepId]]:
         """The agent and the frame of each run whose first state is kept, in the turn's order."""
         pairs = (name.split(":", 1) for name in await self.names(GRAPH))
         return sorted(((agent, StepId(frame)) for agent, frame in pairs), key=lambda run: run[1].sort_key)
 
-    async def graph(self, agent: str, frame: StepId) -> dict[str, str]:
-        packed = await self.get(f"{GRAPH}{agent}:{frame}")
-        return dict(json.loads(unpack(packed))) if packed else {}
+    async def graph(self, agent: str, frame: StepId) -> str | None:
+        return await self.get(f"{GRAPH}{agent}:{frame}")
 
     async def replaced_slots(self) -> list[SlotWrite]:
         """With `Journal.slots`, this is every value that a slot has had in the turn."""
         stored = await self.read(SLOT, await self.names(SLOT))
-        pairs = (value.split("|", 1) for value in stored.values())
+        values = [
+            value
+            for name, text in stored.items()
+            for value in (json.loads(unpack(text, b"")) if name.startswith(_PACKED) else [text])
+        ]
+        pairs = (value.split("|", 1) for value in values)
         return [SlotWrite.model_validate_json(text).model_copy(update={"stamp": at}) for at, text in pairs]
+
+    async def pack_replaced_slots(self) -> None:
+        """A slot's values mostly repeat one another."""
+        names = [name for name in await self.names(SLOT) if not name.startswith(_PACKED)]
+        if len(names) > 1 and (stored := await self.read(SLOT, names)):
+            packed = pack(json.dumps([*stored.values()]).encode(), b"")
+            fields = [SLOT + _PACKED + digest(names), packed, *(SLOT + name for name in stored)]
+            await self._redis.lua(_REPLACE, [self._hash], *fields)

@@ -9,8 +9,9 @@ from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.core.wire.stored import SlotWrite, Summary
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
+from steadycrew.turns.forks.graphs import states_at
 
-Graphs = dict[str, dict[str, str]]
+_EXPIRED = "its session has expired, with the earlier turns. Send its message anew."
 
 
 def cannot_rerun(head: Head, why: str) -> TurnConflictError:
@@ -41,13 +42,16 @@ async def read_past(store: Store, head: Head, cut: StepId = NO_STEP) -> Past:
     ours = exchanges[pin.position : pin.position + 1]
     is_there = len(exchanges) >= pin.position and all(one.turn_id == ticket.turn_id for one in ours)
     if pin.position and not (is_there and (ours or not head.ended)):
-        raise cannot_rerun(head, "its session has expired, with the earlier turns. Send its message anew.")
+        raise cannot_rerun(head, _EXPIRED)
 
     writes = await slot_history(store, head)
     if pin.keeps_past:
         summary = await store.turn(ticket.turn_id).kept.summary()
         later = [one.turn_id for one in exchanges[pin.position + 1 :]]
-        graphs = await _graphs(store, head, cut, later) if is_there else {}
+        try:
+            graphs = await states_at(store, head, cut, later) if is_there else {}
+        except ValueError:
+            raise cannot_rerun(head, _EXPIRED) from None
     else:
         summary, graphs = _summary_before(meta.summary if meta else None, pin.position), {}
         await _check_nothing_is_missing(store, head, writes)
@@ -74,21 +78,3 @@ async def _check_nothing_is_missing(store: Store, head: Head, writes: list[SlotW
         ran = {record.agent for record in records if isinstance(record, GraphRecord)}
         if agents := sorted(ran & (await store.session(ticket).graphs.all()).keys(), key=str):
             raise _not_kept(head, f'the state that the graph of "{agents[0]}" began with')
-
-
-async def _graphs(store: Store, head: Head, cut: StepId, later_turns: list[str]) -> Graphs:
-    """A graph's state is the one that its next run began with. If it hasn't run since, the session has it."""
-    session, own = store.session(head.ticket), head.ticket.turn_id
-    # This is read first, since a run keeps its first state before it changes it.
-    current, found = await session.graphs.all(), Graphs()
-    for turn_id in dict.fromkeys([own, *later_turns, *await session.queue()]):
-        if turn_id != own and current.keys() <= found.keys():
-            break
-        turn = store.turn(turn_id)
-        other = await turn.find()
-        if other is None or (other.pin and not other.pin.keeps_past):
-            return found  # Without a state, a graph is given the session's messages.
-        for agent, frame in await turn.kept.graph_runs():
-            if agent not in found and (turn_id != own or frame.sort_key >= cut.sort_key):
-                found[agent] = await turn.kept.graph(agent, frame)
-    return current | found

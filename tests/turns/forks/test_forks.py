@@ -3,6 +3,7 @@
 import pytest
 
 from steadycrew.errors import AccessError, ModelError, NotFoundError, OldWorkerError, TurnConflictError
+from tests.support.docs import example
 from tests.support.lab import eventually
 from tests.support.provider import call, calls, fail, say
 from tests.turns.forks.shop import CREWS, GATE, MENDED, approved, deploy, files, forked, received
@@ -173,3 +174,28 @@ async def test_a_fork_is_sent_once_and_is_deleted_with_its_original(lab):
     assert not [
         key for key, text in (await lab.redis_contents()).items() if "Marker" in text or "fork-" in key
     ]
+
+
+async def test_the_manuals_example(lab, capsys):
+    await deploy(lab, "llm")
+    turn = await lab.run("Find 7")
+    await deploy(lab, "llm", MENDED)
+    code = {}
+    exec(example("forks.md", "fork"), code)
+    assert (await code["try_again"](lab.client, turn.turn_id)).output == '{"order": 7} Refunds take 5 days.'
+    assert "Refunds take 50 days." in capsys.readouterr().out
+
+    await deploy(lab, "llm", extra=example("forks.md", "read-only"))
+    assert (await forked(lab, turn, message="Find 8")).withheld == []
+    assert [one["order"] for one in lab.ledger()] == [7, 8]
+
+
+async def test_a_slot_that_was_written_many_times_has_the_value_that_it_had_at_the_step(lab):
+    await deploy(lab, "llm", extra="")
+    await lab.run("Refund 1 for 10", session_id="s")
+    lab.provider.queue(*(call("refund", order=order, amount=10) for order in (2, 3, 4)), say("Done"))
+    turn = await lab.run(session_id="s")
+    lab.provider.respond = lambda request: "Stop"
+    forks = [await forked(lab, turn, at=step) for step in (1, 3, 5, 7)]
+    assert [fork.slots["refunded"] for fork in forks] == [[1], [1, 2], [1, 2, 3], [1, 2, 3, 4]]
+    assert (await forked(lab, forks[2], at=3)).slots == {"refunded": [1, 2]}

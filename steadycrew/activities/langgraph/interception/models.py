@@ -51,7 +51,7 @@ def _model_agenerate(original: Callable[..., Any]) -> Callable[..., Any]:
         send = functools.partial(original, model, stop=stop, run_manager=run_manager)
         # The crew's own model goes to the recorder by itself.
         if (recorder := _recorder_for_model()) and not isinstance(model, CrewModel):
-            call = CaughtModelCall(model, messages, run_manager, options, send, is_async=True)
+            call = CaughtModelCall(model, messages, run_manager, options, send, is_async=True, stop=stop)
             return await recorder.call_own_model(call)
         return await send(messages, **options)
 
@@ -64,7 +64,7 @@ def _model_generate(original: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         send = functools.partial(original, model, stop=stop, run_manager=run_manager)
         if (recorder := _recorder_for_model()) and not isinstance(model, CrewModel):
-            call = CaughtModelCall(model, messages, run_manager, options, send, is_async=False)
+            call = CaughtModelCall(model, messages, run_manager, options, send, is_async=False, stop=stop)
             return recorder.from_thread(recorder.call_own_model(call))
         return send(messages, **options)
 

@@ -32,6 +32,8 @@ class CaughtModelCall:
     # LangChain's own method, which makes the request when it is called with the messages and the options.
     generate: Callable[..., Any]
     is_async: bool
+    # `generate` has these already.
+    stop: list[str] | None = None
 
 
 class Recorder(ABC):

@@ -72,7 +72,7 @@ async def call_own_model(calls: StepCalls, task: Task, caught: CaughtModelCall) 
     async def prompt(model: ModelSettings, marks: Marks) -> Prompt:
         nonlocal sent
         sent = await calls.earlier_turns.to_send(caught.messages)
-        return Prompt(sent, caught.options)
+        return Prompt(sent, {"stop": caught.stop, **caught.options})
 
     async def send(reader: ChunkReader) -> AIMessage:
         nonlocal live
