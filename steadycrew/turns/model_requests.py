@@ -33,6 +33,7 @@ from steadycrew.store.turn.kept import PIECES, REQUEST
 _DIGEST_CHARS = 12
 # For less new text than this, looking for it elsewhere costs more than it saves.
 _WORTH_A_READ = 400
+_FROM_USER = '{"role":"user"'
 _COMMON_WORDS = (
     '{"role":"system","content":"{"role":"user","content":"{"role":"assistant","content":"","tool_calls":'
     '[{"id":"call_","name":"","args":{}}]}\n{"role":"tool","content":"","tool_call_id":"call_'
@@ -72,10 +73,11 @@ async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str]
     steps = [number - before for before, number in zip([0, *order], order, strict=False)]
     text = "\n".join([as_piece([len(table), *steps]), *new.values()])
 
-    is_long, turns = len(text) > _WORTH_A_READ, 0 if table else sources.turns
+    is_long = len(text) > _WORTH_A_READ
+    has_history = sum(piece.startswith(_FROM_USER) for piece in new.values()) > 1
     records, exchanges = await asyncio.gather(
         turn.journal.find(sources.records if is_long else [], shared=True),
-        _last_exchanges(store, head, turns if is_long else 0),
+        _last_exchanges(store, head, sources.turns if is_long and has_history else 0),
     )
     plan = await store.crews.plan(head.ticket.crew, head.plan or "")
     kept = KeptRequest(

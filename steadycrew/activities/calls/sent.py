@@ -46,7 +46,7 @@ def _sources(context: StepContext[Step], prompt: Prompt) -> Sources:
         before, results = step.frame.child(step.number - 1), [*reversed(kinds), "ai"].index("ai")
         return Sources(given.node, [before, *map(before.call, range(results))], 0, has_earlier=True)
     records = [given.source, given.message, *given.earlier, *filter(None, [given.entry_record])]
-    turns = kinds.count("human") if len(kinds) > 2 else 0
+    turns = kinds.count("human") if given.sees_conversation else 0
     return Sources(given.node, list(dict.fromkeys(records)), turns, has_earlier=not is_pass)
 
 

@@ -45,11 +45,11 @@ class Replay:
         found = await take_recorded(
             context, wanted, self._request.id, _Alike(self._request.tool, wanted.args)
         )
+        if found and edit:
+            call.args, call.preface = edit, edit_note(edit)
         if found and found.cut_off_key and is_live:
             call.inherited_key = found.cut_off_key
         elif found:
-            if edit:
-                call.args, call.preface = edit, edit_note(edit)
             return await self._repeat(found)
         elif not is_live and (is_gated or not is_read_only):
             return await self._withhold()

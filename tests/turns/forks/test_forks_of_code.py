@@ -6,6 +6,7 @@ from tests.support.provider import call, say
 from tests.turns.forks.shop import deploy, forked
 
 CODE = """
+import threading
 from typing import Annotated
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
@@ -57,6 +58,19 @@ async def hoarder(state):
     if said == "second":
         await call.send("sent", session_id="other")
     return {"seen": seen}
+
+def in_a_thread(state):
+    said = []
+    thread = threading.Thread(target=lambda: said.append(outcome()))
+    thread.start()
+    thread.join()
+    return said[0]
+
+def outcome():
+    try:
+        return str(charge.invoke({"amount": 1}))
+    except Exception as error:
+        return type(error).__name__
 
 def split(state):
     note("split")
@@ -169,3 +183,10 @@ async def test_the_summary_is_the_one_that_the_turn_saw(lab):
     fork = await forked(lab, turns[2])
     requests = [await lab.client.request(one.turn_id, "last") for one in (turns[2], fork)]
     assert "reply 3" in requests[0].messages[0].text and requests[0].messages == requests[1].messages
+
+
+async def test_a_tool_that_is_called_where_nothing_is_recorded_does_not_run_in_a_fork(lab):
+    await lab.serve("agents: {a: {type: custom, handler: parts:in_a_thread}}", {"parts.py": CODE})
+    turn = await lab.run()
+    assert (turn.output, (await forked(lab, turn)).output) == ("{'charged': 1}", "AgentError")
+    assert len(lab.ledger()) == 1

@@ -54,7 +54,7 @@ class Recorder(ABC):
 
     @abstractmethod
     def governs_tool(self, name: str) -> bool:
-        """Whether the policy bans the tool, prices it, or may ask about it."""
+        """Whether the policy bans the tool, prices it or may ask about it, or a fork must not run it."""
 
     @abstractmethod
     def governs_models(self) -> bool:

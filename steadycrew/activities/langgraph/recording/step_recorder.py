@@ -56,7 +56,10 @@ class StepRecorder(Recorder):
         return prompt
 
     def governs_tool(self, name: str) -> bool:
-        return is_governed(self._context, name, source=name)
+        context = self._context
+        if context.ticket.fork and not context.plan.policy.rule(context.agent, name).read_only:
+            return True
+        return is_governed(context, name, source=name)
 
     def governs_models(self) -> bool:
         policy = self._context.plan.policy
