@@ -48,6 +48,12 @@ class CrewOptions:
 
         return load_for_worker(path, scripted=self.scripted, model=self.model, base_url=self.base_url)
 
+    def lifespan_of(self, crew: Crew) -> Any:
+        try:
+            return crew.code.function(self.lifespan) if self.lifespan else None
+        except CrewError as error:
+            raise UsageError(f"--lifespan: {error.message}") from None
+
     @property
     def is_trial(self) -> bool:
         """Whether the crew's models are replaced. Such a `run` must not become the crew's newest version."""
@@ -146,10 +152,7 @@ class ServedCrews:
         return crew
 
     def _lifespan(self) -> Any:
-        try:
-            return self._first[0].code.function(self._options.lifespan) if self._options.lifespan else None
-        except CrewError as error:
-            raise UsageError(f"--lifespan: {error.message}") from None
+        return self._options.lifespan_of(self._first[0])
 
 
 def check_keys_for_serving(output: Output, crew: Crew) -> None:

@@ -11,6 +11,7 @@ from zoneinfo import ZoneInfo
 
 import temporalio.client
 
+from steadycrew.cases.from_turn import record_case
 from steadycrew.client import (
     deciding,
     deletion,
@@ -153,6 +154,20 @@ class Client(CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
         fork_id = sending.new_turn_id() if fork_id is None else fork_id
         await forking.fork(self._connections, head, fork_id, at=at, model=model, message=message, live=live)
         return TurnHandle(self._connections, fork_id, Viewer())
+
+    async def record(
+        self,
+        turn_id: str,
+        *,
+        name: str | None = None,
+        user_id: str | None = None,
+        tenant_id: str | None = None,
+    ) -> str:
+        """A turn that has ended, as the YAML of a case for `steadycrew eval`. Append it to a file."""
+        check_id("case's name", name)
+        head = await self._connections.head(turn_id, Viewer(user_id, tenant_id))
+        head = await self._connections.session_queue.commit_if_abandoned(head)
+        return await record_case(self._connections.store, head, name)
 
     async def approve(
         self,

@@ -28,8 +28,12 @@ MAP_WIDTH = 10_000
 DELEGATION_DEPTH = 40
 # What one caller may ask of one server, by default.
 REQUESTS_PER_MINUTE = 3000
+# How long one run of a case may take, by default.
+CASE_SECONDS = 120.0
 
 CREW_FILE_BYTES = 1 * MB
+# One file of cases, which may hold attachments.
+CASES_FILE_BYTES = 64 * MB
 # One prompt file or knowledge file.
 PROMPT_BYTES = 4 * MB
 # The number of values in a YAML file, counted with its aliases expanded.

@@ -15,6 +15,7 @@ from pydantic import BaseModel
 from steadycrew import Client
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
+from steadycrew.cases.format import Case
 from steadycrew.cli import app
 from steadycrew.client.doctor import Check
 from steadycrew.core.wire.data import (
@@ -144,9 +145,10 @@ def surface():
         lines.update(describe(f"{module}.{name}", value) if callable(value) else [f"{module}.{name}"])
     for kind in RETURNED:
         lines.update(_class(f"({kind.__name__})", kind))
-    schema = CrewFile.model_json_schema()
-    for section, definition in {"CrewFile": schema, **schema["$defs"]}.items():
-        lines.update(f"crew file: {section}.{key}" for key in definition.get("properties", ()))
+    for file, model in {"crew file": CrewFile, "case": Case}.items():
+        schema = model.model_json_schema()
+        for section, definition in {model.__name__: schema, **schema["$defs"]}.items():
+            lines.update(f"{file}: {section}.{key}" for key in definition.get("properties", ()))
     return sorted(lines)
 
 

@@ -22,9 +22,11 @@ async def test_a_users_own_test_passes_with_the_fixtures(tmp_path):
     (tmp_path / "shop").mkdir()
     for path, name in PROJECT.items():
         (tmp_path / path).write_text(example("testing.md", name))
+    (tmp_path / "shop/cases.yaml").write_text(example("evals.md", "recorded") + example("evals.md", "cases"))
+    (tmp_path / "test_cases.py").write_text(example("evals.md", "test"))
     command = (sys.executable, "-m", "pytest", "-q", "--basetemp", tmp_path / "temp")
     finished = await run_command(*command, env=clean_environment(), cwd=tmp_path)
-    assert (finished.code, "1 passed" in finished.out) == (0, True), finished.out
+    assert (finished.code, "4 passed" in finished.out) == (0, True), finished.out
 
 
 async def test_a_scripted_model_serves_a_crew_and_refuses_what_is_off_the_script(lab):

@@ -65,6 +65,7 @@ async def record_outcome(
             is_error=outcome.is_error,
         ),
         args=call.args,
+        in_tool=request.in_tool,
         details=outcome.details,
         spend=call.spend,
         result=ToolResult(unusable=unusable, spend=call.spend),

@@ -46,6 +46,8 @@ class ToolRequest:
     source: str = ""
     # The call comes from users' code, in a graph or nested, and not from an `llm` agent's reply.
     from_code: bool = False
+    # That code is another tool's.
+    in_tool: bool = False
     # Which try of its graph node this is.
     attempt: int = 0
     # The objects that such code passed. `args` has only their JSON.

@@ -23,6 +23,7 @@ _PACKAGE = Path(__file__).parents[2]
 STARTER_FILES = (
     "crew.yaml",
     "script.yaml",
+    "cases.yaml",
     "tools.py",
     "shop.py",
     "agents.py",
@@ -86,16 +87,21 @@ def draw(crew: options.CrewPath, as_json: options.AsJson = False) -> None:
 
 
 @app.command()
-def schema(as_json: options.AsJson = False) -> None:
+def schema(
+    cases: Annotated[bool, typer.Option("--cases", help="Print that of a file of cases instead.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
     """Print the JSON Schema of a crew file, for your editor."""
 
     async def command(output: Output) -> None:
         import json
 
+        from steadycrew.cases.format import json_schema as schema_of_cases
         from steadycrew.crew.file.schema import json_schema
 
-        output.document(json_schema())
-        output.result(json.dumps(json_schema(), indent=2))
+        document = schema_of_cases() if cases else json_schema()
+        output.document(document)
+        output.result(json.dumps(document, indent=2))
 
     execute(command, as_json)
 

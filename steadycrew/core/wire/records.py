@@ -176,6 +176,8 @@ class ToolRecord(Record):
     details: Annotated[ToolDetails, stored_as("extra")] = ToolDetails()
     # The arguments that it ran with, which an approver may have edited.
     args: Json | None = None
+    # The call was made inside another of a graph's tools.
+    in_tool: bool = False
 
 
 class KnowledgeRecord(Record):

@@ -58,6 +58,7 @@ class Task:
         else:
             self.path = "|".join([enclosing_tool.get() or f"{_UNKNOWN_NODE}{namespaces.saved['']}", *names])
         self.node = next((name for name in reversed(names) if not name.isdigit()), "")
+        self.in_tool = enclosing_tool.get() is not None
         self.attempt = compat.node_attempt(settings) or 1
         # Its model calls' text is not to be shown to the user.
         self.quiet = TAG_NOSTREAM in own["tags"]

@@ -28,7 +28,7 @@ from steadycrew.activities.langgraph.serde import dumps, loads
 from steadycrew.activities.waiting.gates import is_governed
 from steadycrew.authoring.context import tool_context, using_tool_context
 from steadycrew.authoring.waits import Wait, WaitForUser, WaitTimeoutError
-from steadycrew.core.base import Content, Json, digest, jsonable, with_attachments
+from steadycrew.core.base import Content, Json, attachments_of, digest, jsonable, with_attachments
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.data import Message
@@ -126,6 +126,7 @@ class ToolUse:
             source=self._source(),
             values=self._values,
             from_code=True,
+            in_tool=self._task.in_tool,
             attempt=self._task.attempt,
         )
         return await make_tool_call(context, request, await self._calls.slots())
@@ -244,7 +245,10 @@ def _answering(call_id: str, output: Any, shown: Message) -> Any:
     """A recorded output as the answer to a fork's call, which has an id of its own."""
     parts = output if isinstance(output, list) and output else [output]
     if not all(isinstance(part, Command | ToolMessage) for part in parts):
-        return ToolMessage(shown.content, tool_call_id=call_id, name=shown.tool)
+        # What was shown may be cut, and may begin with a note of an edit. A graph gets the whole result.
+        whole = outcome_of(shown.tool or "", output)
+        content = with_attachments(whole.text, attachments_of(shown.content) or whole.attachments)
+        return ToolMessage(content, tool_call_id=call_id, name=shown.tool)
     said = [one for part in parts for one in _messages_in(part)]
     # A command may hand over a whole conversation, which then ends with this call's answer.
     for one in reversed(said):
