@@ -111,10 +111,15 @@ class Client(CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
         ticket = await sending.send(self._connections, crew, turn_id, request)
         return TurnHandle(self._connections, ticket.turn_id, Viewer())
 
-    def turn(self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None) -> TurnHandle:
-        """A handle on a turn that was sent earlier. The turn is looked up only when the handle is used."""
+    def turn(
+        self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None, forks: bool = True
+    ) -> TurnHandle:
+        """A handle on a turn that was sent earlier. The turn is looked up only when the handle is used.
+
+        With `forks=False`, a fork is refused as somebody else's turn is.
+        """
         check_id("turn id", turn_id)
-        return TurnHandle(self._connections, turn_id, Viewer(user_id, tenant_id))
+        return TurnHandle(self._connections, turn_id, Viewer(user_id, tenant_id, forks=forks))
 
     async def retry(
         self, turn_id: str, *, user_id: str | None = None, tenant_id: str | None = None

@@ -20,7 +20,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Request
 from steadycrew.core.wire.records import InputRecord
 from steadycrew.core.wire.step_ids import INPUT, NO_STEP, StepId
-from steadycrew.core.wire.stored import Fork, Ticket
+from steadycrew.core.wire.stored import Fork, Ticket, fork_session
 from steadycrew.store.turn.head import Head
 from steadycrew.turns import features
 from steadycrew.turns.commit import plan_of
@@ -29,9 +29,6 @@ from steadycrew.turns.forks.copying import copied_records, cut_for, why_unfit
 from steadycrew.turns.forks.past import cannot_rerun, read_past, slot_history
 from steadycrew.turns.forks.recording import read_recording
 from steadycrew.turns.forks.seeding import Seed, plant
-
-# No session that `send` names by itself starts like this.
-_SESSION_PREFIX = "fork-"
 
 
 async def fork(
@@ -111,7 +108,7 @@ async def start_fork(
     """With the same `turn_id` again, this finishes a start that was cut off."""
     store = connections.store
     info = info_from_plan(await store.crews.plan(crew, settings.version))
-    request = changed(request, session_id=_SESSION_PREFIX + digest(turn_id), crew_version=settings.version)
+    request = changed(request, session_id=fork_session(turn_id), crew_version=settings.version)
     check_request(turn_id, request, takes_input=info.takes_input)
     if turn_id == settings.of:
         raise UsageError("A fork needs a turn id of its own.")

@@ -56,6 +56,7 @@ def _summary(head: Head, approvals: list[Approval], waits: list[OpenWait], outpu
         latency_ms=(head.ended_at - ticket.created_at) * 1000 if head.ended_at else None,
         forked_from=ticket.fork.of if ticket.fork else None,
         forked_at=ticket.fork.at if ticket.fork else None,
+        forked_live=bool(ticket.fork and ticket.fork.live),
     )
 
 

@@ -121,6 +121,7 @@ def _approval(context: StepContext[Step], identity: str, question: Question) -> 
         approvers=question.approvers,
         created_at=now,
         expires_at=now + timedelta(seconds=context.plan.policy.approval_timeout_seconds),
+        forked_from=context.ticket.fork.of if context.ticket.fork else None,
         **context.ticket.model_dump(include={"turn_id", "crew", "session_id", "user_id", "tenant_id"}),
     )
 

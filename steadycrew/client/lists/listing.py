@@ -142,6 +142,8 @@ async def turns(
 
     async def read(hit: Hit) -> Turn | None:
         head = await store.turn(hit.id).find()
+        if head and viewer.is_hidden_fork(head.ticket):
+            return None
         # The turn may have expired, and its id may since have been used in another crew.
         if head and head.ticket.crew == hit.crew and viewer.may_see(head.ticket):
             head = await connections.session_queue.commit_if_abandoned(head)
@@ -169,6 +171,8 @@ async def sessions(
 
     async def read(hit: Hit) -> SessionSummary | None:
         session = session_of(hit.crew, hit.id)
+        if viewer.is_hidden_fork(session):
+            return None
         meta = await store.session(session).meta()
         if meta and viewer.may_see(owner := session.model_copy(update={"user_id": meta.user_id})):
             return await summarize(store, owner, meta, hit.time)

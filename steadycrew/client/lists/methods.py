@@ -30,6 +30,7 @@ class ListMethods:
         session_id: str | None = None,
         user_id: str | None = None,
         tenant_id: str | None = None,
+        forks: bool = True,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[Turn]:
@@ -38,7 +39,8 @@ class ListMethods:
         wanted = listing.TurnFilter(
             status=status, error=error, session_id=session_id, since=since, until=until
         )
-        return await listing.turns(self._connections, crew, Viewer(user_id, tenant_id), wanted, limit, cursor)
+        viewer = Viewer(user_id, tenant_id, forks=forks)
+        return await listing.turns(self._connections, crew, viewer, wanted, limit, cursor)
 
     async def approvals(
         self,
@@ -81,11 +83,13 @@ class ListMethods:
         *,
         user_id: str | None = None,
         tenant_id: str | None = None,
+        forks: bool = True,
         limit: int = 50,
         cursor: str | None = None,
     ) -> Page[SessionSummary]:
         """List the sessions that haven't expired. The one that was last sent a turn comes first."""
-        return await listing.sessions(self._connections, crew, Viewer(user_id, tenant_id), limit, cursor)
+        viewer = Viewer(user_id, tenant_id, forks=forks)
+        return await listing.sessions(self._connections, crew, viewer, limit, cursor)
 
     async def audit(
         self,

@@ -103,6 +103,7 @@ class TraceStep(Frozen):
     latency_ms: float = 0.0
     ended_at: datetime | None = None
     origin: Origin | None = None
+    model: str | None = None
 
 
 class Need(Frozen):
@@ -127,7 +128,8 @@ class Approval(Frozen):
     """Something that waits for a person. `kind` is tool, unknown_outcome, interrupt, budget or question.
 
     `defaults` has what the tool will get for the arguments that `args` leaves out. Under rules, `needs` is
-    what is still missing after `votes`, and `revision` counts the edits.
+    what is still missing after `votes`, and `revision` counts the edits. If a live fork asks, `forked_from`
+    names its original.
     """
 
     id: str
@@ -149,6 +151,7 @@ class Approval(Frozen):
     revision: int = 0
     created_at: datetime
     expires_at: datetime
+    forked_from: str | None = None
 
 
 class OpenWait(Frozen):
@@ -231,6 +234,7 @@ class Turn(Frozen):
     latency_ms: float | None = None
     forked_from: str | None = None
     forked_at: str | None = None
+    forked_live: bool = False
     withheld: list[ToolCall] = []
 
 

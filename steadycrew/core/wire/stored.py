@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated
 
 from pydantic import Field
@@ -66,6 +67,15 @@ class Ticket(Owner):
 def default_session(turn_id: str) -> str:
     """Made from the turn's id, so that sending a turn again doesn't start a second session."""
     return f"session-{digest(turn_id)}"
+
+
+def fork_session(turn_id: str) -> str:
+    return f"fork-{digest(turn_id, length=16)}"
+
+
+def is_fork_session(session_id: str | None) -> bool:
+    """The whole form counts, since users may have sessions of their own with names like "fork-lift"."""
+    return re.fullmatch("fork-[0-9a-f]{16}", session_id or "") is not None
 
 
 class Pin(Frozen):
