@@ -16,7 +16,7 @@ from steadycrew.client.client import Client
 from steadycrew.core.errors import UsageError
 from steadycrew.core.limits import REQUESTS_PER_MINUTE
 from steadycrew.core.links import public_url
-from steadycrew.server.api import approvals, crews, schedules, sessions, turns
+from steadycrew.server.api import approvals, crews, forks, schedules, sessions, turns
 from steadycrew.server.auth.callers import Authenticate
 from steadycrew.server.auth.identity import Identity
 from steadycrew.server.console import routes as console
@@ -59,7 +59,8 @@ def create_app(
 
     # The gate has checked the token. The dependency only tells the OpenAPI document about it.
     api = APIRouter(dependencies=[Depends(HTTPBearer(auto_error=False))], responses=_ERRORS)
-    for part in (turns, approvals, crews, sessions, schedules):
+    # A turn's id may hold slashes, so the routes below a turn go before the turn's own.
+    for part in (forks, turns, approvals, crews, sessions, schedules):
         api.include_router(part.router, prefix="/v1")
     for protocol in (ag_ui, openai_chat):
         api.include_router(protocol.router)

@@ -58,8 +58,8 @@ def forbidden(message: str) -> Refusal:
     return Refusal(403, _TYPES[403], message)
 
 
-def not_found() -> Refusal:
-    return Refusal(404, _TYPES[404], NOT_FOUND)
+def not_found(message: str = NOT_FOUND) -> Refusal:
+    return Refusal(404, _TYPES[404], message)
 
 
 def not_signed_in(message: str) -> Refusal:

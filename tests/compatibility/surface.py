@@ -124,6 +124,7 @@ def _routes():
             yield from (f"{route} {one['name']}" for one in given)
     for name in (
         "NewTurn",
+        "NewFork",
         "Attachment",
         "Verdict",
         "NewDelivery",

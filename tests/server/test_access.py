@@ -62,6 +62,8 @@ ROUTES = {
     "GET /v1/turns/{turn_id}/events": (ITS_READERS, ITS_READERS),
     "POST /v1/turns/{turn_id}/cancel": (ITS_READERS, ITS_READERS),
     "POST /v1/turns/{turn_id}/retry": (ITS_READERS, ITS_READERS),
+    "GET /v1/turns/{turn_id}/request": (ITS_OPERATORS, ITS_OPERATORS),
+    "POST /v1/turns/{turn_id}/fork": (ITS_OPERATORS, set(), {"message": ""}),
     "GET /v1/approvals": (ANYONE, ITS_DECIDERS),
     "GET /v1/approvals/{approval_id}": (ITS_DECIDERS, ITS_DECIDERS),
     "POST /v1/approvals/{approval_id}/decision": (ITS_DECIDERS, set(), {"decision": "answer", "value": 1}),
@@ -89,6 +91,9 @@ ROUTES = {
     "GET /replies/{turn_id}": (ITS_READERS, ITS_READERS),
     "GET /turns": (ANYONE, ITS_READERS),
     "GET /turns/{turn_id}": (ITS_READERS, ITS_READERS),
+    "GET /turns/{turn_id}/request": (ITS_OPERATORS, ITS_OPERATORS),
+    "GET /turns/{turn_id}/fork": (ITS_OPERATORS, ITS_OPERATORS),
+    "POST /turns/{turn_id}/fork": (OPERATORS, set()),
     "POST /turns/{turn_id}/{action}": (ITS_READERS, ITS_READERS),
     "GET /crews": (OPERATORS, set()),
     "GET /crews/{name}": (OPERATORS, ITS_OPERATORS),
@@ -156,7 +161,7 @@ async def test_each_route_lets_in_only_its_callers_and_shows_each_only_their_own
                 and "/schedules/" not in route
             ):
                 wrong.append((route, name, response.text))
-            elif shown != (name in sees) or "SECRET" in response.text:
+            elif shown != (name in sees) or ("SECRET" in response.text) != (shown and "/request" in route):
                 wrong.append((route, name, "sees it" if shown else "doesn't see it"))
     assert wrong == []
 

@@ -32,6 +32,7 @@ from steadycrew.server.site import site_of
 
 # The id of a `done` that is made from a turn's history.
 _AFTER_EXPIRY = "0-1"
+KEY_TAKEN = "That idempotency key was used for another request. Use a new one."
 
 
 class Verdict(BaseModel):
@@ -57,9 +58,9 @@ class Acting:
         self.rights = rights
         self.caller = rights.caller
 
-    def turn_id_for(self, crew: str, key: str) -> str:
-        """The id of the turn that this caller sends with an idempotency key. Nobody else's key gives it."""
-        return f"turn-{digest(crew, self.caller.tenant_id, self.caller.id, key, length=32)}"
+    def turn_id_for(self, scope: str, key: str) -> str:
+        """The id that an idempotency key stands for in `scope`, such as a crew. No other caller gets it."""
+        return f"turn-{digest(scope, self.caller.tenant_id, self.caller.id, key, length=32)}"
 
     async def send(self, crew: str, new: NewTurn, key: str | None = None) -> str:
         """Returns the turn's id. With an idempotency `key`, the same request again is the same turn."""
@@ -67,6 +68,7 @@ class Acting:
         user_id, tenant_id = self.rights.user(new.user_id), self.rights.tenant(new.tenant_id)
         if not self.rights.acts_for_users:
             check_plain(new)
+        self.rights.check_session(new.session_id)
         is_keyed = key is not None and new.turn_id is None
         try:
             turn = await self.client.send(
@@ -79,9 +81,7 @@ class Acting:
             )
         except TurnConflictError:
             if is_keyed:
-                raise TurnConflictError(
-                    "That idempotency key was used for another request. Use a new one."
-                ) from None
+                raise TurnConflictError(KEY_TAKEN) from None
             raise
         if key:
             await self._start_if_never_started(turn)
@@ -96,7 +96,12 @@ class Acting:
 
     def turn(self, turn_id: str) -> TurnHandle:
         """Its state and events are whole. Only `state` and `events` below give what the caller may see."""
-        return self.client.turn(turn_id, **self.rights.ids())
+        return self.client.turn(turn_id, forks=self.rights.sees_forks, **self.rights.ids())
+
+    async def retry(self, turn_id: str) -> None:
+        if not self.rights.sees_forks:
+            await self.turn(turn_id).state()  # This refuses a fork.
+        await self.client.retry(turn_id, **self.rights.ids())
 
     def shown(self, turn: Turn) -> Turn | VisibleTurn:
         return turn if self.rights.is_operator else visible_turn(turn)

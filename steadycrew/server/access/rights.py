@@ -8,9 +8,10 @@ from typing import TypedDict
 from steadycrew.client.access import NO_TENANT
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Approval, Need
+from steadycrew.core.wire.stored import is_fork_session
 from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.auth.callers import APPROVER, OPERATOR, SERVICE, Caller
-from steadycrew.server.errors import forbidden
+from steadycrew.server.errors import forbidden, not_found
 
 
 class Ids(TypedDict):
@@ -35,6 +36,15 @@ class Rights:
     @property
     def acts_for_users(self) -> bool:
         return self.is_operator or SERVICE in self.caller.roles
+
+    @property
+    def sees_forks(self) -> bool:
+        """A fork has its original's user, but is an operator's experiment. A service sees what users do."""
+        return self.is_operator
+
+    def check_session(self, session_id: str | None) -> None:
+        if is_fork_session(session_id) and not self.sees_forks:
+            raise not_found()
 
     def need_operator(self) -> None:
         if not self.is_operator:
@@ -79,6 +89,8 @@ class Rights:
 
     def may_see(self, approval: Approval, rules: list[Need]) -> bool:
         """Whether to show them the approval, which is of their tenant, and pass their decision on."""
+        if approval.kind == "question" and is_fork_session(approval.session_id):
+            return self.sees_forks
         if approval.kind == "question":
             return self.acts_for_users or approval.user_id == self.caller.id
         roles = self.caller.roles

@@ -24,7 +24,9 @@ async def sessions(
 ) -> Page[SessionSummary]:
     """List sessions, the most recently active first."""
     ids = acting.rights.ids(user_id, tenant_id)
-    return await acting.client.sessions(crew, limit=limit, cursor=cursor, **ids)
+    return await acting.client.sessions(
+        crew, forks=acting.rights.sees_forks, limit=limit, cursor=cursor, **ids
+    )
 
 
 @router.get("/crews/{crew}/sessions/{session_id:path}")
@@ -38,6 +40,7 @@ async def session(
     cursor: Cursor = None,
 ) -> Session | VisibleSession:
     """Its newest messages, and the turns under way. `next_cursor` leads to older messages."""
+    acting.rights.check_session(session_id)
     ids = acting.rights.ids(user_id, tenant_id)
     if acting.rights.is_operator:
         return await acting.client.session(crew, session_id, limit=limit, cursor=cursor, **ids)

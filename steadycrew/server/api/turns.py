@@ -51,6 +51,7 @@ async def turns(
         since=since,
         until=until,
         session_id=session_id,
+        forks=acting.rights.sees_forks,
         limit=limit,
         cursor=cursor,
         **acting.rights.ids(user_id, tenant_id),
@@ -99,7 +100,7 @@ async def cancel(turn_id: str, acting: AsCaller) -> Turn | VisibleTurn:
 @router.post("/turns/{turn_id:path}/retry", status_code=202)
 async def retry(turn_id: str, acting: AsCaller) -> Turn | VisibleTurn:
     """Finish a failed turn, without repeating what it has done."""
-    await acting.client.retry(turn_id, **acting.rights.ids())
+    await acting.retry(turn_id)
     return await acting.state(turn_id)
 
 

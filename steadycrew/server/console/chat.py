@@ -53,6 +53,7 @@ async def new_chat(request: Request, acting: AsCaller, crew: str = "") -> Respon
 
 @router.get("/chat/{crew}/{session_id:path}")
 async def chat(request: Request, crew: str, session_id: str, acting: AsCaller, cursor: str = "") -> Response:
+    acting.rights.check_session(session_id)
     found = await acting.client.conversation(crew, session_id, cursor=cursor or None, **acting.rights.own_ids)
     replies = await asyncio.gather(*(_reply_of(acting, turn) for turn in found.items))
     turns = list(zip(found.items, replies, strict=True))
@@ -69,7 +70,9 @@ async def _reply_of(acting: Acting, turn: ChatTurn) -> Drawn:
 async def _chat_page(request: Request, acting: Acting, name: str, session_id: str, **values: Any) -> Response:
     crews = (await acting.client.crews()).items
     older = request.query_params.get("older") or None
-    sessions = await acting.client.sessions(limit=_SESSIONS, cursor=older, **acting.rights.own_ids)
+    sessions = await acting.client.sessions(
+        forks=False, limit=_SESSIONS, cursor=older, **acting.rights.own_ids
+    )
     latest = [session.crew for session in sessions.items[:1]]
     # With none named: one that has a worker, and for choice the one that they last spoke to.
     ranked = sorted(crews, key=lambda crew: (not crew.workers, crew.name not in latest))

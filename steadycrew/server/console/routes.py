@@ -6,11 +6,11 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 
 from steadycrew.server.access.acting import AsCaller
-from steadycrew.server.console import chat, crews, inbox, signin, turns
+from steadycrew.server.console import chat, crews, forks, inbox, signin, turns
 from steadycrew.server.console.pages import page, url
 
 router = APIRouter(include_in_schema=False)
-for part in (signin, inbox, chat, turns, crews):
+for part in (signin, inbox, chat, forks, turns, crews):
     router.include_router(part.router)
 
 

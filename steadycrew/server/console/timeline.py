@@ -40,6 +40,7 @@ class Entry:
     # What it opens to show, under these headings.
     details: dict[str, Any] = field(default_factory=dict)
     approval_id: str | None = None
+    step: TraceStep | None = None
 
 
 def timeline(turn: Turn, events: list[Event]) -> list[Entry]:
@@ -62,28 +63,35 @@ def _time_of(event: Event) -> datetime:
     return datetime.fromtimestamp(int(event.id.partition("-")[0]) / 1000, UTC)
 
 
+def step_title(step: TraceStep) -> tuple[str, str | None]:
+    """What the step did, and to which tools or node."""
+    tools = ", ".join(dict.fromkeys(call.name for call in step.tool_calls)) or None
+    if step.kind == "tool":
+        return "Asked for" if step.origin in ("replayed", "withheld") else "Called", tools
+    if step.kind == "model":
+        return "Chose" if tools else "Summarised" if step.node == "summary" else "Replied", tools
+    return ("Ran", step.node) if step.kind == "graph" else ("Loaded knowledge", None)
+
+
 def _of_step(step: TraceStep, otherwise: datetime) -> Entry:
     result = step.tool_results[0] if step.tool_results else None
-    title, subject, details = "Loaded knowledge", None, dict[str, Any]()
+    title, subject = step_title(step)
+    details: dict[str, Any] = {}
     if step.kind == "tool":
-        title, subject = "Called", step.tool_calls[0].name
         details = {"Arguments": step.tool_calls[0].args, "Result": result and as_data(result.text)}
     elif step.kind == "model":
-        title = "Chose" if step.tool_calls else "Summarised" if step.node == "summary" else "Replied"
-        subject = ", ".join(dict.fromkeys(call.name for call in step.tool_calls)) or None
         details = {"Text": step.thought, "Calls": [{call.name: call.args} for call in step.tool_calls]}
-    elif step.kind == "graph":
-        title, subject = "Ran", step.node
     return Entry(
         step.kind,
         title,
         step.agent,
         (step.ended_at or otherwise) - timedelta(milliseconds=step.latency_ms),
         subject,
-        "bad" if result and result.is_error else "plain",
+        "warn" if step.origin == "withheld" else "bad" if result and result.is_error else "plain",
         step.latency_ms,
         step.usage,
         _given(details),
+        step=step,
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
@@ -10,7 +11,9 @@ from fastapi import APIRouter, Request, Response
 from steadycrew.core.wire.data import Status, Turn
 from steadycrew.server.access.acting import AsCaller
 from steadycrew.server.access.following import reply_so_far
+from steadycrew.server.access.looking_back import LookingBack
 from steadycrew.server.console.chat import drawn
+from steadycrew.server.console.comparison import compare
 from steadycrew.server.console.pages import page, then_show, url
 from steadycrew.server.console.timeline import timeline
 
@@ -37,6 +40,7 @@ async def turns_page(request: Request, acting: AsCaller, age: str = "") -> Respo
         status=given["status"],
         session_id=given["session_id"],
         since=since(age),
+        forks=acting.rights.sees_forks,
         limit=_PAGE,
         cursor=given["cursor"],
         **acting.rights.ids(given["user_id"], given["tenant_id"]),
@@ -54,16 +58,24 @@ async def turns_page(request: Request, acting: AsCaller, age: str = "") -> Respo
 
 
 @router.get("/turns/{turn_id:path}")
-async def turn_page(request: Request, turn_id: str, acting: AsCaller) -> Response:
+async def turn_page(request: Request, turn_id: str, acting: AsCaller, view: str = "") -> Response:
+    """A fork is shown beside its original, unless `view` is "timeline"."""
     turn = await acting.state(turn_id)
     reply = await reply_so_far(acting, turn_id)
     if turn.ended_at:
         reply.end_with(turn.status, turn.output)
+    original, comparison = None, None
+    if isinstance(turn, Turn):
+        original = await LookingBack(acting).original_of(turn)
+        if original and turn.messages and view != "timeline":
+            comparison = await asyncio.to_thread(compare, original, turn)
     return await page(
         request,
         "turn",
         acting,
         turn=turn,
+        original=original,
+        comparison=comparison,
         asked=next((message for message in reversed(turn.messages) if message.role == "user"), None),
         view=await drawn(acting, reply),
         entries=timeline(turn, reply.news) if isinstance(turn, Turn) else None,
@@ -78,5 +90,5 @@ async def steer_turn(
     if action == "cancel":
         await acting.turn(turn_id).cancel()
     else:
-        await acting.client.retry(turn_id, **acting.rights.ids())
+        await acting.retry(turn_id)
     return then_show(request, url(request, "turns", turn_id))

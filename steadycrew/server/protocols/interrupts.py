@@ -55,6 +55,10 @@ async def interrupt_for(acting: Acting, approval: Approval) -> ui.Interrupt:
     else:
         reason, message = "confirmation", f"{approval_subject(approval)}\n{approval.reason}".strip()
         schema = _Payload.model_json_schema()
+        if approval.forked_from:
+            message += (
+                f"\nThis is a live fork of turn {approval.forked_from}. What you approve really happens."
+            )
     return ui.Interrupt(
         id=f"{approval.id}~{approval.revision}" if approval.revision else approval.id,
         reason=reason,

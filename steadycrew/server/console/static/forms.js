@@ -32,6 +32,8 @@ async function send(form, submitter) {
   const { location: address, error } = await post(form, new FormData(form, submitter));
   form.ariaBusy = null;
   showProblem(form, error);
+  // Going back must not lead to such a form: its key is used, so it would give the same result again.
+  if (address && "leave" in form.dataset) return location.replace(address);
   if (address && !stays) history.replaceState(null, "", address);
   wantsFocus = !error;
   // After an error too: if somebody else was first, the page then shows their decision.
