@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from steadycrew.cases.format import Answer, Case, EarlierSummary, EndOfWait, ExpectedApproval, stated
@@ -116,11 +116,18 @@ def _outside_tools(recording: Recording, journal: Records) -> Recording:
 
 
 def _told_apart(recorded: Sequence[Recorded], entries: list[Json]) -> list[Json]:
-    """Equal calls that ran side by side may come in another order next time, so they name their steps."""
+    """Equal calls that ran side by side may come in another order next time, so they name their steps.
+
+    The id of a call from code is new on each run, and only says which run of an agent made it.
+    """
     keys = [digest(one.subject, one.about) for one in recorded]
-    outcomes = Counter(key for key, _ in set(zip(keys, map(digest, entries), strict=True)))
+    outcomes: defaultdict[str, set[str]] = defaultdict(set)
+    places: defaultdict[str, set[str]] = defaultdict(set)
+    for one, key, entry in zip(recorded, keys, entries, strict=True):
+        outcomes[key].add(digest(entry))
+        places[key].add(one.step.visit if one.step.is_from_code else one.step)
     return [
-        {**entry, "step": str(one.step)} if outcomes[key] > 1 else entry
+        {**entry, "step": str(one.step)} if len(outcomes[key]) > 1 and len(places[key]) > 1 else entry
         for one, key, entry in zip(recorded, keys, entries, strict=True)
     ]
 
@@ -132,11 +139,14 @@ def _answer(decision: RecordedDecision) -> Json:
 
 def _expectations(turn: Turn, recording: Recording, events: list[Event]) -> Json:
     from_tools = _interrupts_from_tools(events)
+    undecided = _undecided(events, recording) if turn.status == "cancelled" else []
+    withheld = [(one.name, one.args) for one in turn.withheld]
+    withheld += [(one.tool, one.args or {}) for one in undecided if one.tool and one.kind == "tool"]
     approvals = [
         stated(
             ExpectedApproval, tool=one.tool, args=one.args or {}, payload=None if one.tool else one.payload
         )
-        for one in recording.decisions
+        for one in [*recording.decisions, *undecided]
         if one.was_asked and not (one.kind == "interrupt" and digest(one.tool, one.payload) in from_tools)
     ]
     expect: Json = {}
@@ -148,7 +158,7 @@ def _expectations(turn: Turn, recording: Recording, events: list[Event]) -> Json
         expect["agents"] = agents_of(turn)
     lists = {
         "calls": [{"tool": one.tool, **({"args": one.args} if one.args else {})} for one in recording.calls],
-        "withheld": [{"tool": one.name, "args": one.args} for one in turn.withheld],
+        "withheld": [{"tool": tool, "args": args} for tool, args in withheld],
         "approvals": approvals,
     }
     expect |= {key: items for key, items in lists.items() if items}
@@ -158,6 +168,20 @@ def _expectations(turn: Turn, recording: Recording, events: list[Event]) -> Json
         if turn.data is not None:
             expect["data"] = turn.data
     return expect
+
+
+def _undecided(events: list[Event], recording: Recording) -> list[RecordedDecision]:
+    """The approvals that were still open when the turn was cancelled."""
+    asked = {one.approval.id: one.approval for one in events if one.type == "approval" and one.approval}
+    left = [
+        RecordedDecision(**approval.model_dump(include={"kind", "tool", "args", "payload"}))
+        for approval in asked.values()
+        if approval.kind in ("tool", "interrupt")
+    ]
+    for decided in recording.decisions:
+        if same := [one for one in left if (one.subject, one.about) == (decided.subject, decided.about)]:
+            left.remove(same[0])
+    return left
 
 
 def _interrupts_from_tools(events: list[Event]) -> set[str]:

@@ -39,6 +39,12 @@ class Output:
             self.end_line()
             print(printable(text), file=self._stdout, flush=True)
 
+    def file(self, text: str) -> None:
+        """Like `result`, for what is meant to be saved. It is UTF-8 whatever the locale, as our files are."""
+        if not self.as_json:
+            self._stdout.buffer.write(printable(text).encode())
+            self._stdout.flush()
+
     def document(self, value: Any) -> None:
         """Print the result for `--json`. Only the first counts, so the output is always one document."""
         if self.as_json and not self._has_document:

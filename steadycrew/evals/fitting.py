@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 
 from steadycrew.cases.format import Case
@@ -27,6 +28,9 @@ def check_cases_fit(crew: Crew, cases: Sequence[CaseInFile], *, has_all_tools: b
     agents = {node.name for node in nodes}
     tools = {tool.name for node in nodes for tool in node.tools}
     tools.update(*(tools_within(crew.graph(node)) for node in nodes if node.role == "graph" and node.code))
+    # Under pytest each case is checked alone, and must not be blamed for an earlier one's faults.
+    found: list[str] = []
+    cases = [replace(one, problems=replace(one.problems, found=found)) for one in cases]
     for one in cases:
         for place, agent in _agents_named(one.case):
             if agent not in agents:

@@ -80,7 +80,7 @@ def _step_lines(step: TraceStep) -> Iterator[str]:
         given = "".join(one_line(result.text, _TEXT_CHARS) for result in step.tool_results)
         yield f"{start} gets from {calls}: {'(withheld)' if step.origin == 'withheld' else given}"
     else:
-        yield f"{start} runs {step.node}" if step.kind == "graph" else f"{start} loads knowledge"
+        yield f"{start} runs code ({step.node})" if step.kind == "graph" else f"{start} loads knowledge"
 
 
 def as_json(results: Sequence[CaseResult]) -> Json:

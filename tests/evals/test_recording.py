@@ -1,5 +1,7 @@
 """A recorded case passes on the crew that made its turn, and an edit of it takes effect."""
 
+import json
+
 import pytest
 from ruamel.yaml import YAML
 
@@ -11,6 +13,7 @@ from tests.turns.forks.shop import CREWS, GATE, MENDED, WRONG, approved, deploy,
 
 PICTURE = {"type": "image", "mime_type": "image/png", "base64": "iVBORw0KGgo="}
 CODE = """
+import uuid
 from typing import Annotated
 from langchain.agents import create_agent
 from langchain_core.messages import ToolMessage
@@ -74,6 +77,17 @@ def read() -> dict:
     "Read."
     return {"text": "long " * 30_000, "end": "first"}
 
+@tool
+def ticket() -> str:
+    "Draw a ticket."
+    return uuid.uuid4().hex
+
+def split(state):
+    return ["a", "b", "c"]
+
+def draw(state):
+    return ticket.invoke({})
+
 def looping(model):
     return create_agent(model, [switch, read])
 """
@@ -129,7 +143,7 @@ async def test_the_model_is_sent_what_it_was_sent_in_the_turn(lab, kind):
         await lab.client.record(turn.turn_id, user_id="ben", tenant_id="no")
 
 
-async def test_rejections_failures_unknown_tools_and_withheld_calls_are_expected_again(lab):
+async def test_rejections_cancels_failures_unknown_tools_and_withheld_calls_are_expected_again(lab):
     await deploy(lab, "llm")
     handle = await lab.send("Refund 7 for 80")
     approval = await lab.approval(handle)
@@ -139,13 +153,18 @@ async def test_rejections_failures_unknown_tools_and_withheld_calls_are_expected
     rejected = await handle.result()
     fork = await forked(lab, await lab.run("Find 1"), message="Refund 2 for 90")
 
+    cancelled = await lab.send("Refund 3 for 70")
+    await lab.approval(cancelled)
+    await cancelled.cancel()
+    await lab.events(cancelled)
+
     shop = lab.provider.respond
     odd = {"Break": fail(400), "Invent": call("invented")}
     lab.provider.respond = lambda request: odd.get(request.last) or shop(request)
     with pytest.raises(ModelError) as failed:
         await lab.run("Break")
-    text = await recorded(lab, rejected, fork, failed.value.turn, await lab.run("Invent"))
-    assert await failures(lab, text) == [""] * 4
+    text = await recorded(lab, rejected, fork, failed.value.turn, await lab.run("Invent"), cancelled)
+    assert await failures(lab, text) == [""] * 5
     expected = [case["expect"] for case in load(text)]
     assert "Too much" in expected[0]["text"] and "tools" not in load(text)[1]
     assert expected[1]["withheld"] == [{"tool": "refund", "args": {"order": 2, "amount": 90}}]
@@ -187,6 +206,17 @@ async def test_a_result_with_no_plain_form_is_kept_and_never_hides_an_edit(lab):
     assert (passed.passed, changed.runs[0].turn.output) == (True, ' "second"}')
     with pytest.raises(CrewError, match=r"tools\[0\].exact: the result has been edited"):
         await evaluate(lab, text.replace("{number: 5}", "{number: 6}"))
+
+
+async def test_each_item_of_a_map_gets_its_own_result_of_a_call_that_all_make(lab):
+    crew = """
+    agents: {split: {type: custom, handler: parts:split}, draw: {type: custom, handler: parts:draw}}
+    graph: {steps: [{id: split}, {id: draw}], edges: [{from: split, to: draw, map: true}]}
+    """
+    await lab.serve(crew, {"parts.py": CODE})
+    (case,) = load(await recorded(lab, await lab.run()))
+    case["tools"].reverse()
+    assert await failures(lab, json.dumps([case])) == [""] and len(set(case["expect"]["data"])) == 3
 
 
 async def test_waits_and_questions_end_as_they_did(lab):

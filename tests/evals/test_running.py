@@ -8,6 +8,7 @@ import pytest
 
 from steadycrew import load_crew
 from steadycrew.cases.reading import read_cases
+from steadycrew.errors import CrewError
 from steadycrew.evals.running import Eval
 from steadycrew.testing import case_tests
 from tests.evals.evaluating import evaluate, servers_of, write_cases
@@ -66,7 +67,7 @@ async def test_own_checks_repeats_and_the_time_limit(lab):
 async def test_record_and_eval_leave_production_as_it_was(lab, tmp_path):
     await deploy(lab, "llm")
     turn = await approved(lab)
-    printed = await lab.cli("record", turn.turn_id, "--name", "refund")
+    printed = await lab.cli("record", turn.turn_id, "--name", "réfund", env={"PYTHONIOENCODING": "ascii"})
     wrong = '- {name: "odd \\e<&>", message: "Refund 8 for 90\\e", expect: {text: {contains: "\\uFFFF"}}}'
     cases = write_cases(lab.folder, wrong + printed.out)
     lab.write(CREWS["llm"] + GATE + "schedules: {often: {cron: '* * * * *', message: Hi}}", files())
@@ -78,7 +79,7 @@ async def test_record_and_eval_leave_production_as_it_was(lab, tmp_path):
     assert (finished.code, finished.json["passed"], finished.json["failed"]) == (1, 1, 1), finished.err
     assert finished.json["cases"][0]["runs"][0]["turn"]["withheld"][0]["args"] == {"order": 8, "amount": 90}
     odd, refund = ElementTree.parse(report).iter("testcase")
-    assert (odd.get("name"), refund.get("name"), len(refund)) == ("odd \\x1b<&>", "refund", 0)
+    assert (odd.get("name"), refund.get("name"), len(refund)) == ("odd \\x1b<&>", "réfund", 0)
     assert "withheld: refund(order=8, amount=90) was not made" in odd.find("failure").text
 
     assert [one.turn_id for one in (await lab.client.turns(lab.name)).items] == [turn.turn_id]
@@ -104,16 +105,22 @@ async def test_ctrl_c_stops_the_servers_and_removes_their_data(lab, tmp_path):
 async def test_under_pytest_each_case_is_a_test_that_fails_with_its_difference(lab):
     lab.write(CREWS["llm"], files())
     lab.provider.respond = respond
-    test = case_tests(
-        lab.folder, write_cases(lab.folder, "- {name: greets, message: Hi, expect: {text: Bye}}")
-    )
-    ((_, (case,)),) = [mark.args for mark in test.pytestmark]
+    cases = """
+    - {name: misspelt, message: Hi, expect: {agents: [clark]}}
+    - {name: right, message: Hi, expect: {text: {contains: Hi}}}
+    - {name: wrong, message: Hi, expect: {text: Bye}}
+    """
+    test = case_tests(lab.folder, write_cases(lab.folder, cases))
+    ((_, (misspelt, right, wrong)),) = [mark.args for mark in test.pytestmark]
 
-    def failure():
+    def run_as_pytest_does():
+        with pytest.raises(CrewError, match='Did you mean "clerk"'):
+            test(misspelt, servers_of(lab))
+        test(right, servers_of(lab))
         with pytest.raises(pytest.fail.Exception) as failed:
-            test(case, servers_of(lab))
+            test(wrong, servers_of(lab))
         return str(failed.value)
 
-    assert "cases.yaml:1: greets\n  text: the reply differs\n    expected: Bye" in await asyncio.to_thread(
-        failure
-    )
+    failure = await asyncio.to_thread(run_as_pytest_does)
+    assert "cases.yaml:4: wrong\n  text: the reply differs\n    expected: Bye" in failure
+    assert "Warning" not in failure

@@ -26,7 +26,7 @@ async def take_recorded(
     found = await recording.candidates(kind, wanted.subject)
     same = [one for one in found if one.about == wanted.about]
     same = same or [one for one in found if one.about is not None and is_alike(one.about)]
-    same.sort(key=lambda one: one.step != wanted.step)
+    same.sort(key=lambda one: (one.step != wanted.step, StepId(one.step).visit != wanted.step.visit))
     anything = [one for one in found if one.about is None and one not in same]
     return await recording.take(context.lease, kind, taker, [*same, *anything])
 

@@ -34,7 +34,7 @@ def record(
         case = await client.record(turn, name=name, user_id=user, tenant_id=tenant)
         output.document({"yaml": case})
         # The line break keeps the case apart from a file's last line, if an editor left that one open.
-        output.result("\n" + case.removesuffix("\n"))
+        output.file(f"\n{case}")
 
     with_client(command, as_json)
 
