@@ -16,7 +16,7 @@ from tests.support.web import error_of, ok
 from tests.turns.forks.shop import GATE, MENDED, WRONG, deploy, files, forked
 
 
-async def test_an_operator_reads_a_request_and_forks_once_for_each_key(lab, web):
+async def test_an_operator_reads_a_request_and_a_case_and_forks_once_for_each_key(lab, web):
     await deploy(lab, "llm")
     turn = await lab.run("Refund 7 for 10", turn_id=f"a/{lab.name}", user_id="ana", tenant_id=web.tenant)
     chief, path = await web.caller("chief", "operator"), f"/v1/turns/{turn.turn_id}"
@@ -24,6 +24,12 @@ async def test_an_operator_reads_a_request_and_forks_once_for_each_key(lab, web)
     sent, *others = [ok(await chief.get(f"{path}/request", params=one)) for one in named]
     assert others == [sent, sent] and WRONG in sent["messages"][0]["content"]
     assert [one["role"] for one in sent["messages"]] == ["system", "user", "assistant", "tool"]
+    assert (await chief.get(f"{path}/case?name=late")).text == await lab.client.record(
+        turn.turn_id, name="late"
+    )
+    file = await chief.get(f"/turns/{turn.turn_id}/case")
+    assert file.headers["content-disposition"] == f'attachment; filename="a-{lab.name}.yaml"'
+    assert "Refund 7 for 10" in file.text
 
     keyed = {"json": {"at": 3, "model": "openai:gpt-5"}, "headers": {"Idempotency-Key": "k"}}
     first, second = map(ok, await asyncio.gather(*(chief.post(f"{path}/fork", **keyed) for _ in range(2))))
@@ -97,6 +103,7 @@ async def test_a_fork_is_hidden_from_its_user_and_its_approver_is_told_what_it_i
     assert f"live fork of turn {first.turn_id}" in card and "the call will really be made" in card
     assert len(ok(await chief.get("/v1/approvals"))["items"]) == 2
     assert (await chief.get(f"/turns/{live.turn_id}")).text.count('class="card approval') == 2
+    assert error_of(await chief.get(f"/v1/turns/{live.turn_id}/case")) == (409, "TurnConflictError")
     await live.cancel()
 
 

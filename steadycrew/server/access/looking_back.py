@@ -1,4 +1,4 @@
-"""What only an operator does with a turn: reading its requests, and forking it."""
+"""What only an operator does with a turn: reading its requests, forking it, and recording it as a case."""
 
 from __future__ import annotations
 
@@ -38,6 +38,10 @@ class LookingBack:
     async def request(self, turn_id: str, step: str) -> ModelRequest:
         async with self._saying_what_is_missing(turn_id):
             return await self.acting.client.request(turn_id, step, **self._ids)
+
+    async def case(self, turn_id: str, name: str | None = None) -> str:
+        async with self._saying_what_is_missing(turn_id):
+            return await self.acting.client.record(turn_id, name=name, **self._ids)
 
     async def fork(self, turn_id: str, new: NewFork, key: str | None) -> str:
         """Returns the fork's id. With an idempotency `key`, the same request again is the same fork."""

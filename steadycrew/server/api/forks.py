@@ -1,10 +1,11 @@
-"""Reading what a turn's models were sent, and forking it."""
+"""Reading what a turn's models were sent, forking it, and recording it as a case."""
 
 from __future__ import annotations
 
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Query
+from fastapi.responses import PlainTextResponse
 
 from steadycrew.core.wire.data import Turn
 from steadycrew.core.wire.views import ModelRequest
@@ -19,6 +20,14 @@ async def model_request(
 ) -> ModelRequest:
     """The messages, tools and settings that a model call was sent."""
     return await back.request(turn_id, step)
+
+
+@router.get("/turns/{turn_id:path}/case", response_class=PlainTextResponse)
+async def case(
+    turn_id: str, back: AsLookingBack, name: Annotated[str | None, Query(description="The case's.")] = None
+) -> str:
+    """A turn that has ended, as the YAML of a case for `steadycrew eval`."""
+    return await back.case(turn_id, name)
 
 
 @router.post("/turns/{turn_id:path}/fork", status_code=202)

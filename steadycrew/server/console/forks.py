@@ -1,8 +1,9 @@
-"""The page of a model's request, and the form that forks a turn."""
+"""The page of a model's request, the form that forks a turn, and the download of its case."""
 
 from __future__ import annotations
 
 import asyncio
+import re
 import secrets
 from typing import Annotated
 
@@ -65,6 +66,13 @@ def _sections(earlier: ModelRequest | None, sent: ModelRequest) -> dict[str, lis
     return {
         name: [Row(None, unmarked(one), is_same=False) for one in parts] for name, parts in sections.items()
     }
+
+
+@router.get("/turns/{turn_id:path}/case")
+async def case_file(turn_id: str, back: AsLookingBack) -> Response:
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", turn_id)
+    headers = {"Content-Disposition": f'attachment; filename="{name}.yaml"'}
+    return Response(await back.case(turn_id), media_type="application/yaml", headers=headers)
 
 
 @router.get("/turns/{turn_id:path}/fork")
