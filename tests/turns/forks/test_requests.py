@@ -112,7 +112,7 @@ async def test_a_failed_call_keeps_its_request_and_no_secret(lab):
 
 async def test_a_request_that_quotes_an_expired_session_says_so(lab):
     await deploy(lab, "llm")
-    turns = [await lab.run("Hello " * 100, session_id="s") for _ in range(2)]
+    turns = [await lab.run(word * 100, session_id="s") for word in ("Hello ", "Again ")]
     await lab.redis.delete(*await lab.redis.keys("*{session:*"))
     assert (await lab.client.request(turns[0].turn_id, 1)).messages[-1].text == "Hello " * 100
     with pytest.raises(NotFoundError, match="has expired with them"):
