@@ -9,6 +9,17 @@ from tests.support.web import serving
 
 expect.set_options(timeout=30_000)
 
+# Chromium heeds only the last `--disable-features`, so this starts with Playwright's own.
+UNWANTED_FEATURES = (
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,HttpsUpgrades,"
+    "HttpsFirstBalancedModeAutoEnable,LensOverlay,MediaRouter,PaintHolding,ThirdPartyStoragePartitioning,"
+    "SuppressFullscreenFromUnfocusedView,AvoidCorsURLLoaderRestartOnRedirect,OptimizationHints,"
+    "NetworkTimeServiceQuerying,AimEnabled,PreconnectToSearch,"
+    # Each new profile would render its address bar's pages, which costs more than most tests' own pages do.
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,PreloadTopChromeWebUI,InitialWebUI,"
+    "WebUIReloadButton,SpareRendererForSitePerProcess"
+)
+
 
 @pytest.fixture
 async def web(lab):
@@ -26,6 +37,7 @@ async def browser():
         # It can look up no name, so it reaches only the loopback addresses that a test gives it.
         arguments = [
             "--disable-quic",
+            f"--disable-features={UNWANTED_FEATURES}",
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
         ]
         launched = await playwright.chromium.launch(executable_path=program, args=arguments)
