@@ -35,7 +35,7 @@ class Options:
     outage: float = 0
     local_steps: bool = False
     no_waits: bool = False
-    workers_from: Path = Path(__file__).parents[2]
+    workers_from: Path | None = Path(__file__).parents[2]
 
 
 async def chaos(options, folder, say=print):
@@ -43,6 +43,7 @@ async def chaos(options, folder, say=print):
     ledger = Ledger(folder / "ledger.jsonl")
     planned = plan(options.seed, options.faults, options.kinds, options.outage)
     aim = Aim(script, ledger, folder / "traps")
+    code = options.workers_from and options.workers_from.resolve()
     with Provider() as provider:
         provider.respond = model = Model(script, ledger)
         variables = {
@@ -53,7 +54,7 @@ async def chaos(options, folder, say=print):
             "CHAOS_WAITS": "" if options.no_waits else "true",
         }
         async with (
-            staged(folder, ledger, options.workers, options.workers_from.resolve(), variables) as stage,
+            staged(folder, ledger, options.workers, code, variables) as stage,
             await Client.connect(stage.temporal.address, stage.redis.url) as client,
         ):
             users = Users(client, script, ledger, options.sessions, aim.before_approval)

@@ -24,6 +24,7 @@ SHORT = Options(
     sessions=6,
     faults=5,
     kinds=("kill-worker", "kill-server", "freeze-before-call", "partition"),
+    workers_from=None,
 )
 
 

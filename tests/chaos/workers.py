@@ -3,13 +3,13 @@
 import asyncio
 import itertools
 import signal
-import sys
 import time
 from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 
 from tests.chaos import versions
 from tests.chaos.ledger import Lapse
+from tests.support.forks import start_steadycrew
 from tests.support.lab import clean_environment
 from tests.support.proxy import HOST, Proxy
 
@@ -22,7 +22,10 @@ class _Worker:
 
 
 class Workers:
-    """`code` is the checkout that they import steadycrew from. One that dies by itself is replaced."""
+    """`code` is the checkout that they import steadycrew from, or None to fork them with this one imported.
+
+    One that dies by itself is replaced.
+    """
 
     def __init__(self, temporal, redis, folder, ledger, code, variables):
         self.version = 1
@@ -107,15 +110,21 @@ class Workers:
         env = clean_environment(
             TEMPORAL_ADDRESS=f"{HOST}:{temporal.port}",
             REDIS_URL=self._redis.url.replace(f":{self._redis.port}/", f":{redis.port}/"),
-            PYTHONPATH=str(self._code),
             CHAOS_WORKER=name,
             CHAOS_VERSION=str(self.version),
             **self._variables,
         )
-        command = [sys.executable, "-m", "steadycrew", "worker", str(crew), "--json"]
+        if self._code:  # This also makes it start from cold.
+            env["PYTHONPATH"] = str(self._code)
         with (self._folder / f"{name}.log").open("w") as log:
-            process = await asyncio.create_subprocess_exec(
-                *command, cwd=self._folder, env=env, stdout=asyncio.subprocess.PIPE, stderr=log
+            process = await start_steadycrew(
+                "worker",
+                crew,
+                "--json",
+                cwd=self._folder,
+                env=env,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=log,
             )
         self._processes.append(process)
         return _Worker(process, {"temporal": temporal, "redis": redis})

@@ -20,6 +20,7 @@ from steadycrew.errors import UsageError
 from steadycrew.providers.catalog import PROVIDERS
 from steadycrew.server.auth.oidc import OidcSettings
 from steadycrew.worker.local.binaries import find_binaries
+from tests.support.forks import start_python
 from tests.support.lab import ROOT, clean_environment, eventually, run_command
 from tests.support.provider import say
 
@@ -124,15 +125,8 @@ async def test_composes_worker_passes_its_probe_and_doctor_until_redis_goes(lab,
     ]
     env = lab.env | {"OPENAI_API_KEY": "unused", "SUPPORT_DB": str(tmp_path / "support.db")}
     # Scripted, so that it could reach no real provider with a turn that another test left in its queue.
-    worker = await asyncio.create_subprocess_exec(
-        sys.executable,
-        "-m",
-        *command,
-        "--scripted",
-        "--json",
-        env=env,
-        cwd=ROOT,
-        stdout=asyncio.subprocess.PIPE,
+    worker = await start_python(
+        "-m", *command, "--scripted", "--json", env=env, cwd=ROOT, stdout=asyncio.subprocess.PIPE
     )
     try:
         assert b"support" in await worker.stdout.readline()
@@ -155,7 +149,7 @@ async def test_composes_server_passes_its_probe_and_takes_every_sign_in_setting(
         for parts in (service["command"], service["healthcheck"]["test"][2:])
     )
     pipes = {"env": lab.env, "stdout": asyncio.subprocess.PIPE}
-    server = await asyncio.create_subprocess_exec(sys.executable, "-m", *command, **pipes)
+    server = await start_python("-m", *command, **pipes)
     try:
         assert port.encode() in await server.stdout.readline()
         assert (await run_command(sys.executable, *probe, env=lab.env)).code == 0

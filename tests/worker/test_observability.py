@@ -2,7 +2,6 @@
 
 import re
 import socket
-import sys
 from collections import Counter
 from contextlib import asynccontextmanager
 
@@ -11,7 +10,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 
 from steadycrew import load_crew
 from tests.support.docs import example
-from tests.support.lab import run_command
+from tests.support.lab import run_python
 from tests.support.provider import call, say
 
 FILES = {
@@ -53,7 +52,7 @@ FILES = {
 async def test_a_replayed_turn_is_one_trace_with_no_span_log_line_or_metric_twice(lab, provider):
     folder = lab.write("agents: {a: {tools: [tools:look], middleware: [metrics, opentelemetry]}}", FILES)
     provider.queue(call("look").but(output_tokens=3), say("Done", output_tokens=4))
-    finished = await run_command(sys.executable, "-m", "tests.support.observed_turn", folder, env=lab.env)
+    finished = await run_python("-m", "tests.support.observed_turn", folder, env=lab.env)
     seen = finished.json
 
     names = Counter(name for name, _ in seen["spans"])

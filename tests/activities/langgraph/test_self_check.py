@@ -7,7 +7,7 @@ import pytest
 
 from steadycrew.activities.langgraph.self_check import check_interception
 from steadycrew.worker.local.processes import free_ports
-from tests.support.lab import run_command
+from tests.support.lab import run_command, run_python
 
 TOOL = 'def pay() -> str:\n    "Pay."\n'
 # The wrapping is for the whole process, so this runs in one of its own. It prints a line for each worker.
@@ -71,7 +71,8 @@ def with_code(lab):
 async def test_a_worker_proves_refusing_and_recording_before_it_serves(lab, with_code, tmp_path):
     (plain := tmp_path / f"{lab.name}-plain").mkdir()
     (plain / "crew.yaml").write_text((with_code / "crew.yaml").read_text().replace("tools:pay", "read_file"))
-    finished = await run_command(sys.executable, "-c", PROGRAM, plain, with_code, env=lab.env)
+    (program := tmp_path / "program.py").write_text(PROGRAM)
+    finished = await run_python(program, plain, with_code, env=lab.env)
     results = [
         line.removeprefix("RESULT ") for line in finished.out.splitlines() if line.startswith("RESULT")
     ]

@@ -10,10 +10,12 @@ for name in (
     "steadycrew.worker.worker",
     "tests.support.lab",
     "tests.support.provider",
+    "anyio.abc",
     "genai_prices.data",
+    "httpcore2",
     "langchain.agents",
     "langchain_openai",
-    "openai.resources",
+    "openai.resources.chat",
     "pytest",
 ):
     importlib.import_module(name)
