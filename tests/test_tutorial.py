@@ -1,6 +1,7 @@
 """docs/tutorial.md, followed as a reader would: its files are written, and its commands are typed."""
 
 import asyncio
+import contextlib
 import os
 import pty
 import re
@@ -52,6 +53,9 @@ def become_command(words, answers, folder, env, log):
         os.dup2(file.fileno(), 1)
         os.dup2(file.fileno(), 2)
 
+    if ">" in words:
+        *words, _, target = words
+        os.dup2(os.open(target, os.O_WRONLY | os.O_CREAT), 1)
     if words[0] == "python":
         runpy.run_path(words[1], run_name="__main__")
     elif words[0] in ("steadycrew", "pytest"):
@@ -90,7 +94,7 @@ class Reader:
             elif "steadycrew worker" in command:
                 await self.start_worker(command.removesuffix("&"))
             else:
-                await self.run(command, shown, exit_code)
+                await self.run(command, shown, 0 if command.startswith("grep") else exit_code)
 
     def start(self, command, answers=()):
         words = [self.placeholders.get(word, word) for word in shlex.split(command)]
@@ -113,7 +117,19 @@ class Reader:
         worker, log = self.start(command)
         await eventually(lambda: "serving" in log.read_text() or not worker.is_alive(), seconds=90)
         assert worker.is_alive(), log.read_text()
-        self.workers["$!"] = worker
+        self.workers["$!"], self.worker_log = worker, log
+
+    @contextlib.asynccontextmanager
+    async def reloading(self):
+        """Waits until the worker has picked up the edit that is made inside."""
+        before = self.worker_log.read_text().count("Reloaded")
+        yield
+        await eventually(lambda: self.worker_log.read_text().count("Reloaded") > before)
+
+    async def promise(self, days):
+        crew = self.folder / "shop/crew.yaml"
+        async with self.reloading():
+            crew.write_text(re.sub(r"takes \d+ days", f"takes {days} days", crew.read_text()))
 
     async def stop(self, variable, how):
         os.kill(self.workers[variable].pid, how)
@@ -125,7 +141,7 @@ def real_model(request):
     if "transfer_to_shipping" in request.tools:
         return call("transfer_to_shipping", task=request.last)
     if re.search("booked|not made|rejected", request.last):
-        return say(request.last)
+        return say(" ".join([request.last, *re.findall(r"parcel takes \d+ days", request.system)]))
     return call("send_replacement", order=int(re.search(r"order (\d+)", request.last)[1]))
 
 
@@ -190,12 +206,23 @@ async def test_the_tutorial_works_as_written(reader, servers):
     await reader.follow("pytest")
     await reader.follow("real-model")
 
-    # Step 11: a budget.
-    reader.edit("shop/crew.yaml", r"(?s)policy:.*", "budget")
-    await reader.follow("worker")
+    # Step 11: a wrong answer, its fork and its case.
+    reader.edit("shop/crew.yaml", r"    system_prompt: You send.*\n", "wrong-prompt")
+    await reader.follow("reloading-worker")
+    await reader.follow("wrong-answer")
+    await reader.promise(days=3)
+    await reader.follow("fork")
+    reader.edit("shop/delivery.yaml", r"(?ms)^    text: .*", "expectation")
+    await reader.follow("eval-passes")
+    await reader.promise(days=30)
+    await reader.follow("eval-fails", exit_code=1)
+
+    # Step 12: a budget.
+    async with reader.reloading():
+        reader.edit("shop/crew.yaml", r"(?s)policy:.*", "budget")
     await reader.follow("spend")
 
-    # Step 12: production, rehearsed on the local servers.
+    # Step 13: production, rehearsed on the local servers.
     await reader.stop("$!", signal.SIGINT)
     reader.env |= {"TEMPORAL_ADDRESS": servers.temporal_address, "REDIS_URL": servers.redis_url}
     await reader.follow("validate")

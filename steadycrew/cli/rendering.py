@@ -10,6 +10,7 @@ from steadycrew.core.display import (
     approval_subject,
     call_text,
     deliver_command,
+    fork_warning,
     inline,
     one_line,
     quoted_lines,
@@ -68,7 +69,7 @@ def question(approval: Approval) -> str:
     lines.append(f"  {one_line(approval.reason, _SCREEN_CHARS)}")
     if approval.approvers:
         lines.append(f"  Only {inline(', '.join(approval.approvers))} may decide.")
-    lines += [f"  {line}" for line in votes_and_needs(approval)]
+    lines += [f"  {line}" for line in [*fork_warning(approval), *votes_and_needs(approval)]]
     return "\n".join(lines)
 
 

@@ -205,7 +205,13 @@ def approval_for_history(approval: Approval) -> str:
     reason = one_line(approval.reason, _HISTORY_REASON_CHARS)
     lines = [f"{inline(approval.agent or '')}: {shown}{where_to_read_all(approval, shown)}"]
     lines += [] if approval.kind == "question" else [reason]
-    return "\n".join([*lines, *votes_and_needs(approval)])
+    return "\n".join([*lines, *fork_warning(approval), *votes_and_needs(approval)])
+
+
+def fork_warning(approval: Approval) -> list[str]:
+    if not approval.forked_from:
+        return []
+    return [f"A live fork of turn {inline(approval.forked_from)} asks. What you approve is really done."]
 
 
 def votes_and_needs(approval: Approval) -> list[str]:

@@ -67,7 +67,7 @@ def approvals(
                 one.tenant_id,
                 one.user_id,
                 one.agent,
-                one.kind,
+                f"{one.kind} (live fork)" if one.forked_from else one.kind,
                 f"{one.expires_at.astimezone():%Y-%m-%d %H:%M}",
                 _needs(one),
                 brief_subject(one),

@@ -28,6 +28,7 @@ def fork(
     model: options.ModelName = None,
     message: Annotated[str | None, typer.Option(help="Another message, or - for standard input.")] = None,
     live: Annotated[bool, typer.Option("--live", help=_LIVE)] = False,
+    turn_id: Annotated[str | None, typer.Option(help="The fork's id. Repeating it is the same fork.")] = None,
     user: options.UserId = None,
     tenant: options.TenantId = None,
     by: options.By = None,
@@ -50,6 +51,7 @@ def fork(
             model=model,
             message=None if message is None else message_content(message, None),
             live=live,
+            fork_id=turn_id,
             user_id=user,
             tenant_id=tenant,
         )

@@ -2,6 +2,7 @@
 
 import pytest
 
+from steadycrew.cli.rendering import question
 from steadycrew.errors import AccessError, ModelError, NotFoundError, OldWorkerError, TurnConflictError
 from tests.support.docs import example
 from tests.support.lab import eventually
@@ -78,6 +79,7 @@ async def test_a_live_fork_makes_new_calls_under_the_policy_and_repeats_none(lab
     fork = await lab.client.fork(turn.turn_id, message="Refund 8 for 80", live=True)
     approval = await lab.approval(fork)
     assert [one["order"] for one in lab.ledger()] == [7]
+    assert f"A live fork of turn {turn.turn_id} asks" in question(approval)
     with pytest.raises(TurnConflictError, match="hasn't ended"):
         await lab.client.fork(fork.turn_id, live=True)
     await lab.client.approve(approval.id)
