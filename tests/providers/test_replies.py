@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from steadycrew.errors import ModelUnavailableError
 from steadycrew.providers.think_tags import ThinkFilter, without_thinking
+from steadycrew.store.turn.step_journal import StepJournal
 from tests.support.desk import TOOLS, results
 from tests.support.provider import call, calls, say
 
@@ -164,3 +165,20 @@ async def test_a_message_that_code_passes_on_shows_its_reasoning_to_no_other_mod
     same, other = (json.dumps(request.body) for request in provider.requests[1:])
     assert field in same and ("Look it up" in same or "c2ln" in same)
     assert "Look it up" not in other and "c2ln" not in other
+
+
+async def test_text_that_reaches_redis_after_it_was_taken_back_is_dropped(lab, provider, monkeypatch):
+    publish, held = StepJournal.publish, []
+
+    async def overtaken(journal, emissions):
+        if emissions and emissions[0].event.type == "text" and emissions[0].event.attempt == 1:
+            held.extend(emissions)
+            return
+        await publish(journal, emissions)
+        await publish(journal, held)
+
+    monkeypatch.setattr(StepJournal, "publish", overtaken)
+    await lab.serve(CLERK, TOOLS)
+    provider.queue(say("Half of it", finish="abort", chunk_delay=0.1), say("Whole"))
+    events = await lab.events(await lab.send(), "text", "reset")
+    assert held and [event.text for event in events] == [None, "Whole"]

@@ -17,6 +17,7 @@ from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.events import Emission
 
 _FLUSH_SECONDS = 0.03
+_LAST_IN_SERIES = 2**40
 _MAY_BE_JSON = re.compile(r"\s*(\{|\[\s*[{\"]|```json)")
 
 # Gets each piece of text, while users' code is iterating over `model.stream()`.
@@ -110,12 +111,11 @@ class TextStream:
     def withdrawal(self) -> list[Emission]:
         """The event that tells readers to drop this attempt's text."""
         self.finish()
-        fields = {"visible": self._visible, "attempt": self._attempt + 1}
-        return (
-            [self._context.emission("reset", self._call, str(self._attempt), **fields)]
-            if self.marks.started
-            else []
-        )
+        if not self.marks.started:
+            return []
+        reset = self._context.emission("reset", self._call, visible=self._visible, attempt=self._attempt + 1)
+        # It closes the text's own series, so Redis drops a piece that was still on its way.
+        return [reset._replace(key=f"text{self._attempt}", number=_LAST_IN_SERIES)]
 
     async def discard(self, reason: str | None, delay: float, **changes: object) -> None:
         """End a failed attempt, and make `changes` to the marks. A `reason` announces another attempt."""
