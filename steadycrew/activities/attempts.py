@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import dataclasses
 import random
 import threading
 import time
@@ -16,7 +15,7 @@ from temporalio import activity
 
 from steadycrew.activities.calls.budget import settle
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.fork_plan import with_model
+from steadycrew.activities.forked import as_forked
 from steadycrew.activities.langgraph.recording.nested import governing_nested_calls
 from steadycrew.activities.postponing import (
     RetryElsewhere,
@@ -142,8 +141,8 @@ class Attempt:
         running = self._runtime.steps_by_losses
         if losses in _AT_ONCE_BY_LOSSES and running[losses] >= _AT_ONCE_BY_LOSSES[losses]:
             raise RetryLater(f"it has lost {losses} workers, and waits to run apart", random.uniform(0.5, 2))
-        if context.ticket.fork and context.ticket.fork.model:
-            context = dataclasses.replace(context, plan=with_model(pinned, context.ticket.fork.model))
+        if context.ticket.fork:
+            context = await as_forked(context, context.ticket.fork)
         _bind_log_fields(context)
         self.is_working = True
         running[losses] += 1

@@ -5,16 +5,21 @@ from __future__ import annotations
 import copy
 import time
 from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 from steadycrew.authoring.plugins import TokenCounter
 from steadycrew.core import limits
-from steadycrew.core.base import as_text, jsonable
+from steadycrew.core.base import as_text, changed, jsonable
 from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.eviction import TIERS
 from steadycrew.core.settings.sections import SlotSettings
 from steadycrew.core.wire.data import Slot
+from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import SlotWrite
+
+# The tool calls that the running code is inside, outermost first. A fork repeats each call's writes.
+running_calls: ContextVar[tuple[StepId, ...]] = ContextVar("steadycrew_running_calls", default=())
 
 
 class Slots(MutableMapping[str, Any]):
@@ -41,10 +46,10 @@ class Slots(MutableMapping[str, Any]):
         self._read_at = {}
         return changes
 
-    def _repeat(self, writes: Iterable[SlotWrite]) -> None:
+    def _repeat(self, writes: Iterable[SlotWrite], call: StepId) -> None:
         """Make the writes that a recorded call made."""
         for write in writes:
-            self._writes[write.slot.name] = write
+            self._writes[write.slot.name] = changed(write, calls=(*running_calls.get(), call))
             self._slots.pop(write.slot.name, None)
             if not write.deleted and write.slot.agent in (None, self._agent):
                 self._slots[write.slot.name] = write.slot
@@ -72,7 +77,7 @@ class Slots(MutableMapping[str, Any]):
             raise KeyError(key)
         del self._slots[slot.name]
         gone = slot.model_copy(update={"value": None, "updated_at": time.time()})
-        self._writes[slot.name] = SlotWrite(slot=gone, deleted=True)
+        self._writes[slot.name] = SlotWrite(slot=gone, deleted=True, calls=running_calls.get())
 
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys(slot.key for slot in self._slots.values()))
@@ -125,7 +130,7 @@ class Slots(MutableMapping[str, Any]):
         slot = old.model_copy(update=changes)
         self._check_size(slot)
         self._slots[slot.name] = slot
-        self._writes[slot.name] = SlotWrite(slot=slot)
+        self._writes[slot.name] = SlotWrite(slot=slot, calls=running_calls.get())
 
     def _check_size(self, slot: Slot) -> None:
         """Refuse a slot that could never fit its budgets. It would be evicted without a word."""

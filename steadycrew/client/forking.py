@@ -26,6 +26,7 @@ from steadycrew.turns import features
 from steadycrew.turns.commit import plan_of
 from steadycrew.turns.crew_info import info_from_plan
 from steadycrew.turns.forks.copying import copied_records, cut_for, why_unfit
+from steadycrew.turns.forks.lineage import live_lineage
 from steadycrew.turns.forks.past import cannot_rerun, read_past, slot_history
 from steadycrew.turns.forks.recording import read_recording
 from steadycrew.turns.forks.seeding import Seed, plant
@@ -43,22 +44,17 @@ async def fork(
 ) -> Ticket:
     store, ticket = connections.store, head.ticket
     check_id("model's name", model)
-    if live and not head.ended:
-        raise cannot_rerun(
-            head, "it hasn't ended, so a live fork could make its next call too. Cancel it first."
-        )
-    if live and head.rolled_back:
-        raise cannot_rerun(head, "Redis has lost part of its record, so a live fork could repeat a call.")
+    lineage = await live_lineage(store, head) if live else []
     old = await plan_of(store, head)
     contents = await store.turn(ticket.turn_id).journal.everything()
     journal = contents.records
     step = None if at is None else await find_step(connections, head, journal, at)
     cut = cut_for(step, journal) if step else NO_STEP
-    if cut and not (old and head.pin and head.pin.keeps_past):
-        raise cannot_rerun(head, "it ran on an earlier steadycrew. Fork it from its start.")
     past, new = await read_past(store, head, cut), await _newest(connections, ticket.crew, old)
 
     copied = copied_records(journal, cut)
+    if cut and old is None:
+        raise cannot_rerun(head, "Redis has lost the version that it ran on. Fork it from its start.")
     if old and (lack := why_unfit(copied, old, new)):
         raise cannot_rerun(head, f"version {new.version} {lack}. Fork it from an earlier step, or its start.")
     if old and (
@@ -66,9 +62,13 @@ async def fork(
     ):
         copied.pop(StepId.first_visit(starting_agent(old, ticket.context)).entry_step, None)
     writes = [one for one in await slot_history(store, head) if one.by and one.by.own_call in copied]
-    seed = Seed(past, await read_recording(store, head, contents), copied, writes, original=ticket)
+    recording = await read_recording(store, head, contents)
+    kept = await store.turn(ticket.turn_id).kept.of_records(copied)
+    seed = Seed(past, recording, copied, writes, kept, original=ticket)
     request = _request(ticket, journal[INPUT].of_type(InputRecord), message)
     settings = Fork(of=ticket.turn_id, at=step if cut else None, version=new.version, model=model, live=live)
+    for ancestor in lineage:
+        await store.turn(ancestor.ticket.turn_id).note_live_fork(turn_id)
     return await start_fork(connections, ticket.crew, turn_id, request, settings, seed)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.core.errors import NotFoundError
 from steadycrew.core.wire.records import ModelRecord
@@ -10,6 +9,7 @@ from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.views import ModelRequest
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.kept import REQUEST
+from steadycrew.turns.forks.lineage import original_of
 from steadycrew.turns.model_requests import read_request
 from steadycrew.turns.transcript import Records, trace
 
@@ -44,8 +44,10 @@ async def request(connections: Connections, head: Head, named: str | int) -> Mod
         numbers = [str(one.index + 1) for one in trace(journal) if one.kind == "model"][-_MOST_LISTED:]
         hint = f"Model calls are steps {', '.join(numbers)}." if numbers else "The turn made no model call."
         raise NotFoundError(f"Step {named} is a {record.kind} step, so it sent no request. {hint}")
-    if record and record.origin == "copied" and ticket.fork and ticket.fork.of:
-        return await request(connections, await connections.head(ticket.fork.of, Viewer()), step)
+    if record and record.origin == "copied":
+        if original := await original_of(store, head):
+            return await request(connections, original, step)
+        raise NotFoundError(f"Step {named} was copied from a turn that has expired, and its request with it.")
     if found := await read_request(store, head, step):
         return found
     raise NotFoundError(

@@ -42,6 +42,11 @@ async def _check_retryable(connections: Connections, head: Head) -> None:
     turn_id = head.ticket.turn_id
     if head.status != "failed":
         raise TurnConflictError(f'Turn "{turn_id}" is {head.status}. Only a failed turn can be retried.')
+    if head.live_fork and await connections.store.turn(head.live_fork).find():
+        raise TurnConflictError(
+            f'Turn "{turn_id}" has the live fork "{head.live_fork}", and a retry could repeat its calls.'
+            " Retry that fork, or fork it."
+        )
     await connections.namespaces.check_turn(head)
     if head.error and head.error.details.get("rolled_back"):
         raise rolled_back(turn_id)

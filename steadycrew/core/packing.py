@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
 
 import zstandard
@@ -9,14 +10,20 @@ import zstandard
 from steadycrew.core.base import valid_text
 
 _LEVEL = 3
+_THREADED_BYTES = 1_000_000
 
 
 def as_bytes(text: str) -> bytes:
     return valid_text(text).encode()
 
 
-def pack(data: bytes, known: bytes) -> str:
+async def pack(data: bytes, known: bytes) -> str:
     """What `data` shares with `known` takes next to no room. `unpack` needs the very same `known`."""
+    is_slow = len(data) + len(known) > _THREADED_BYTES
+    return await asyncio.to_thread(_pack, data, known) if is_slow else _pack(data, known)
+
+
+def _pack(data: bytes, known: bytes) -> str:
     # The level's own tables are too small to find matches in megabytes.
     size_log = min(max((len(data) + len(known)).bit_length(), 12), 27)
     settings = zstandard.ZstdCompressionParameters.from_level(

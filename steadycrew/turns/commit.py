@@ -13,7 +13,7 @@ from steadycrew.core.wire.data import ErrorInfo, Event, Slot
 from steadycrew.core.wire.facts import FINAL_SLOTS
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest
-from steadycrew.core.wire.stored import Exchange, SlotWrite
+from steadycrew.core.wire.stored import Exchange, SlotWrite, is_fork_session
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head, TurnData
@@ -84,7 +84,9 @@ async def _commit_session(
     tiers = ("session",) if head.ticket.long_term_owner.user_id else ("session", "long_term")
     slots = [slot for slot in kept if slot.tier in tiers]
     ttl, retention = plan.session.ttl_seconds, plan.limits.retention_seconds
-    if head.ticket.fork:  # Its session is a copy of a customer's, which nobody would think to delete.
+    if is_fork_session(
+        head.ticket.session_id
+    ):  # It is a copy of a customer's, which nobody would think to delete.
         ttl = min(ttl or retention, retention)
     return await leave(head.pin.position, exchange, slots, full_texts, ttl)
 
@@ -136,7 +138,7 @@ async def _commit_user_slots(
         await turn.kept.pack_replaced_slots()
     kept = live_slots(writes, plan, strategy)
     await turn.keep_fact(FINAL_SLOTS, slot_values(kept))
-    if ticket.user_id and not ticket.fork:
+    if ticket.user_id and not is_fork_session(ticket.session_id):
         lasting = {slot.name: slot for slot in kept if slot.tier == "long_term"}
         inherited = {
             write.slot.name for write in writes if not write.stamp and write.slot.tier == "long_term"

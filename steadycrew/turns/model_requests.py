@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
+from steadycrew.core.base import changed
 from steadycrew.core.errors import NotFoundError, StateLostError
 from steadycrew.core.packing import as_bytes, pack, unpack
 from steadycrew.core.wire.data import Message
@@ -73,19 +74,17 @@ async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str]
     steps = [number - before for before, number in zip([0, *order], order, strict=False)]
     text = "\n".join([as_piece([len(table), *steps]), *new.values()])
 
-    is_long = len(text) > _WORTH_A_READ
-    has_history = sum(piece.startswith(_FROM_USER) for piece in new.values()) > 1
-    records, exchanges = await asyncio.gather(
-        turn.journal.find(sources.records if is_long else [], shared=True),
-        _last_exchanges(store, head, sources.turns if is_long and has_history else 0),
-    )
-    plan = await store.crews.plan(head.ticket.crew, head.plan or "")
-    kept = KeptRequest(
-        node=sources.node,
-        records=list(records),
-        turns=len(exchanges),
-        packed=pack(as_bytes(text), _known(plan.nodes.get(sources.node), list(records.values()), exchanges)),
-    )
+    kept, known = KeptRequest(node=sources.node), _known(None, [], [])
+    if len(text) > _WORTH_A_READ:
+        node = await _node(store, head, sources.node)
+        has_history = sum(piece.startswith(_FROM_USER) for piece in new.values()) > 1
+        records, exchanges = await asyncio.gather(
+            turn.journal.find(sources.records, shared=True),
+            last_exchanges(store, head, sources.turns if has_history else 0, whole=_is_graph(node)),
+        )
+        kept = changed(kept, uses_plan=True, records=list(records), turns=len(exchanges))
+        known = _known(node, list(records.values()), exchanges)
+    kept = changed(kept, packed=await pack(as_bytes(text), known))
     line = f"{''.join(new)} {call.removeprefix(frame)}\n"
     return Packed({REQUEST + call: kept.dumps()}, {PIECES + frame: line})
 
@@ -116,9 +115,9 @@ async def read_request(store: Store, head: Head, call: StepId) -> ModelRequest |
 
 async def _unpacked(store: Store, head: Head, kept: KeptRequest) -> list[str]:
     records = await store.turn(head.ticket.turn_id).journal.read(kept.records, shared=True)
-    node = (await store.crews.plan(head.ticket.crew, head.plan or "")).nodes.get(kept.node)
+    node = await _node(store, head, kept.node) if kept.uses_plan else None
     try:
-        exchanges = await _last_exchanges(store, head, kept.turns)
+        exchanges = await last_exchanges(store, head, kept.turns, whole=_is_graph(node))
         known = _known(node, [records[one] for one in kept.records], exchanges)
         return unpack(kept.packed, known).decode().split("\n")
     except (StateLostError, ValueError):
@@ -129,9 +128,19 @@ async def _unpacked(store: Store, head: Head, kept: KeptRequest) -> list[str]:
         ) from None
 
 
-async def _last_exchanges(store: Store, head: Head, count: int) -> list[Exchange]:
-    position = head.pin.position if head.pin else 0
-    return await store.session(head.ticket).exchanges(max(0, position - count), position)
+async def last_exchanges(store: Store, head: Head, count: int, *, whole: bool) -> list[Exchange]:
+    """Those before the turn. A graph's state has the `whole` of each result, and an `llm` agent the start."""
+    session, position = store.session(head.ticket), head.pin.position if head.pin else 0
+    exchanges = await session.exchanges(max(0, position - count), position)
+    return [await session.with_full_texts(one) for one in exchanges] if whole else exchanges
+
+
+async def _node(store: Store, head: Head, key: str) -> Node | None:
+    return (await store.crews.plan(head.ticket.crew, head.plan or "")).nodes.get(key)
+
+
+def _is_graph(node: Node | None) -> bool:
+    return node is not None and node.kind == "graph"
 
 
 def _digest(piece: str) -> str:

@@ -12,7 +12,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from steadycrew import compat
 from steadycrew.activities.calls.model_request import Prompt
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import Json, jsonable
+from steadycrew.core.base import Json, jsonable, map_text
 from steadycrew.core.roles import ROLES
 from steadycrew.core.secrets import redact
 from steadycrew.core.settings.sections import ModelSettings
@@ -21,22 +21,34 @@ from steadycrew.core.wire.steps import ModelStep, Step
 from steadycrew.turns.model_requests import Packed, Sources, as_piece, pack_request
 
 # Settings of these names may hold a credential.
-_HIDDEN = re.compile(r"(key|key_id|token|secret|password|credentials|headers|query)$", re.IGNORECASE)
+_HIDDEN = re.compile(
+    r"(key|key_id|token|secret|password|credentials|headers|query|authorization)$", re.IGNORECASE
+)
+# These hold a schema, whose fields may have any name.
+_SCHEMAS = ("response_format", "response_json_schema", "output_config", "format")
 
 
 async def packed_request(
     context: StepContext[Step], call: StepId, model: ModelSettings, prompt: Prompt
 ) -> Packed:
-    options = {"base_url": model.base_url and redact(model.base_url), **model.params, **prompt.options}
+    options = {"base_url": model.base_url, **model.params, **prompt.options}
     tools = [_plain(tool) for tool in options.pop("tools", None) or ()]
     settings = {
-        name: "[secret]" if _HIDDEN.search(name) else _plain(value)
+        name: _plain(value) if name in _SCHEMAS else _without_secrets(name, _plain(value))
         for name, value in options.items()
         if value is not None and not compat.is_note(name)
     }
     pieces = [as_piece({"model": model.name, "settings": settings}), as_piece(tools)]
     pieces += [_piece(message) for message in prompt.messages]
     return await pack_request(context.store, context.head, call, pieces, _sources(context, prompt))
+
+
+def _without_secrets(name: str, value: Any) -> Any:
+    if _HIDDEN.search(name):
+        return "[secret]"
+    if isinstance(value, dict):
+        return {key: _without_secrets(key, item) for key, item in value.items()}
+    return map_text(value, redact)
 
 
 def _sources(context: StepContext[Step], prompt: Prompt) -> Sources:

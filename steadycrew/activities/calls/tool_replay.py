@@ -12,10 +12,10 @@ from steadycrew.activities.calls.tool_request import Outcome
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.waiting.approvals import refusal_text
 from steadycrew.activities.waiting.recorded import as_decision, note_asked, take_recorded, warn
-from steadycrew.core.base import Json, changed
+from steadycrew.core.base import Json, changed, strict_json
 from steadycrew.core.display import call_text
 from steadycrew.core.wire.forks import RecordedCall, RecordedDecision
-from steadycrew.core.wire.records import ToolRecord
+from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.arguments import checked_arguments
 from steadycrew.turns.transcript import NOT_MADE, edit_note
@@ -68,8 +68,11 @@ class Replay:
         context, call, details = self._context, self._call, found.details
         raised = details.raised and changed(details.raised, attempt=self._request.attempt)
         details = changed(details, raised=raised, wait=details.wait if context.is_nested else None)
+        was_for_a_model = found.step and not found.step.is_from_code and details == ToolDetails()
+        if was_for_a_model and self._request.from_code and not found.is_error:
+            details = ToolDetails(supplied=_as_value(found.text))
         call.origin = "replayed"
-        call.slots._repeat(found.slots)
+        call.slots._repeat(found.slots, self._request.id)
         fields: Json = {"tool": self._name, "args": call.args, "reason": call.origin}
         await context.journal.publish([context.emission("tool_call", self._request.id, **fields)])
         return await record_outcome(
@@ -81,6 +84,14 @@ class Replay:
         text = f"{call_text(self._name, self._call.args)} was withheld, since no such call is recorded."
         await warn(self._context, self._request.id, "withheld", text)
         return await record_outcome(self._context, self._call, Outcome(_WITHHELD, is_error=True))
+
+
+def _as_value(text: str) -> Any:
+    """An `llm` agent's call keeps only the text of its result."""
+    try:
+        return strict_json(text)
+    except ValueError:
+        return text
 
 
 class _Alike:

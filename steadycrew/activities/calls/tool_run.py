@@ -18,7 +18,7 @@ from steadycrew.activities.exits import comes_from_signal
 from steadycrew.activities.postponing import Abandoned
 from steadycrew.activities.threads import NoThread
 from steadycrew.authoring.context import tool_context, using_tool_context
-from steadycrew.authoring.slots import Slots
+from steadycrew.authoring.slots import Slots, running_calls
 from steadycrew.core.base import Json
 from steadycrew.core.errors import RetryableToolError, UsageError
 from steadycrew.core.tracing import span
@@ -96,6 +96,7 @@ class ToolRun:
             approver = approver or (tool_context().approver if self.context.is_nested else None)
         admission = Admitted(request.tool, request.values_for(self.args))
         admitted.set(admission)
+        running_calls.set((*running_calls.get(), request.id))
         in_request.set(False)
         try:
             with (

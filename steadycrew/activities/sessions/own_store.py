@@ -12,7 +12,7 @@ from steadycrew.authoring.plugins import Commit, SessionKey, UserKey
 from steadycrew.core.base import cut
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Slot
-from steadycrew.core.wire.stored import Exchange, Owner, Summary, Ticket
+from steadycrew.core.wire.stored import Exchange, Owner, Summary, is_fork_session
 from steadycrew.crew.code.calling import call_user_code
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
@@ -29,7 +29,7 @@ class StoreFailed(Exception):
 
 
 class OwnStore:
-    """Does nothing for a crew that has no `session.store`, and nothing for a fork."""
+    """Does nothing for a crew that has no `session.store`, and nothing for a fork's session."""
 
     def __init__(self, store: Store, crew: Crew) -> None:
         self._store = store
@@ -54,9 +54,9 @@ class OwnStore:
         except StoreFailed:
             return False
 
-    async def fill(self, owner: Ticket) -> None:
+    async def fill(self, owner: Owner) -> None:
         """Give Redis the session, and the user's slots, if it doesn't have them."""
-        if self._own is None or owner.fork:
+        if self._own is None or is_fork_session(owner.session_id):
             return
         await self.forget_deleted()
         await self._fill_session(owner)
@@ -84,9 +84,9 @@ class OwnStore:
         summary = Summary(text=last.summary, through=last.summary_through) if last.summary else None
         await session.fill(exchanges, last.slots, summary)
 
-    async def export(self, owner: Ticket) -> None:
+    async def export(self, owner: Owner) -> None:
         """Send all that the store hasn't confirmed, so that nothing is skipped after an outage."""
-        if self._own is None or owner.fork:
+        if self._own is None or is_fork_session(owner.session_id):
             return
         await self.forget_deleted()
         await self._export_session(owner)

@@ -87,9 +87,10 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
         if activity.info().attempt < plan.retry.max_attempts:
             raise RetryLater(str(failure), backoff_seconds(plan.retry, activity.info().attempt)) from None
         raise ServerError(f"{failure}. Once it is back, retry the turn.") from None
-    user = store.user(ticket.crew, ticket.tenant_id, ticket.user_id) if ticket.user_id else None
+    owner = ticket.long_term_owner
+    user = store.user(owner.crew, owner.tenant_id, owner.user_id) if owner.user_id else None
     meta, slots, memories = await asyncio.gather(
-        session.meta(), session.slots(), store.memories(ticket).top(plan.session.inject_memories)
+        session.meta(), session.slots(), store.memories(owner).top(plan.session.inject_memories)
     )
     if meta is None:
         raise lost(ticket.turn_id, "the session")

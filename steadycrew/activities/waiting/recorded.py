@@ -7,12 +7,15 @@ from typing import Any
 
 from steadycrew.activities.context import StepContext
 from steadycrew.core.base import changed
+from steadycrew.core.errors import AgentError
 from steadycrew.core.wire.forks import E, RecordedDecision
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
 
 _NO_ANSWER = "the original turn has no answer to this, and a fork asks nobody."
+# A node may ask again and again until it likes the answer.
+_MOST_UNANSWERED = 20
 
 
 async def take_recorded(
@@ -24,11 +27,18 @@ async def take_recorded(
     """The first free entry that is about the same as `wanted`. Parallel calls each get their own step's."""
     recording, kind = context.turn.recording, type(wanted)
     found = await recording.candidates(kind, wanted.subject)
-    same = [one for one in found if one.about == wanted.about]
-    same = same or [one for one in found if one.about is not None and is_alike(one.about)]
-    same.sort(key=lambda one: (one.step != wanted.step, StepId(one.step).visit != wanted.step.visit))
-    anything = [one for one in found if one.about is None and one not in same]
-    return await recording.take(context.lease, kind, taker, [*same, *anything])
+    found.sort(key=lambda one: (one.step != wanted.step, StepId(one.step).visit != wanted.step.visit))
+    fits: list[Callable[[Any], bool]] = [
+        lambda about: about == wanted.about,
+        lambda about: about is not None and is_alike(about),
+        lambda about: about is None,
+    ]
+    for fit in fits:
+        if taken := await recording.take(
+            context.lease, kind, taker, [one for one in found if fit(one.about)]
+        ):
+            return taken
+    return None
 
 
 async def note_asked(
@@ -49,6 +59,12 @@ async def decide_from_recording(context: StepContext[Step], name: str, asked: Re
     found = await take_recorded(context, asked, name)
     await note_asked(context, name, asked, found)
     if found is None or found.decision is None:
+        unanswered = [one for one in await context.turn.recording.asked() if one.decision is None]
+        if sum(one.step == asked.step for one in unanswered) > _MOST_UNANSWERED:
+            raise AgentError(
+                f'Agent "{context.agent}" has asked over {_MOST_UNANSWERED} times what the original turn has'
+                " no answer to. Use a live fork, which asks people, or give the case a decision."
+            )
         await warn(context, asked.step, name, f"An approval was taken as rejected: {_NO_ANSWER}")
     return as_decision(name, found)
 

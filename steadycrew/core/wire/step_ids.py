@@ -129,8 +129,18 @@ class StepId(str):
         return bool(re.search(r"/(model|tool)-[^/]*$", self))
 
     @property
-    def is_item_or_error(self) -> bool:
-        return bool(re.search(r"/(item|error(\.\d+)?)$", self))
+    def is_item_or_error_step(self) -> bool:
+        return bool(re.search(r"/(item|error\.\d+)$", self))
+
+    @property
+    def item_error(self) -> StepId:
+        """The record of why the item that this frame works on has failed."""
+        return self.child("error")
+
+    @property
+    def frames(self) -> list[StepId]:
+        """The frames that this step is inside."""
+        return [StepId(self[: slash.end()]) for slash in re.finditer("/", self)]
 
     def unusable_reply(self, attempt: int) -> StepId:
         """The record of a reply to this model call that was paid for and couldn't be used."""

@@ -22,6 +22,13 @@ class Owner(Frozen):
     user_id: str | None = None
     tenant_id: str | None = None
 
+    @property
+    def long_term_owner(self) -> Owner:
+        """Whose memories, store and long-term slots these are. A fork's session has copies of its own."""
+        if not is_fork_session(self.session_id):
+            return self
+        return Owner(crew=self.crew, session_id=self.session_id, tenant_id=self.tenant_id)
+
 
 class Fork(Frozen):
     """Makes a turn a fork: its calls get their outcomes from a recording, and it keeps to its own session."""
@@ -49,11 +56,6 @@ class Ticket(Owner):
     @property
     def owner(self) -> Owner:
         return Owner(**self.model_dump(include=set(Owner.model_fields)))
-
-    @property
-    def long_term_owner(self) -> Owner:
-        """Whose memories, store and long-term slots the turn has. A fork has copies, in its session."""
-        return changed(self.owner, user_id=None) if self.fork else self
 
     @property
     def is_live(self) -> bool:
@@ -171,18 +173,20 @@ class SlotWrite(Frozen):
     # Orders the write among those of parallel steps. Empty if the turn only inherited the slot.
     stamp: str = ""
     deleted: bool = False
-    # The record that it was written with.
+    # The record that it was saved with, and the tool calls that were running when it was made.
     by: StepId | None = None
+    calls: tuple[StepId, ...] = ()
 
 
 class KeptRequest(Frozen):
     """What a model call was sent. See `turns.model_requests`."""
 
-    # It is compressed against this node of the plan, these records, and so many of the session's turns.
     node: str = ""
+    # It is compressed against that node of the plan, these records, and so many of the session's turns.
+    uses_plan: bool = False
     records: list[StepId] = []
     turns: int = 0
-    packed: str
+    packed: str = ""
 
 
 class Namespace(Frozen):

@@ -61,7 +61,7 @@ class SessionData:
 
     async def copy_long_term(self, source: Owner) -> None:
         """Give a fork's session its own copy of the memories and the store that `source` has now."""
-        own = Owner(crew=self._owner.crew, tenant_id=self._owner.tenant_id, session_id=self._owner.session_id)
+        own = self._owner.long_term_owner
         await SessionData(self._redis, own).items.put(await SessionData(self._redis, source).items.items(""))
         theirs = Memories(self._redis, source)
         vectors = await theirs.vectors()

@@ -56,6 +56,8 @@ class Head(Frozen):
     namespace: str | None = None
     # Whether Redis is known to have lost some of the turn's writes, as it can in a failover.
     rolled_back: bool = False
+    # The latest live fork that descends from it.
+    live_fork: str | None = None
 
     @property
     def ended(self) -> bool:
@@ -160,7 +162,10 @@ class TurnData:
 
         Temporal may hand a worker a tool call that was already scheduled before it tells it of the cancel.
         """
-        await self._redis.lua(head_scripts.MARK_STOPPING, self._keys_of("head"))
+        await self._redis.lua(head_scripts.SET_FIELD, self._keys_of("head"), "stopping", 1)
+
+    async def note_live_fork(self, fork_id: str) -> None:
+        await self._redis.lua(head_scripts.SET_FIELD, self._keys_of("head"), "live_fork", fork_id)
 
     async def snapshot(self) -> Json | None:
         """The interpreter's state when the turn last failed."""

@@ -76,9 +76,9 @@ if redis.call('HSETNX', head, 'pin', ARGV[1]) == 1 then
 end
 """
 
-# Lets no more tool calls start. It never recreates the head of a turn that was deleted.
-# KEYS: head. Returns nothing.
-MARK_STOPPING = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], 'stopping', 1) end"
+# Sets one field of the head. It never recreates the head of a turn that was deleted.
+# KEYS: head. ARGV: the field, its value. Returns nothing.
+SET_FIELD = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], ARGV[2]) end"
 
 # Lets no more tool calls start, and marks the turn as rolled back if Redis lacks any of the receipts.
 # KEYS: head, journal, marks. ARGV: the receipts, the error for a rollback, the commit's epoch or '' for any.

@@ -19,6 +19,7 @@ from collections.abc import Mapping, Sequence
 
 from steadycrew.core.base import digest
 from steadycrew.core.packing import pack, unpack
+from steadycrew.core.wire.records import Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import KeptRequest, SlotWrite, Summary
 from steadycrew.store import keys
@@ -93,6 +94,12 @@ class Kept:
     async def graph(self, agent: str, frame: StepId) -> str | None:
         return await self.get(f"{GRAPH}{agent}:{frame}")
 
+    async def of_records(self, records: Mapping[StepId, Record]) -> dict[str, str]:
+        """What a copy of these records needs: their whole texts, and their graphs' first states."""
+        frames = {step.visit.body for step in records}
+        graphs = [f"{GRAPH}{agent}:{frame}" for agent, frame in await self.graph_runs() if frame in frames]
+        return await self.read("", [*(step for step, record in records.items() if record.cut), *graphs])
+
     async def replaced_slots(self) -> list[SlotWrite]:
         """With `Journal.slots`, this is every value that a slot has had in the turn."""
         stored = await self.read(SLOT, await self.names(SLOT))
@@ -108,6 +115,6 @@ class Kept:
         """A slot's values mostly repeat one another."""
         names = [name for name in await self.names(SLOT) if not name.startswith(_PACKED)]
         if len(names) > 1 and (stored := await self.read(SLOT, names)):
-            packed = pack(json.dumps([*stored.values()]).encode(), b"")
+            packed = await pack(json.dumps([*stored.values()]).encode(), b"")
             fields = [SLOT + _PACKED + digest(names), packed, *(SLOT + name for name in stored)]
             await self._redis.lua(_REPLACE, [self._hash], *fields)

@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, NamedTuple
 
 from steadycrew.core.base import changed
@@ -72,9 +72,15 @@ class StoredRecording:
         stored = await self._kept.get(_ENTRY + taken.removeprefix(_USED)) if taken else None
         return kind.model_validate_json(stored) if stored else None
 
-    async def unused(self) -> Recording:
-        marks = set(await self._redis.do("HKEYS", self._marks))
-        names = [name for name in await self._kept.names(_ENTRY) if _USED + name not in marks]
+    async def unused(self, calls: Container[str]) -> Recording:
+        """`calls` are the fork's own that were replayed or made. What any other call took is unused."""
+        marks = await self._redis.do("HGETALL", self._marks)
+
+        def is_used(name: str) -> bool:
+            taker = marks.get(_USED + name)
+            return taker in calls if name.startswith(_LISTS[RecordedCall]) else taker is not None
+
+        names = [name for name in await self._kept.names(_ENTRY) if not is_used(name)]
         names.sort(key=lambda name: int(name.partition(":")[2]))
         lists: defaultdict[str, list[Any]] = defaultdict(list)
         for name, text in (await self._kept.read(_ENTRY, names)).items():

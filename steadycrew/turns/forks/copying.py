@@ -67,8 +67,8 @@ def _written_by_passes(journal: Records) -> Iterator[tuple[StepId, StepId]]:
 
 
 def _is_made_anew(step: StepId, record: Record) -> bool:
-    """A map's items come out the same again. What a failure left is for the failure that the fork meets."""
-    return isinstance(record.result, SplitResult) or step.is_item_or_error
+    """A map's items come out the same again. The mark that middleware saw a failure is for that failure."""
+    return isinstance(record.result, SplitResult) or step.is_item_or_error_step
 
 
 def why_unfit(copied: Records, old: Plan, new: Plan) -> str | None:
@@ -89,6 +89,8 @@ def why_unfit(copied: Records, old: Plan, new: Plan) -> str | None:
         for agent in [*onward, getattr(record.result, "next_agent", None)]:
             if agent in old.nodes and agent not in new.nodes:
                 return f'has no agent "{agent}"'
+        if lost := set(onward) - {target for node in nodes for target in node.targets}:
+            return f'doesn\'t let "{record.agent}" transfer to "{min(lost)}"'
         for index, call in enumerate(calls):
             is_due = not isinstance(copied.get(step.call(index)), ToolRecord)
             if call.kind == "tool" and is_due and call.name not in tools:

@@ -8,12 +8,15 @@ from __future__ import annotations
 import base64
 import json
 import re
+from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from typing import Any
 
 from steadycrew.core.packing import as_bytes, pack, unpack
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
+from steadycrew.turns.model_requests import last_exchanges
 
 Graphs = dict[str, dict[str, str]]
 
@@ -27,7 +30,7 @@ async def keep_first_state(store: Store, head: Head, agent: str, frame: StepId, 
     texts = _ENCODED.split(json.dumps(state))
     parts = [base64.b64decode(text) if index % 2 else text.encode() for index, text in enumerate(texts)]
     data = b"".join([json.dumps([*map(len, parts)]).encode(), b"\n", *parts])
-    packed = pack(data, await _known(store, head)) if state else ""
+    packed = await pack(data, await _known(store, head)) if state else ""
     await store.turn(head.ticket.turn_id).kept.keep_graph(agent, frame, packed)
 
 
@@ -41,9 +44,21 @@ async def _first_state(store: Store, head: Head, agent: str, frame: StepId) -> d
 
 
 async def _known(store: Store, head: Head) -> bytes:
-    position = head.pin.position if head.pin else 0
-    exchanges = await store.session(head.ticket).exchanges(max(0, position - _TURNS_KNOWN), position)
-    return as_bytes("\n".join(message.text for exchange in exchanges for message in exchange.messages))
+    texts = [
+        text
+        for exchange in await last_exchanges(store, head, _TURNS_KNOWN, whole=True)
+        for message in exchange.messages
+        for text in _texts_in([message.content, *(call.args for call in message.tool_calls)])
+    ]
+    return as_bytes("\n".join(texts))
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 async def states_at(store: Store, head: Head, cut: StepId, later_turns: list[str]) -> Graphs:

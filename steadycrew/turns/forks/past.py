@@ -45,13 +45,16 @@ async def read_past(store: Store, head: Head, cut: StepId = NO_STEP) -> Past:
         raise cannot_rerun(head, _EXPIRED)
 
     writes = await slot_history(store, head)
-    if pin.keeps_past:
+    # During an upgrade, a worker of the first release may run steps of a turn that a later one opened.
+    if pin.keeps_past and all(write.by for write in writes if write.stamp):
         summary = await store.turn(ticket.turn_id).kept.summary()
         later = [one.turn_id for one in exchanges[pin.position + 1 :]]
         try:
             graphs = await states_at(store, head, cut, later) if is_there else {}
         except ValueError:
             raise cannot_rerun(head, _EXPIRED) from None
+    elif cut:
+        raise cannot_rerun(head, "it ran on an earlier steadycrew. Fork it from its start.")
     else:
         summary, graphs = _summary_before(meta.summary if meta else None, pin.position), {}
         await _check_nothing_is_missing(store, head, writes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from steadycrew.core.base import attachments_of, changed
+from steadycrew.core.base import attachments_of
 from steadycrew.core.wire.data import Event
 from steadycrew.core.wire.forks import RecordedCall, RecordedDecision, RecordedWait, Recording
 from steadycrew.core.wire.protocol import Decision, approval_id
@@ -17,6 +17,7 @@ from steadycrew.store.turn.journal import Contents
 from steadycrew.turns.forks.past import slot_history
 from steadycrew.turns.transcript import EDITED, NOT_MADE, UNKNOWN_OUTCOME, in_order
 
+_ASK_USER = "ask_user"
 _STILL_WAITING = "The call was made, and its outcome is unknown."
 
 
@@ -25,10 +26,11 @@ async def read_recording(store: Store, head: Head, contents: Contents) -> Record
     turn = store.turn(head.ticket.turn_id)
     events = await turn.events.everything()
     asked = [_as_recorded(*pair) for pair in await turn.approvals.decided()]
-    unused = await turn.recording.unused() if head.ticket.fork else Recording()
+    calls = [*await _calls(store, head, contents), *_cut_off(head, contents, events)]
+    unused = await turn.recording.unused({one.step for one in calls}) if head.ticket.fork else Recording()
     decisions = [*filter(None, asked), *(await turn.recording.asked() if head.ticket.fork else ())]
     return Recording(
-        calls=[*await _calls(store, head, contents), *_cut_off(head, contents, events), *unused.calls],
+        calls=[*calls, *unused.calls],
         decisions=[*sorted(decisions, key=lambda one: one.step.sort_key), *unused.decisions],
         waits=[*await _waits(store, head, events), *unused.waits],
     )
@@ -41,7 +43,9 @@ async def _calls(store: Store, head: Head, contents: Contents) -> list[RecordedC
     written: defaultdict[StepId | None, list[SlotWrite]] = defaultdict(list)
     by_stamp = {step.sort_key.encode().hex(): step for step in records}
     for write in await slot_history(store, head):
-        written[write.by or by_stamp.get(write.stamp)].append(write)
+        # The first release noted only the step of a write.
+        for writer in write.calls if write.by else [by_stamp.get(write.stamp)]:
+            written[writer].append(SlotWrite(slot=write.slot, deleted=write.deleted))
     calls = []
     for step, record in records.items():
         call, message, details = step.own_call, record.message, record.details
@@ -50,7 +54,7 @@ async def _calls(store: Store, head: Head, contents: Contents) -> list[RecordedC
         text = texts.get(step, message.text)
         text = text.partition("\n")[2] if text.startswith(EDITED) else text
         if step == call.made and details.wait:
-            if details.wait.question:
+            if message.tool == _ASK_USER:
                 continue
             text, details = _STILL_WAITING, ToolDetails(timed_out=True)
         elif message.is_error and text.startswith(NOT_MADE) and not record.spend.tools:
@@ -64,7 +68,7 @@ async def _calls(store: Store, head: Head, contents: Contents) -> list[RecordedC
                 attachments=attachments_of(message.content),
                 is_error=message.is_error or details.timed_out,
                 details=details,
-                slots=[changed(one, stamp="", by=None) for one in [*written[call.made], *written[call]]],
+                slots=written[call],
             )
         )
     return calls

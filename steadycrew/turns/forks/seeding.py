@@ -16,9 +16,11 @@ from steadycrew.store import Store
 class Seed:
     past: Past
     recording: Recording
-    # For a fork from a step: the records that come before it, and what those wrote to slots.
+    # For a fork from a step: the records that come before it, what those wrote to slots, and what is kept
+    # beside them.
     copied: dict[StepId, Record] = field(default_factory=dict)
     slot_writes: Sequence[SlotWrite] = ()
+    kept: dict[str, str] = field(default_factory=dict)
     original: Ticket | None = None
 
 
@@ -45,6 +47,7 @@ async def plant(store: Store, ticket: Ticket, seed: Seed) -> None:
         waits=[one for one in recording.waits if one.unused or not is_over(one.step)],
     )
     await turn.recording.put(left)
+    await turn.kept.put(seed.kept)
     for index, decision in enumerate(recording.decisions):
         if not decision.unused and is_over(decision.step):
             await turn.recording.note_asked(f"copied-{index}", decision)

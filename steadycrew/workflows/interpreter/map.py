@@ -95,7 +95,7 @@ class MapRun(Frame):
         if below is None or error.type in FATAL or not self._stage(run).collect_errors:
             return False
         run.discard(below.path, error)
-        step = self._step(below.path.child("error"), error=error)
+        step = self._step(below.path.item_error, error=error)
         label = f"{shown_name(self.stage)}: item {below.tag} failed"
         run.call(self, KEEP_ERROR, step, label, local=True, tag=below.tag)
         return True

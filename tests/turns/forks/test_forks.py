@@ -1,11 +1,12 @@
 """Forks: what comes from the record, what runs anew, and what is withheld."""
 
+import json
+import time
+
 import pytest
 
-from steadycrew.cli.rendering import question
 from steadycrew.errors import AccessError, ModelError, NotFoundError, OldWorkerError, TurnConflictError
 from tests.support.docs import example
-from tests.support.lab import eventually
 from tests.support.provider import call, calls, fail, say
 from tests.turns.forks.shop import CREWS, GATE, MENDED, approved, deploy, files, forked, received
 
@@ -69,24 +70,6 @@ async def test_each_record_is_used_once_and_other_calls_are_withheld(lab, kind):
     assert len(await lab.events(handle, "warning")) == 2 and not await lab.events(handle, "approval")
 
 
-async def test_a_live_fork_makes_new_calls_under_the_policy_and_repeats_none(lab):
-    await deploy(lab, "llm")
-    turn = await approved(lab)
-    # This fork leaves the refund unused. A fork of it must still know that the refund was made.
-    middle = await forked(lab, turn, message="Hello")
-    assert (await forked(lab, middle, message="Refund 7 for 80", live=True)).output == turn.output
-
-    fork = await lab.client.fork(turn.turn_id, message="Refund 8 for 80", live=True)
-    approval = await lab.approval(fork)
-    assert [one["order"] for one in lab.ledger()] == [7]
-    assert f"A live fork of turn {turn.turn_id} asks" in question(approval)
-    with pytest.raises(TurnConflictError, match="hasn't ended"):
-        await lab.client.fork(fork.turn_id, live=True)
-    await lab.client.approve(approval.id)
-    await fork.result()
-    assert [one["order"] for one in lab.ledger()] == [7, 8]
-
-
 async def test_a_rejection_stands_and_a_new_ban_holds(lab):
     await deploy(lab, "llm")
     turn = await lab.send("Refund 7 for 80")
@@ -99,28 +82,6 @@ async def test_a_rejection_stands_and_a_new_ban_holds(lab):
     await deploy(lab, "llm", extra="policy: {tools: {refund: {allow: false}}}")
     assert "doesn't allow" in (await forked(lab, made)).output
     assert len(lab.ledger()) == 1 and len((await lab.client.audit(lab.name)).items) == audited
-
-
-async def test_a_live_fork_asks_before_it_repeats_a_call_that_was_cut_off(lab):
-    lab.write(CREWS["llm"], files())
-    lab.provider.queue(call("refund", order=13, amount=10))
-    worker = await lab.spawn()
-    turn = await lab.send("Refund 13 for 10")
-    await eventually(lab.ledger)
-    await lab.temporal.get_workflow_handle(turn.turn_id).terminate()
-    assert (await turn.state()).status == "cancelled"
-    await lab.kill(worker)
-    lab.open_gate("finish")
-    await deploy(lab, "llm", extra="")
-
-    assert "before its outcome was known" in (await forked(lab, turn)).output
-    fork = await lab.client.fork(turn.turn_id, live=True)
-    approval = await lab.approval(fork)
-    assert (approval.kind, len(lab.ledger())) == ("unknown_outcome", 1)
-    await lab.client.approve(approval.id)
-    assert (await fork.result()).output.startswith("Refunded 10")
-    first, second = lab.ledger()
-    assert first["key"] == second["key"]
 
 
 async def test_another_model_stays_on_the_crews_server_and_a_failed_step_can_be_forked(lab):
@@ -153,6 +114,11 @@ async def test_a_fork_is_refused_with_the_reason(lab):
     await lab.serve("agents: {boss: {type: supervisor}, clerk: {}}")
     with pytest.raises(TurnConflictError, match='gives "clerk" no tool "lookup". Fork it from an earlier'):
         await lab.client.fork(turn.turn_id, at=3)
+    await lab.stop()
+    edges = "topology: {edges: [{from_agent: boss, to_agent: other}]}"
+    await lab.serve(CREWS["supervisor"] + "  other: {}\n" + edges, files())
+    with pytest.raises(TurnConflictError, match='doesn.t let "boss" transfer to "clerk"'):
+        await lab.client.fork(turn.turn_id, at=2)
     await lab.redis.zadd(f"sc1:{{crew:{lab.name}}}:workers", {"released": 1e12})
     with pytest.raises(OldWorkerError, match="uses forks.*released"):
         await lab.client.fork(turn.turn_id)
@@ -201,3 +167,21 @@ async def test_a_slot_that_was_written_many_times_has_the_value_that_it_had_at_t
     forks = [await forked(lab, turn, at=step) for step in (1, 3, 5, 7)]
     assert [fork.slots["refunded"] for fork in forks] == [[1], [1, 2], [1, 2, 3], [1, 2, 3, 4]]
     assert (await forked(lab, forks[2], at=3)).slots == {"refunded": [1, 2]}
+
+
+async def test_a_copied_step_has_its_whole_result_and_no_other_turns_request(lab):
+    await deploy(lab, "llm", extra="limits: {max_tool_result_chars: 100}")
+    lab.provider.queue(call("lookup", order=10**300), "Done", "Done")
+    turn = await lab.run(tenant_id="acme")
+    fork = await forked(lab, turn, at=3)
+    assert fork.steps[1].tool_results[0].text == f'{{"order": {10**300}}}'
+
+    # The original has expired, and a later turn has its id.
+    head = f"sc1:{{turn:{turn.turn_id}}}:head"
+    ticket = json.loads(await lab.redis.hget(head, "ticket")) | {
+        "tenant_id": "other",
+        "created_at": time.time(),
+    }
+    await lab.redis.hset(head, "ticket", json.dumps(ticket))
+    with pytest.raises(NotFoundError, match="copied from a turn that has expired"):
+        await lab.client.request(fork.turn_id, 1, tenant_id="acme")

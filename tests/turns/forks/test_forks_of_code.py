@@ -1,5 +1,8 @@
 """Forks of graphs, custom agents and pipelines, whose code runs again, and what they may leave behind."""
 
+import pytest
+
+from steadycrew.errors import AgentError
 from steadycrew.testing import InMemorySessionStore
 from tests.support.payments import CODE as BANK
 from tests.support.provider import call, say
@@ -72,6 +75,34 @@ def outcome():
     except Exception as error:
         return type(error).__name__
 
+@tool
+def inner() -> str:
+    "Inner."
+    tool_context().slots.set("inner", 1)
+    return "in"
+
+@tool
+def outer() -> dict:
+    "Outer."
+    tool_context().slots.set("before", 1)
+    inner.invoke({})
+    tool_context().slots.set("after", 1)
+    return {"out": 1}
+
+def topical(state):
+    tool_context().slots.set("topic", state["messages"][-1].text)
+    return {"got": outer.invoke({}), "topic": tool_context().slots["topic"]}
+
+def tally():
+    def add(state):
+        count = state.get("count", 0) + 1
+        return {"count": count, "messages": [("ai", f"count {count}")]}
+    return StateGraph(Counted).add_node(add).add_edge(START, "add")
+
+def insistent(state):
+    while not interrupt("Sure?"):
+        note("again")
+
 def split(state):
     note("split")
     return ["a", "b", "c"]
@@ -128,6 +159,7 @@ async def test_a_fork_writes_nothing_beyond_its_session(lab):
         assert [one.text for one in await lab.events(handle, "warning", "turn_sent")] == [
             "send() started no turn, since this is a fork."
         ]
+    await lab.run("more", user_id="ana", session_id=(await handle.state()).session_id)
     after = await lab.redis_contents("*{user:*")
     assert {key for key in after if after[key] != before[key]} == {key for key in after if "sessions" in key}
     assert repr(vars(store)) == saved
@@ -190,3 +222,38 @@ async def test_a_tool_that_is_called_where_nothing_is_recorded_does_not_run_in_a
     turn = await lab.run()
     assert (turn.output, (await forked(lab, turn)).output) == ("{'charged': 1}", "AgentError")
     assert len(lab.ledger()) == 1
+
+
+async def test_a_replayed_call_writes_the_slots_that_it_wrote_and_no_others(lab):
+    await lab.serve("agents: {a: {tools: [parts:outer]}}", {"parts.py": CODE})
+    lab.provider.queue(*[call("outer"), "Done"] * 2)
+    by_model = await lab.run("old")
+    assert (await forked(lab, by_model)).slots == by_model.slots == {"before": 1, "inner": 1, "after": 1}
+
+    await lab.stop()
+    await lab.serve("agents: {a: {type: custom, handler: parts:topical}}")
+    for turn in (by_model, await lab.run("old")):
+        fork = await forked(lab, turn, message="new")
+        assert (fork.data, fork.slots) == (
+            {"got": {"out": 1}, "topic": "new"},
+            by_model.slots | {"topic": "new"},
+        )
+
+
+async def test_a_fork_of_a_fork_has_the_first_state_of_a_graph_that_was_copied(lab):
+    await lab.serve(
+        "agents: {boss: {type: supervisor}, g: {type: graph, graph: parts:tally}}", {"parts.py": CODE}
+    )
+    lab.provider.respond = lambda asked: (
+        asked.last if "count" in asked.last else call("transfer_to_g", task="Go")
+    )
+    turns = [await lab.run(session_id="s") for _ in range(2)]
+    middle = await forked(lab, turns[1], at="last")
+    assert (await forked(lab, middle)).output == middle.output == "count 2"
+
+
+async def test_a_node_that_asks_until_it_is_answered_does_not_spin(lab):
+    await lab.serve("agents: {a: {type: custom, handler: parts:insistent}}", {"parts.py": CODE})
+    await lab.approval(turn := await lab.send())
+    with pytest.raises(AgentError, match="has asked over 20 times"):
+        await forked(lab, turn)

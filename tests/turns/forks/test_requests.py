@@ -88,7 +88,11 @@ async def test_the_requests_of_code_react_agents_and_summaries_are_kept_too(lab)
 
 
 async def test_a_failed_call_keeps_its_request_and_no_secret(lab):
-    params = {"temperature": 0.25, "default_headers": {"X-Key": "hunter2-hunter2"}}
+    params = {
+        "temperature": 0.25,
+        "default_headers": {"X-Key": "hunter2"},
+        "extra_body": {"api_key": "hunter2"},
+    }
     await lab.serve(f"model: {lab.provider.model('openai', params=params)}\n{CREWS['llm']}", files())
     lab.provider.queue(call("lookup", order=1), fail(401))
     with pytest.raises(ModelError) as failure:
@@ -97,7 +101,7 @@ async def test_a_failed_call_keeps_its_request_and_no_secret(lab):
 
     last = await lab.client.request(turn_id, "last", user_id="ana")
     assert as_received(last) == received(lab.provider.requests[1])
-    assert (last.settings["temperature"], last.settings["default_headers"]) == (0.25, "[secret]")
+    assert last.settings["temperature"] == 0.25 and "hunter2" not in str(last)
     with pytest.raises(AccessError):
         await lab.client.request(turn_id, 1, user_id="bo")
     with pytest.raises(NotFoundError, match="Step 2 is a tool step.*Model calls are steps 1"):
@@ -148,15 +152,18 @@ async def test_a_turn_of_100_steps_stores_at_most_a_quarter_more(lab, kind, char
     assert as_received(await lab.client.request(turn.turn_id, "last")) == received(lab.provider.requests[-1])
 
 
-async def test_neither_the_prompt_nor_the_history_nor_an_attachment_is_stored_again(lab):
-    await lab.serve(CREWS["llm"], files(noise(20_000)))
+@pytest.mark.parametrize(("kind", "prompt_chars", "most"), [("llm", 20_000, 1500), ("graph", 10, 8000)])
+async def test_no_prompt_history_or_attachment_is_stored_again(lab, kind, prompt_chars, most):
+    """This graph has its prompt from its own code, so that is stored with each turn."""
+    await lab.serve(CREWS[kind], files(noise(prompt_chars)))
     lab.provider.respond = lambda request: noise(2000)
     for _ in range(8):
         await lab.run(noise(2000), session_id="s")
     picture = {"type": "image", "base64": noise(2_000_000), "mime_type": "image/png"}
     turn = await lab.run([{"type": "text", "text": "Look"}, picture], session_id="s")
 
-    assert (await bytes_stored(lab, turn))[0] < 1500
+    assert (await bytes_stored(lab, turn))[0] < most
     request = await lab.client.request(turn.turn_id, 1)
     assert as_received(request) == received(lab.provider.requests[-1])
     assert request.messages[-1].content[1] == picture
+    assert (await bytes_stored(lab, await lab.run("Thanks", session_id="s")))[0] < most

@@ -1,12 +1,29 @@
-"""The plan of a fork that was given another model."""
+"""What differs for each step of a fork, before its work begins."""
 
 from __future__ import annotations
 
+import dataclasses
+
+from steadycrew.activities.context import StepContext
 from steadycrew.core.settings.sections import ModelSettings
+from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.plan import Plan
+from steadycrew.core.wire.records import ErrorRecord
+from steadycrew.core.wire.steps import Step
+from steadycrew.core.wire.stored import Fork
 
 
-def with_model(plan: Plan, name: str) -> Plan:
+async def as_forked(context: StepContext[Step], fork: Fork) -> StepContext[Step]:
+    """A failed step has no record to copy. If its map collected the error, that error is raised again."""
+    if fork.at and context.assignment.in_map:
+        found = await context.journal.find([frame.item_error for frame in context.step.id.frames])
+        for record in found.values():
+            if isinstance(record, ErrorRecord) and record.origin == "copied":
+                raise ErrorInfo.model_validate(record.details.error).exception()
+    return dataclasses.replace(context, plan=_with_model(context.plan, fork.model)) if fork.model else context
+
+
+def _with_model(plan: Plan, name: str) -> Plan:
     models = [plan.model, *(node.model for node in plan.nodes.values())]
     written = [one for model in models if model for one in model.with_fallbacks()]
 
