@@ -54,12 +54,16 @@ class Refusal(Exception):
         return {"error": {"type": self.type, "message": self.message}}
 
 
+class MissingWithCause(errors.NotFoundError):
+    """A 404 whose message is shown, since its reader may know what exists."""
+
+
 def forbidden(message: str) -> Refusal:
     return Refusal(403, _TYPES[403], message)
 
 
-def not_found(message: str = NOT_FOUND) -> Refusal:
-    return Refusal(404, _TYPES[404], message)
+def not_found() -> Refusal:
+    return Refusal(404, _TYPES[404], NOT_FOUND)
 
 
 def not_signed_in(message: str) -> Refusal:
@@ -83,6 +87,8 @@ def refusal_for(error: Exception) -> Refusal:
         is_bare = error.detail == HTTPStatus(status).phrase
         message = _NO_ROUTE if status == 404 and is_bare else sentence(str(error.detail))
         return Refusal(status, _TYPES.get(status, "UsageError"), message, dict(error.headers or {}))
+    if isinstance(error, MissingWithCause):
+        return Refusal(404, _TYPES[404], error.message)
     if isinstance(error, errors.SteadycrewError):
         for kind, status in _STATUSES.items():
             if isinstance(error, kind):

@@ -131,6 +131,13 @@ async def test_a_failed_calls_request_names_its_files_and_a_fork_outlasts_its_or
     assert "The original has expired" in (await chief.get(f"/turns/{fork.turn_id}")).text
     assert "It has expired" in (await chief.get(compared)).text
 
+    page, ana = f"/turns/{turn.turn_id}", await web.caller("ana")
+    routes = [f"/v1{page}{end}" for end in ("", "/events", "/request", "/case")]
+    for path in [*routes, page, f"{page}/request", f"{page}/fork"]:
+        answer = await chief.get(path)
+        assert answer.status_code == 404 and re.search("has expired.*ModelError", answer.text), path
+    assert (await ana.get(routes[0])).json()["error"]["message"] == NOT_FOUND
+
 
 async def test_an_operator_reads_the_prompt_forks_from_a_step_and_sees_what_changed(lab, web, sign_in):
     await deploy(lab, "llm", f"{MARKUP} {WRONG}")

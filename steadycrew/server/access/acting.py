@@ -17,6 +17,8 @@ from steadycrew.core.errors import (
     DecisionError,
     NotFoundError,
     ServerError,
+    StateLostError,
+    SteadycrewError,
     TurnConflictError,
     UsageError,
 )
@@ -27,7 +29,7 @@ from steadycrew.server.access.rights import Rights
 from steadycrew.server.access.sending import NewTurn, check_plain
 from steadycrew.server.access.visible import VisibleTurn, visible_event, visible_turn
 from steadycrew.server.auth.callers import APPROVER, OPERATOR, SERVICE
-from steadycrew.server.errors import not_found
+from steadycrew.server.errors import MissingWithCause, not_found
 from steadycrew.server.site import site_of
 
 # The id of a `done` that is made from a turn's history.
@@ -107,7 +109,34 @@ class Acting:
         return turn if self.rights.is_operator else visible_turn(turn)
 
     async def state(self, turn_id: str) -> Turn | VisibleTurn:
-        return self.shown(await self.turn(turn_id).state())
+        return self.shown(await self.whole_state(turn_id))
+
+    async def whole_state(self, turn_id: str) -> Turn:
+        """For a failed turn that only Temporal still knows, the client raises the turn's own error.
+
+        That could be of any class, and must not pass for a fault in this request or in the server.
+        """
+        try:
+            return await self.turn(turn_id).state()
+        except (NotFoundError, StateLostError):
+            raise
+        except SteadycrewError as error:
+            if self.rights.spans_tenants and await self._has_expired(turn_id):
+                raise MissingWithCause(
+                    f'Turn "{turn_id}" has expired. All that is left of it is the error that it ended with.'
+                    f" {type(error).__name__}: {error.message}"
+                ) from None
+            raise
+
+    async def _has_expired(self, turn_id: str) -> bool:
+        """Unlike its state, a turn's events are looked for only in Redis."""
+        events = cast(AsyncGenerator[Event], self.turn(turn_id).events(follow=False))
+        try:
+            async with aclosing(events):
+                await anext(events, None)
+        except NotFoundError:
+            return True
+        return False
 
     async def events(
         self, turn_id: str, after: str | None = None, *, follow: bool = True

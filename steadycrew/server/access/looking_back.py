@@ -9,12 +9,12 @@ from typing import Annotated, Any
 from fastapi import Depends
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt
 
-from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
+from steadycrew.core.errors import AccessError, NotFoundError, StateLostError, TurnConflictError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Turn
 from steadycrew.core.wire.views import ModelRequest
 from steadycrew.server.access.acting import KEY_TAKEN, Acting, AsOperator
-from steadycrew.server.errors import not_found
+from steadycrew.server.errors import MissingWithCause
 
 STEP = 'A step\'s id, its number from 1, or "last" for the last model call, which may have failed.'
 
@@ -61,10 +61,8 @@ class LookingBack:
         if fork.forked_from is None:
             return None
         try:
-            original = await self.acting.turn(fork.forked_from).state()
-        except ServerError:
-            raise
-        except SteadycrewError:  # For a failed turn that only Temporal still knows, this is its own error.
+            original = await self.acting.whole_state(fork.forked_from)
+        except (NotFoundError, AccessError, StateLostError):
             return None
         # Temporal's copy of a turn has no messages. An id that has expired can be given to a later turn.
         return original if original.messages and original.started_at <= fork.started_at else None
@@ -76,11 +74,8 @@ class LookingBack:
         try:
             yield
         except NotFoundError as missing:
-            try:
-                await self.acting.turn(turn_id).state()
-            except SteadycrewError:
-                raise missing from None
-            raise not_found(missing.message) from None
+            await self.acting.whole_state(turn_id)  # This raises for anyone else.
+            raise MissingWithCause(missing.message) from None
 
 
 async def _looking_back(acting: AsOperator) -> LookingBack:

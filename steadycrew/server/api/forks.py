@@ -24,7 +24,9 @@ async def model_request(
 
 @router.get("/turns/{turn_id:path}/case", response_class=PlainTextResponse)
 async def case(
-    turn_id: str, back: AsLookingBack, name: Annotated[str | None, Query(description="The case's.")] = None
+    turn_id: str,
+    back: AsLookingBack,
+    name: Annotated[str | None, Query(description="The case's name. By default, its message.")] = None,
 ) -> str:
     """A turn that has ended, as the YAML of a case for `steadycrew eval`."""
     return await back.case(turn_id, name)
@@ -42,4 +44,4 @@ async def fork(
     Code that isn't a tool does run, and models are charged. With the same `Idempotency-Key`, the same request
     again gives the same fork.
     """
-    return await back.acting.turn(await back.fork(turn_id, new or NewFork(), idempotency_key)).state()
+    return await back.acting.whole_state(await back.fork(turn_id, new or NewFork(), idempotency_key))

@@ -67,7 +67,7 @@ async def _position(
 ) -> str | None:
     """Where the stream resumes. Whatever is wrong is found here, while a status code can still say so."""
     position = last_event_id or after or None
-    if (await acting.turn(turn_id).state()).ended_at and position:
+    if (await acting.whole_state(turn_id)).ended_at and position:
         async with aclosing(acting.events(turn_id, position, follow=False)) as events:
             if await anext(events, None) is None:
                 raise HTTPException(204)  # This tells an `EventSource` not to connect again.

@@ -16,7 +16,7 @@ from steadycrew.server.console.comparison import counterpart, steps_of
 from steadycrew.server.console.differences import Row, side_by_side, unmarked
 from steadycrew.server.console.pages import page, then_show, url
 from steadycrew.server.console.sent import Part, parts_of
-from steadycrew.server.errors import Refusal
+from steadycrew.server.errors import MissingWithCause
 
 router = APIRouter()
 
@@ -26,7 +26,7 @@ async def request_page(
     request: Request, turn_id: str, back: AsLookingBack, step: str = "last", compare: bool = False
 ) -> Response:
     """With `compare`, a fork's request is shown beside that of its original's step."""
-    turn = await back.acting.turn(turn_id).state()
+    turn = await back.acting.whole_state(turn_id)
     sent, problem = await _request_or_why_not(back, turn_id, step)
     earlier = None
     if sent and compare and turn.forked_from:
@@ -55,8 +55,8 @@ async def request_page(
 async def _request_or_why_not(back: LookingBack, turn_id: str, step: str) -> tuple[ModelRequest | None, str]:
     try:
         return await back.request(turn_id, step), ""
-    except Refusal as refusal:
-        return None, refusal.message
+    except MissingWithCause as missing:
+        return None, missing.message
 
 
 def _sections(earlier: ModelRequest | None, sent: ModelRequest) -> dict[str, list[Row[Part]]]:
@@ -77,7 +77,7 @@ async def case_file(turn_id: str, back: AsLookingBack) -> Response:
 
 @router.get("/turns/{turn_id:path}/fork")
 async def fork_form(request: Request, turn_id: str, back: AsLookingBack, at: str = "") -> Response:
-    turn = await back.acting.turn(turn_id).state()
+    turn = await back.acting.whole_state(turn_id)
     return await page(
         request, "fork", back.acting, turn=turn, steps=steps_of(turn), at=at, key=secrets.token_hex(8)
     )

@@ -13,7 +13,7 @@ from ag_ui import core as ui
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 
 from steadycrew.core.base import Json
-from steadycrew.core.display import approval_subject
+from steadycrew.core.display import approval_subject, fork_warning
 from steadycrew.core.errors import DecisionError, TurnConflictError, UsageError
 from steadycrew.core.wire.ballots import person
 from steadycrew.core.wire.data import Approval
@@ -55,10 +55,7 @@ async def interrupt_for(acting: Acting, approval: Approval) -> ui.Interrupt:
     else:
         reason, message = "confirmation", f"{approval_subject(approval)}\n{approval.reason}".strip()
         schema = _Payload.model_json_schema()
-        if approval.forked_from:
-            message += (
-                f"\nThis is a live fork of turn {approval.forked_from}. What you approve really happens."
-            )
+        message = "\n".join([message, *fork_warning(approval)])
     return ui.Interrupt(
         id=f"{approval.id}~{approval.revision}" if approval.revision else approval.id,
         reason=reason,
