@@ -21,8 +21,8 @@ from steadycrew.evals.running import Eval
 from steadycrew.worker.local.servers import local_servers
 
 
-def check_can_write(junit: Path) -> None:
-    """Before any model is paid. It also empties an earlier report, which CI could take for this run's."""
+def start_report(junit: Path) -> None:
+    """Empty any earlier report, which CI could take for this run's. A bad path shows now, at no cost."""
     if junit.suffix.lower() in (".yaml", ".yml"):
         raise UsageError(f"--junit would overwrite {junit}. Name an XML file.")
     _write(junit, b"")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from steadycrew.cases.format import Case, Expectations, ExpectedText
@@ -43,15 +43,17 @@ class _Act(NamedTuple):
         return "an interrupt" if self.payload is None else f"the interrupt {_shown(self.payload)}"
 
 
-def differences(case: Case, turn: Turn, happened: Recording) -> list[str]:
-    """`happened` has the calls that the turn made, and the approvals that it would have asked for."""
+def differences(case: Case, turn: Turn, happened: Recording, priced: Collection[str]) -> list[str]:
+    """`happened` has the calls that the turn made, and the approvals that it would have asked for.
+
+    `priced` names the crew's models whose price is known, even if it is zero.
+    """
     expect = case.expect
     found = [*_ending(expect, turn), *_calls(case, turn, happened), *_approvals(expect, happened)]
     if expect.agents is not None and set(expect.agents) != set(agents_of(turn)):
         found.append(f"agents: expected {_listed(expect.agents)}, and got {_listed(agents_of(turn))}")
-    if expect.max_cost_usd is not None and turn.usage.cost_usd > float(expect.max_cost_usd):
-        limit = format_usd(float(expect.max_cost_usd))
-        found.append(f"max_cost_usd: it cost {format_usd(turn.usage.cost_usd)}, which is over {limit}")
+    if expect.max_cost_usd is not None:
+        found += _cost(float(expect.max_cost_usd), turn, priced)
     # A turn that ended in another way has no answer, and to say so again would bury the cause.
     if turn.status == _status(expect):
         found += [*(_text(expect.text, turn.output) if expect.text else ()), *_data(expect, turn.data)]
@@ -69,6 +71,15 @@ def _ending(expect: Expectations, turn: Turn) -> Iterator[str]:
         yield f"error: expected {expect.error}, and the turn {actual}"
     elif turn.status != _status(expect):
         yield f"status: expected {_status(expect)}, and the turn {actual}"
+
+
+def _cost(limit: float, turn: Turn, priced: Collection[str]) -> Iterator[str]:
+    """A model whose price isn't known is counted as free, so it would pass any limit."""
+    if turn.usage.cost_usd > limit:
+        yield f"max_cost_usd: it cost {format_usd(turn.usage.cost_usd)}, which is over {format_usd(limit)}"
+    for model in dict.fromkeys(step.model for step in turn.steps if not step.usage.cost_usd):
+        if model and model not in priced:
+            yield f"max_cost_usd: the price of {_shown(model)} isn't known. Give the model a `price`."
 
 
 def _calls(case: Case, turn: Turn, happened: Recording) -> Iterator[str]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
+from urllib.parse import urlsplit
 
 import temporalio.client
 
@@ -33,8 +34,9 @@ from steadycrew.crew.startup import check_keys
 from steadycrew.evals.differences import differences
 from steadycrew.evals.fitting import check_cases_fit
 from steadycrew.evals.results import CaseResult, Run
+from steadycrew.providers.prices import cost_of
 from steadycrew.turns.forks.recording import read_recording
-from steadycrew.worker.connecting import connect
+from steadycrew.worker.connecting import connect, standing_in
 from steadycrew.worker.local.servers import Servers
 from steadycrew.worker.worker import Worker
 
@@ -95,7 +97,12 @@ class Eval:
         # An address alone would be given the namespace, key and TLS that the environment has for production.
         temporal, redis = await temporalio.client.Client.connect(servers.temporal_address), servers.redis_url
         worker = Worker(self._crew, temporal=temporal, redis=redis, lifespan=self._lifespan, drain_seconds=0)
-        async with worker, AsyncExitStack() as stack:
+        # A `Client` that the crew's code makes gets an empty database. In the environment's it would act on
+        # production, and in the worker's it could send a turn that is no fork, and so runs tools.
+        empty = dataclasses.replace(servers, redis_url=urlsplit(redis)._replace(path="/1").geturl())
+        async with AsyncExitStack() as stack:
+            stack.enter_context(standing_in(empty))
+            await stack.enter_async_context(worker)
             yield Connections(await connect(stack, temporal, redis, outage_timeout=OUTAGE_TIMEOUT_SECONDS))
 
     async def _run_case(self, connections: Connections, case: Case) -> Run:
@@ -110,7 +117,7 @@ class Eval:
             happened = await read_recording(
                 connections.store, await stored.head(), await stored.journal.everything()
             )
-            found = differences(case, turn, used(happened))
+            found = differences(case, turn, used(happened), _priced_models(crew))
             if case.expect.check and (fault := await self._own_check(case.expect.check, turn, limit)):
                 found.append(f"check: {case.expect.check} {fault}")
         withheld = {step.id for step in turn.steps if step.origin == "withheld"}
@@ -125,7 +132,9 @@ class Eval:
             async with asyncio.timeout(seconds) as limit:
                 verdict = await call_user_code(code.function(path), turn.model_copy(deep=True))
             return None if verdict is None or verdict else f"returned {verdict!r:.80}"
-        except (Exception, SystemExit) as error:
+        except (asyncio.CancelledError, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # What `pytest.fail` raises is no `Exception`.
             return f"took over {seconds:g} s" if limit.expired() else f"raised {code.blame(error)}"
 
 
@@ -135,6 +144,11 @@ def _cut_off_from_production(crew: Crew) -> Crew:
     apart.plan = crew.plan.edited(schedules={}, notify={})
     apart.plugins = dataclasses.replace(crew.plugins, store=None)
     return apart
+
+
+def _priced_models(crew: Crew) -> set[str]:
+    chosen = [node.model for node in crew.plan.nodes.values() if node.model]
+    return {one.name for model in chosen for one in model.with_fallbacks() if cost_of(one, 1, 1) is not None}
 
 
 async def _ended_within(handle: TurnHandle, seconds: float) -> Turn:

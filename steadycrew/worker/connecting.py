@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import os
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +19,11 @@ from steadycrew.core.errors import ServerError, UsageError
 from steadycrew.core.secrets import describe
 from steadycrew.core.tracing import tracing_is_set_up
 from steadycrew.store import Store
-from steadycrew.worker.local.servers import local_servers
+from steadycrew.worker.local.servers import Servers, local_servers
 
 _CONNECT_SECONDS = 10
+# For the whole process, since a context variable wouldn't reach a thread that users' code starts.
+_stand_ins: list[Servers] = []
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,16 @@ class Backends:
     ui_url: str | None
     # Whether these are the local servers, which stop when their last user leaves.
     local: bool
+
+
+@contextmanager
+def standing_in(servers: Servers) -> Iterator[None]:
+    """In this block, a connection that isn't given both addresses goes to `servers`."""
+    _stand_ins.append(servers)
+    try:
+        yield
+    finally:
+        _stand_ins.remove(servers)
 
 
 async def connect(
@@ -47,6 +60,8 @@ async def connect(
     During an outage, a Redis command is retried for `outage_timeout` seconds, or for ever if that is None.
     """
     settings = _temporal_settings()
+    if _stand_ins and not (temporal and redis):
+        temporal, redis, settings = _stand_ins[-1].temporal_address, _stand_ins[-1].redis_url, {}
     temporal = temporal or settings.pop("target_host", None)
     redis = redis or os.environ.get("REDIS_URL")
     ui_url = os.environ.get("TEMPORAL_UI_URL")

@@ -16,7 +16,7 @@ TURN = Turn(
     status="completed",
     output="Refunded 80.\nGoodbye.",
     data={"paid": True, "order": {"id": 7, "items": 2}},
-    steps=[TraceStep(index=0, id="1-clerk/1", kind="model", agent="clerk")],
+    steps=[TraceStep(index=0, id="1-clerk/1", kind="model", agent="clerk", model="free")],
     usage=Usage(cost_usd=0.02),
     started_at=datetime.now(UTC),
 )
@@ -29,7 +29,7 @@ SEVEN = {"tool": "refund", "args": {"order": 7}}
 
 def found(expect, happened=HAPPENED, **changes):
     case = Case(name="one", message="Hi", expect=expect)
-    return "\n".join(differences(case, TURN.model_copy(update=changes), happened))
+    return "\n".join(differences(case, TURN.model_copy(update=changes), happened, {"free"}))
 
 
 @pytest.mark.parametrize(
@@ -76,6 +76,11 @@ def test_what_holds_passes(expect):
 )
 def test_what_does_not_hold_is_explained(expect, message):
     assert message in found(expect)
+
+
+def test_a_limit_on_cost_does_not_hold_for_a_model_with_no_price():
+    steps = [TURN.steps[0].model_copy(update={"model": "mystery"})]
+    assert 'the price of "mystery" isn\'t known' in found({"max_cost_usd": 1}, steps=steps)
 
 
 def test_a_failure_a_withheld_call_and_an_open_question_fail_a_case_unless_it_expects_them():

@@ -11,24 +11,31 @@ from steadycrew.cases.reading import read_cases
 from steadycrew.errors import CrewError
 from steadycrew.evals.running import Eval
 from steadycrew.testing import case_tests
-from tests.evals.evaluating import evaluate, servers_of, write_cases
+from tests.evals.evaluating import evaluate, failures, servers_of, write_cases
 from tests.support.forks import start_steadycrew
 from tests.support.lab import ROOT, eventually
 from tests.turns.forks.shop import CREWS, GATE, approved, deploy, files, respond
 
 CODE = """
 import asyncio
+import pytest
 from ledger import note
+from steadycrew import Client
 
 async def echo(state):
     said = state["messages"][-1].text
     if said == "Hang":
         note("hanging")
         await asyncio.sleep(60)
+    if said == "Look":
+        async with await Client.connect() as client:
+            return f"{len((await client.crews()).items)} crews"
     return said
 
 def is_short(turn):
     assert turn.output != "Bad", "it is bad"
+    if turn.output == "Odd":
+        pytest.fail("it is odd")
     return len(turn.output) < 5
 
 class Store:
@@ -54,14 +61,22 @@ async def test_own_checks_repeats_and_the_time_limit(lab):
     lab.write(ECHO + "session: {store: 'parts:Store'}", {"parts.py": CODE})
     cases = "".join(
         f"- {{name: {said}, message: {said}, expect: {{check: 'parts:is_short'}}}}\n"
-        for said in ("Fine", "Too long", "Bad")
+        for said in ("Fine", "Too long", "Bad", "Odd")
     )
     cases += "- {name: Hang, message: Hang, timeout: 0.5, expect: {status: completed}}"
-    fine, long, bad, slow = await evaluate(lab, cases, repeat=2)
+    fine, long, bad, odd, slow = await evaluate(lab, cases, repeat=2)
     assert (fine.passes, long.passes, lab.ledger("store")) == (2, 0, [])
     assert "In 2 of 2 runs:\n    check: parts:is_short returned False" in long.failure()
     assert "AssertionError: it is bad" in bad.failure() and "parts.py" in bad.failure()
+    assert "it is odd" in odd.failure()
     assert "timeout: the turn hadn't ended after 0.5 s" in slow.failure()
+
+
+async def test_a_client_of_the_crews_own_finds_neither_production_nor_the_evals_worker(lab, monkeypatch):
+    for name in ("TEMPORAL_ADDRESS", "REDIS_URL"):
+        monkeypatch.setenv(name, lab.env[name])
+    lab.write(ECHO, {"parts.py": CODE})
+    assert await failures(lab, "- {name: one, message: Look, expect: {text: 0 crews}}") == [""]
 
 
 async def test_record_and_eval_leave_production_as_it_was(lab, tmp_path):
@@ -87,7 +102,8 @@ async def test_record_and_eval_leave_production_as_it_was(lab, tmp_path):
     assert len(lab.ledger()) == 1 and not (await lab.client.schedules(lab.name)).items
     assert not list((tmp_path / "temp").glob("steadycrew-eval-*"))
 
-    refused = await lab.cli("eval", lab.folder, write_cases(lab.folder, "- name: one"))
+    refused = await lab.cli("eval", lab.folder, write_cases(lab.folder, "- name: one"), "--junit", report)
+    assert report.read_text() == ""
     assert (refused.code, 'cases.yaml:1: [0]: the key "expect" is missing' in refused.err) == (2, True)
 
 

@@ -63,20 +63,18 @@ def evaluate(
 
     async def command(output: Output) -> int:
         from steadycrew.cases.reading import chosen, read_cases
-        from steadycrew.cli.evaluating import check_can_write, run_and_report
+        from steadycrew.cli.evaluating import run_and_report, start_report
         from steadycrew.cli.running import CrewOptions
         from steadycrew.evals.running import Eval
 
-        wanted, given = (
-            chosen(read_cases(cases), only or ()),
-            CrewOptions(scripted, model, base_url, lifespan),
-        )
+        if junit:
+            start_report(junit)
+        wanted = chosen(read_cases(cases), only or ())
+        given = CrewOptions(scripted, model, base_url, lifespan)
         loaded = given.load(crew)
         run = Eval(
             loaded, wanted, repeat=repeat, jobs=jobs, timeout=timeout, lifespan=given.lifespan_of(loaded)
         )
-        if junit:
-            check_can_write(junit)
         return await run_and_report(run, loaded.name, len(wanted) * repeat, junit, output)
 
     execute(command, as_json)
