@@ -76,7 +76,7 @@ async def waiting_turn(lab, agent, amount=5, **ids):
 
 
 async def use_everything(lab):
-    """Approvals, budgets, rate limits, a graph, slots, lists and deletion, each with its exact result."""
+    """Approvals, budgets, rate limits, a graph, slots, lists, a fork and deletion, with exact results."""
     client, turns = lab.client, []
     await lab.serve(CREW, FILES)
     for amount, agent in enumerate(("clerk", "analyst")):
@@ -115,7 +115,12 @@ async def use_everything(lab):
     assert len(lab.ledger("pay")) == 2
     assert "budget" in lab.provider.requests[-1].last
 
-    assert (await client.delete_user("ann")).turns == 3
+    lab.provider.queue(calls(("look_up", {}), ("pay", {"amount": 1})), say("Forked"))
+    fork = await (await client.fork(turns[1].turn_id, at=2)).result()
+    assert (fork.output, fork.withheld, len(lab.ledger("pay"))) == ("Forked", [], 2)
+    assert (await client.request(fork.turn_id, "last")).messages[-1].text == lab.provider.requests[-1].last
+
+    assert (await client.delete_user("ann")).turns == 4
     assert not (await client.turns(lab.name)).items
     with pytest.raises(NotFoundError):
         await client.session(lab.name, "s")
