@@ -37,7 +37,7 @@ def _with_model(plan: Plan, name: str) -> Plan:
         if not is_same_provider:
             return ModelSettings(name=name)
         price = old.price if old.base_url else None
-        return ModelSettings(name=name, base_url=old.base_url, api_key_env=old.api_key_env, price=price)
+        return old.model_copy(update={"name": name, "price": price, "fallbacks": []})
 
     nodes = {
         key: node.model_copy(update={"model": replacing(node.model)}) for key, node in plan.nodes.items()

@@ -192,10 +192,21 @@ class ExpectedApproval(Part):
     payload: Any = Field(None, description="What an interrupt shows.")
 
 
+def _without_curly_quotes(texts: list[str]) -> list[str]:
+    """YAML takes them for part of the text, so the check would pass whatever the reply."""
+    if quoted := [
+        text for text in texts if text.startswith(("“", "„", "‘")) and text.endswith(("”", "“", "’"))
+    ]:
+        raise ValueError(
+            f"{quoted[0]:.80} is in curly quotes. Use straight ones, or `regex` if you mean them"
+        )
+    return texts
+
+
 class ExpectedText(Part):
     equals: str | None = None
     contains: Texts = []
-    not_contains: Texts = []
+    not_contains: Annotated[Texts, AfterValidator(_without_curly_quotes)] = []
     regex: Annotated[str, Field(min_length=1), AfterValidator(_compiles)] | None = None
     ignore_case: bool = False
 

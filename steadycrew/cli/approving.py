@@ -177,6 +177,10 @@ class Approver:
         elif word == "v":
             deciding = approve(value=parse_json(rest, word))
         else:
+            if answer:
+                self.output.note(
+                    "That is none of the answers. To do something else first, answer l.", "yellow"
+                )
             return False
         return await self._send(approval, deciding)
 

@@ -7,6 +7,7 @@ import shlex
 from steadycrew.cli.output import Output
 from steadycrew.core.base import Json
 from steadycrew.core.display import (
+    HIDDEN_DRAFT,
     approval_subject,
     call_text,
     deliver_command,
@@ -263,7 +264,10 @@ def describe_turn(turn: Turn) -> str:
         calls = ", ".join(brief_call(call.name, call.args) for call in step.tool_calls)
         what = calls or (brief_value(step.thought) if step.thought else step.node)
         result = f" → {one_line(step.tool_results[0].text)}" if step.tool_results else ""
-        kind = f"{step.kind} ({step.origin})" if step.origin else step.kind
+        if step.hidden:
+            what = f"{', '.join(call.name for call in step.tool_calls) or 'a reply'} ({HIDDEN_DRAFT})"
+        kind = "summary" if step.node == "summary" and step.kind == "model" else step.kind
+        kind += f" ({step.origin})" if step.origin else ""
         lines.append(inline(f"  {step.index + 1}. {step.agent} {kind}: {what}{result}"))
     # Calls that were cut off are not among the steps, and may have had their effect all the same.
     lines += [

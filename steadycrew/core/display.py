@@ -20,6 +20,7 @@ from steadycrew.core.wire.ballots import needs_text
 if TYPE_CHECKING:
     from steadycrew.core.wire.data import Approval
 
+HIDDEN_DRAFT = "not shown, since a guardrail or middleware had yet to pass it"
 # Control characters other than tab and newline, line separators, and marks that change the text's direction.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # Unicode counts these as printable, but they show as nothing: fillers, variation selectors, blank Braille.

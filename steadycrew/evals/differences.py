@@ -118,7 +118,8 @@ def _lacking(key: str, expected: list[_Act], actual: list[_Act]) -> Iterator[str
         yield f"{key}: expected none, and got {_listed(actual)}"
     for act in missing:
         alike = [one for one in others if one.tool == act.tool]
-        yield f"{key}: expected {act}, and got {_listed(alike) if alike else 'none like it'}"
+        fewer = "it less often" if any(map(act.fits, actual)) else "none like it"
+        yield f"{key}: expected {act}, and got {_listed(alike) if alike else fewer}"
 
 
 def _unmatched(expected: list[_Act], actual: list[_Act]) -> tuple[list[_Act], list[_Act]]:

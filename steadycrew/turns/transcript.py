@@ -239,6 +239,7 @@ def trace(journal: Records) -> list[TraceStep]:
                 latency_ms=record.latency_ms,
                 ended_at=datetime.fromtimestamp(record.at, UTC) if record.at else None,
                 origin=record.origin,
+                hidden=isinstance(record, ModelRecord) and record.draft,
                 model=record.details.model if isinstance(record, ModelRecord) else None,
             )
         )

@@ -47,6 +47,7 @@ VALUES = st.recursive(
 CASE = "- name: one\n  message: Hi\n"
 EXPECT = "  expect: {status: completed}\n"
 FAULTS = {
+    "curly": (CASE + "  expect: {text: {not_contains: “paid”}}", "“paid” is in curly quotes"),
     "empty": ("# nothing\n", "cases.yaml:1: the file has no case."),
     "mapping": ("name: one\n", 'is a list. Begin each case with "- name:"'),
     "no expect": (CASE, ':1: [0]: the key "expect" is missing.'),

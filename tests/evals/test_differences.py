@@ -60,6 +60,7 @@ def test_what_holds_passes(expect):
         ({"error": "ModelError"}, "error: expected ModelError, and the turn completed"),
         ({"agents": ["boss", "clerk"]}, "agents: expected boss, clerk, and got clerk"),
         ({"calls": [SEVEN, SEVEN]}, "calls: expected refund(order=7), and got refund(order=8, amount=80.0)"),
+        ({"calls": ["refund"] * 3}, "calls: expected refund(), and got it less often"),
         ({"calls": []}, "calls: expected none, and got refund(order=7"),
         ({"not_called": ["refund"]}, "not_called: the turn called refund(order=7"),
         ({"withheld": ["refund"]}, "withheld: expected refund(), and got none"),

@@ -8,6 +8,7 @@ import threading
 import pytest
 from playwright.async_api import expect
 
+from steadycrew.cli.rendering import describe_turn
 from steadycrew.errors import ModelError
 from steadycrew.server.errors import NOT_FOUND
 from tests.server.test_console import MARKUP, PHONE
@@ -172,3 +173,13 @@ async def test_an_operator_reads_the_prompt_forks_from_a_step_and_sees_what_chan
     await page.get_by_role("link", name=f"Fork of {turn.turn_id}").click()
     await expect(page).to_have_url(f"{web.url}/turns/{turn.turn_id}")
     assert len((await lab.client.turns(lab.name)).items) == 2 and len(lab.ledger()) == 1
+
+
+async def test_text_that_a_guardrail_had_yet_to_pass_is_not_called_the_same(lab, web):
+    guarded = "guardrails: {output: [{type: banned_words, words: [forbidden]}]}"
+    await deploy(lab, "llm", extra=guarded)
+    turn = await lab.run("Refund 7 for 10", tenant_id=web.tenant)
+    fork = await forked(lab, turn)
+    assert "refund (not shown, since a guardrail" in describe_turn(turn)
+    page = (await (await web.caller("chief", "operator")).get(f"/turns/{fork.turn_id}")).text
+    assert re.findall(r'verdict">(.*?)<', page) == ["Same", "Not compared", "Same", "Not compared", "Same"]

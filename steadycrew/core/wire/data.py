@@ -103,6 +103,8 @@ class TraceStep(Frozen):
     latency_ms: float = 0.0
     ended_at: datetime | None = None
     origin: Origin | None = None
+    # A model's text and arguments are left out, since a guardrail or middleware had yet to pass them.
+    hidden: bool = False
     model: str | None = None
 
 

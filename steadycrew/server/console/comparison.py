@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from steadycrew.core.base import changed
+from steadycrew.core.display import HIDDEN_DRAFT
 from steadycrew.core.wire.data import TraceStep, Turn
 from steadycrew.server.console.differences import Item, Row, Text, paired, side_by_side
 from steadycrew.server.console.sent import as_lines, call_text, texts_of
@@ -63,6 +64,8 @@ def _of_step(step: TraceStep) -> Step:
             texts += texts_of(result.content, "Error" if result.is_error else "Result")
         return Step((step.kind, call.name), call.name, tuple(texts), step)
     title = " ".join(filter(None, step_title(step)))
+    if step.hidden:
+        return Step((step.kind, step.agent), title, (Text("", f"What it said is {HIDDEN_DRAFT}."),), step)
     return Step((step.kind, step.agent), title, (*texts_of(step.thought), *map(call_text, calls)), step)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal
 
+from steadycrew.core.display import HIDDEN_DRAFT
 from steadycrew.core.wire.data import Event, TraceStep, Turn, Usage
 from steadycrew.server.console.text import as_data
 
@@ -79,6 +80,8 @@ def _of_step(step: TraceStep, otherwise: datetime) -> Entry:
     details: dict[str, Any] = {}
     if step.kind == "tool":
         details = {"Arguments": step.tool_calls[0].args, "Result": result and as_data(result.text)}
+    elif step.hidden:
+        details = {"What it said": f"This is {HIDDEN_DRAFT}."}
     elif step.kind == "model":
         details = {"Text": step.thought, "Calls": [{call.name: call.args} for call in step.tool_calls]}
     return Entry(

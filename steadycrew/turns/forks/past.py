@@ -35,7 +35,8 @@ async def read_past(store: Store, head: Head, cut: StepId = NO_STEP) -> Past:
     """With a `cut`, the graphs are as they stood when the turn reached that step."""
     ticket, pin = head.ticket, head.pin
     if pin is None:
-        raise cannot_rerun(head, "it has never left its session's queue. Send its message anew.")
+        why = "it ended before it began. Send its message anew." if head.ended else "wait until it has begun."
+        raise cannot_rerun(head, why)
     session = store.session(ticket)
     meta = await session.meta()
     exchanges = await session.exchanges(0, meta.length) if meta else []

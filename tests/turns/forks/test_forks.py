@@ -85,7 +85,7 @@ async def test_a_rejection_stands_and_a_new_ban_holds(lab):
 
 
 async def test_another_model_stays_on_the_crews_server_and_a_failed_step_can_be_forked(lab):
-    await deploy(lab, "llm")
+    await deploy(lab, "llm", extra=f"model: {lab.provider.model('openai', 'gpt-5-mini', {'seed': 7})}")
     lab.provider.queue(call("refund", order=7, amount=10), fail(401))
     with pytest.raises(ModelError) as failure:
         await lab.run()
@@ -94,6 +94,7 @@ async def test_another_model_stays_on_the_crews_server_and_a_failed_step_can_be_
     done = await lab.cli("fork", turn.turn_id, "--at", "last", "--model", "openai:gpt-5", "--json")
     assert (done.code, done.json["forked_from"], done.json["forked_at"]) == (0, turn.turn_id, "1-clerk/2")
     assert [one.model for one in lab.provider.requests] == ["gpt-5-mini", "gpt-5-mini", "gpt-5"]
+    assert lab.provider.requests[-1].body["seed"] == 7
     assert "other code runs, and models are charged" in done.err
     models = [(await lab.client.request(done.json["turn_id"], step)).model for step in (1, 3)]
     assert models == ["openai:gpt-5-mini", "openai:gpt-5"] and len(lab.ledger()) == 1

@@ -37,7 +37,8 @@ def counter():
         answer = interrupt(f"Go on with {state['messages'][-1].text}?")
         try:
             charge.invoke({"amount": -1})
-        except KeyError:
+        except KeyError as error:
+            assert error.args == ("negative",)
             charged = charge.invoke({"amount": count})["charged"]
         return {"count": count, "messages": [("ai", f"{answer} {charged}")]}
     return StateGraph(Counted).add_node(add).add_edge(START, "add")

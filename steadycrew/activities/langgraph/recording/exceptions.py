@@ -23,8 +23,10 @@ from steadycrew.moved_modules import MOVED
 
 def stored(error: Exception, attempt: int = 0) -> StoredException:
     kind = type(error)
+    # A `KeyError` adds quotes to its text, and would add them again once it is rebuilt.
+    text = error.args[0] if kind is KeyError and len(error.args) == 1 else error
     return StoredException(
-        module=kind.__module__, name=kind.__name__, text=redact(str(error)), attempt=attempt
+        module=kind.__module__, name=kind.__name__, text=redact(str(text)), attempt=attempt
     )
 
 
