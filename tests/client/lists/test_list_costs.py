@@ -5,8 +5,8 @@ from functools import partial
 
 from benchmarks.list_data import Made
 from steadycrew.store import keys
+from steadycrew.store.index.index import Index
 from tests.client.lists.reading import commands_so_far, every_page, store_of
-from tests.support.lab import eventually
 
 
 async def commands_for(lab, reading):
@@ -50,10 +50,23 @@ async def test_readers_that_wait_for_an_index_build_it_once(lab):
     assert await work(8) < 1.5 * await work(1)
 
 
-async def test_a_reader_that_is_cancelled_while_it_builds_an_index_leaves_the_rest_to_the_next(lab):
+async def test_a_reader_that_is_cancelled_while_it_builds_an_index_leaves_the_rest_to_the_next(
+    lab, monkeypatch
+):
     made = Made(lab.name)
     await made.add(store_of(lab), 1000)
-    first, second = (asyncio.create_task(lab.client.audit(lab.name)) for _ in range(2))
-    await eventually(lambda: lab.redis.exists(keys.crew(lab.name) + "index:audit:due"))
+    settle, is_halfway = Index._settle, asyncio.Event()
+
+    async def held_once(*arguments, **options):
+        if not is_halfway.is_set():
+            is_halfway.set()
+            await asyncio.Future()
+        await settle(*arguments, **options)
+
+    monkeypatch.setattr(Index, "_settle", held_once)
+    first = asyncio.create_task(lab.client.audit(lab.name))
+    await is_halfway.wait()
+    assert await lab.redis.exists(keys.crew(lab.name) + "index:audit:due")
+    second = asyncio.create_task(lab.client.audit(lab.name))
     first.cancel()
     assert (await second).items == made.events
