@@ -77,7 +77,9 @@ async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str]
     kept, known = KeptRequest(node=sources.node), _known(None, [], [])
     if len(text) > _WORTH_A_READ:
         node = await _node(store, head, sources.node)
-        has_history = sum(piece.startswith(_FROM_USER) for piece in new.values()) > 1
+        # Earlier turns lie between the user's first message and the last.
+        asked = [index for index, piece in enumerate(pieces) if piece.startswith(_FROM_USER)]
+        has_history = bool(asked) and not new.keys().isdisjoint(digests[asked[0] : asked[-1]])
         records, exchanges = await asyncio.gather(
             turn.journal.find(sources.records, shared=True),
             last_exchanges(store, head, sources.turns if has_history else 0, whole=_is_graph(node)),

@@ -159,6 +159,9 @@ async def test_no_prompt_history_or_attachment_is_stored_again(lab, kind, prompt
     lab.provider.respond = lambda request: noise(2000)
     for _ in range(8):
         await lab.run(noise(2000), session_id="s")
+    for _ in range(2):
+        again = await lab.run("Go on", session_id="same words")
+    assert (await bytes_stored(lab, again))[0] < 2000  # Less than one reply.
     picture = {"type": "image", "base64": noise(2_000_000), "mime_type": "image/png"}
     turn = await lab.run([{"type": "text", "text": "Look"}, picture], session_id="s")
 
