@@ -17,7 +17,7 @@ from steadycrew.worker.reloading.watched import WatchedCrew
 from tests.support.projects import SAYS, own_environment, write_project  # noqa: F401
 
 FILES = {
-    "crew.yaml": "python_path: [../shared]\nagents: {clerk: {prompt_file: clerk.md, tools: [tools:price]}}",
+    "crew.yaml": "python_path: [../common]\nagents: {clerk: {prompt_file: clerk.md, tools: [tools:price]}}",
     "clerk.md": "Be brief.",
     "script.yaml": "clerk: [{say: Hello}]",
     "tools.py": (
@@ -26,7 +26,7 @@ FILES = {
     ),
     "helpers/rates.py": "BASE = 100",
     "late.py": "FEE = 1",
-    "../shared/reloaded_tax.py": "TAX = 10",
+    "../common/reloaded_tax.py": "TAX = 10",
 }
 
 
@@ -104,8 +104,8 @@ async def test_every_file_of_a_crew_counts_and_nothing_else_in_its_folder_does(w
         ("helpers/rates.py", "BASE = 200", 211),
         ("late.py", "FEE = 2", 212),
         # These have one size and most likely one second, which is all that Python's bytecode cache compares.
-        ("../shared/reloaded_tax.py", "TAX = 20", 222),
-        ("../shared/reloaded_tax.py", "TAX = 30", 232),
+        ("../common/reloaded_tax.py", "TAX = 20", 222),
+        ("../common/reloaded_tax.py", "TAX = 30", 232),
     ]:
         (folder / name).write_text(text)
         assert edited(watched) == {os.path.basename(name)}
@@ -122,7 +122,7 @@ async def test_every_file_of_a_crew_counts_and_nothing_else_in_its_folder_does(w
         ("tools.py", None, 'there is no module "tools"'),
         ("late.py", "FEE = (", "late.py:1: SyntaxError"),
         ("helpers/rates.py", "1 / 0", r"ZeroDivisionError.*\(rates.py:1\)"),
-        ("../shared/reloaded_tax.py", "raise SystemExit(1)", "fails to import"),
+        ("../common/reloaded_tax.py", "raise SystemExit(1)", "fails to import"),
     ],
 )
 async def test_a_broken_edit_leaves_the_old_version_whole_until_it_is_mended(watched, name, text, message):
