@@ -138,7 +138,7 @@ class StepContext(Generic[S]):
         await self.journal.confirm_lease()
         if turn_id in sent:
             text = f"send() got the same arguments twice, and started only {turn_id}. Vary `input` for more."
-            await self.journal.publish([self.emission("warning", self.step.id, turn_id, text=text)])
+            await self.warn(self.step.id, text, turn_id)
         sent.add(turn_id)
         try:
             await self.runtime.workflows.start(turn_id, self.ticket.crew, request)
@@ -149,8 +149,7 @@ class StepContext(Generic[S]):
 
     async def _withhold_turn(self, call_key: str, message: str, session_id: str | None, given: Any) -> str:
         turn_id = f"turn-{digest(call_key, message, session_id, given)}"
-        text = "send() started no turn, since this is a fork."
-        await self.journal.publish([self.emission("warning", self.step.id, turn_id, text=text)])
+        await self.warn(self.step.id, "send() started no turn, since this is a fork.", turn_id)
         return turn_id
 
     def correlation(self) -> Json:
@@ -197,6 +196,9 @@ class StepContext(Generic[S]):
     def emission(self, event_type: str, call: StepId, key: str = "", **fields: Any) -> Emission:
         """An event, to be published once. `key` tells apart the call's events of one type."""
         return Emission(event_type + key, Event(type=event_type, agent=self.agent, step=call, **fields))
+
+    async def warn(self, call: StepId, text: str, key: str = "") -> None:
+        await self.journal.publish([self.emission("warning", call, key, text=text)])
 
     def audit_event(self, decision: str, call: StepId, **fields: Any) -> AuditEvent:
         target = fields.get("tool") or fields.get("model")

@@ -21,7 +21,7 @@ from steadycrew.core.wire.step_ids import INPUT, SUMMARY, StepId
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.commit import plan_of
-from steadycrew.turns.forks.past import read_past
+from steadycrew.turns.forks.past import read_past, slot_history
 from steadycrew.turns.forks.recording import read_recording
 from steadycrew.turns.reading import read_turn
 from steadycrew.turns.transcript import Records
@@ -40,11 +40,12 @@ async def record_case(store: Store, head: Head, name: str | None) -> str:
     ticket = head.ticket
     if not head.ended:
         raise _refusal(head, "it hasn't ended, so there is nothing to expect. Wait for it, or cancel it.")
-    past, plan = await read_past(store, head), await plan_of(store, head)
+    writes = await slot_history(store, head)
+    past, plan = await read_past(store, head, writes), await plan_of(store, head)
     contents = await store.turn(ticket.turn_id).journal.everything()
     first = _first_record(head, contents.records, guards_input=bool(plan and plan.guards_input))
     turn = await read_turn(store, head, full=True)
-    recording = used(await read_recording(store, head, contents))
+    recording = used(await read_recording(store, head, contents, writes))
     events = await store.turn(ticket.turn_id).events.everything()
     recording = _outside_tools(recording, contents.records)
     decided = [one for one in recording.decisions if one.decision]

@@ -41,7 +41,7 @@ async def fork(
     model: str | None,
     message: Any,
     live: bool,
-) -> Ticket:
+) -> None:
     store, ticket = connections.store, head.ticket
     check_id("model's name", model)
     lineage = await live_lineage(store, head) if live else []
@@ -50,7 +50,8 @@ async def fork(
     journal = contents.records
     step = None if at is None else await find_step(connections, head, journal, at)
     cut = cut_for(step, journal) if step else NO_STEP
-    past, new = await read_past(store, head, cut), await _newest(connections, ticket.crew, old)
+    history = await slot_history(store, head)
+    past, new = await read_past(store, head, history, cut), await _newest(connections, ticket.crew, old)
 
     copied = copied_records(journal, cut)
     if cut and old is None:
@@ -61,15 +62,15 @@ async def fork(
         message is not None or new.guardrails != old.guardrails or new.guards_input != old.guards_input
     ):
         copied.pop(StepId.first_visit(starting_agent(old, ticket.context)).entry_step, None)
-    writes = [one for one in await slot_history(store, head) if one.by and one.by.own_call in copied]
-    recording = await read_recording(store, head, contents)
+    writes = [one for one in history if one.by and one.by.own_call in copied]
+    recording = await read_recording(store, head, contents, history)
     kept = await store.turn(ticket.turn_id).kept.of_records(copied)
     seed = Seed(past, recording, copied, writes, kept, original=ticket)
     request = _request(ticket, journal[INPUT].of_type(InputRecord), message)
     settings = Fork(of=ticket.turn_id, at=step if cut else None, version=new.version, model=model, live=live)
     for ancestor in lineage:
         await store.turn(ancestor.ticket.turn_id).note_live_fork(turn_id)
-    return await start_fork(connections, ticket.crew, turn_id, request, settings, seed)
+    await start_fork(connections, ticket.crew, turn_id, request, settings, seed)
 
 
 def _request(ticket: Ticket, first: InputRecord, message: Any) -> Request:
@@ -104,7 +105,7 @@ async def _newest(connections: Connections, crew: str, old: Plan | None) -> Plan
 
 async def start_fork(
     connections: Connections, crew: str, turn_id: str, request: Request, settings: Fork, seed: Seed
-) -> Ticket:
+) -> None:
     """With the same `turn_id` again, this finishes a start that was cut off."""
     store = connections.store
     info = info_from_plan(await store.crews.plan(crew, settings.version))
@@ -125,4 +126,3 @@ async def start_fork(
         with contextlib.suppress(WorkflowAlreadyStartedError):
             policy = WorkflowIDReusePolicy.REJECT_DUPLICATE
             await start_workflow(connections, ticket, for_history(request, info), policy)
-    return ticket

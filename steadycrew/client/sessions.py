@@ -10,7 +10,7 @@ from steadycrew.core.base import Content
 from steadycrew.core.errors import NotFoundError, StateLostError, UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Message, Page, Session, Slot, Turn
-from steadycrew.core.wire.stored import Exchange, Owner, is_fork_session
+from steadycrew.core.wire.stored import Exchange, Owner
 from steadycrew.core.wire.views import ChatTurn
 from steadycrew.store.session.paging import check_limit, message_page
 from steadycrew.store.turn.head import Head
@@ -73,8 +73,8 @@ async def read_session(connections: Connections, owner: Owner, limit: int, curso
         raise _not_found(owner.crew, owner.session_id)
     last = await session.exchanges(max(0, meta.length - len(under_way)), meta.length)
     user_slots: list[Slot] = []
-    if owner.user_id and not is_fork_session(owner.session_id):
-        user_slots = await connections.store.user(owner.crew, owner.tenant_id, owner.user_id).slots()
+    if user_id := owner.long_term_owner.user_id:
+        user_slots = await connections.store.user(owner.crew, owner.tenant_id, user_id).slots()
     # If the user and the session each have a slot of one name, the newer comes later and wins.
     slots = sorted([*user_slots, *await session.slots()], key=lambda slot: slot.updated_at)
     return Session(

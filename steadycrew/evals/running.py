@@ -35,6 +35,7 @@ from steadycrew.evals.differences import differences
 from steadycrew.evals.fitting import check_cases_fit
 from steadycrew.evals.results import CaseResult, Run
 from steadycrew.providers.prices import cost_of
+from steadycrew.turns.forks.past import slot_history
 from steadycrew.turns.forks.recording import read_recording
 from steadycrew.worker.connecting import connect, standing_in
 from steadycrew.worker.local.servers import Servers
@@ -114,9 +115,8 @@ class Eval:
         if turn.ended_at is None:
             found = [f"timeout: the turn hadn't ended after {limit:g} s. Give the case a longer `timeout`."]
         else:
-            happened = await read_recording(
-                connections.store, await stored.head(), await stored.journal.everything()
-            )
+            store, head, contents = connections.store, await stored.head(), await stored.journal.everything()
+            happened = await read_recording(store, head, contents, await slot_history(store, head))
             found = differences(case, turn, used(happened), _priced_models(crew))
             if case.expect.check and (fault := await self._own_check(case.expect.check, turn, limit)):
                 found.append(f"check: {case.expect.check} {fault}")

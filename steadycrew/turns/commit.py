@@ -84,9 +84,8 @@ async def _commit_session(
     tiers = ("session",) if head.ticket.long_term_owner.user_id else ("session", "long_term")
     slots = [slot for slot in kept if slot.tier in tiers]
     ttl, retention = plan.session.ttl_seconds, plan.limits.retention_seconds
-    if is_fork_session(
-        head.ticket.session_id
-    ):  # It is a copy of a customer's, which nobody would think to delete.
+    if is_fork_session(head.ticket.session_id):
+        # It is a copy of a customer's, which nobody would think to delete.
         ttl = min(ttl or retention, retention)
     return await leave(head.pin.position, exchange, slots, full_texts, ttl)
 
@@ -138,12 +137,12 @@ async def _commit_user_slots(
         await turn.kept.pack_replaced_slots()
     kept = live_slots(writes, plan, strategy)
     await turn.keep_fact(FINAL_SLOTS, slot_values(kept))
-    if ticket.user_id and not is_fork_session(ticket.session_id):
+    if user_id := ticket.long_term_owner.user_id:
         lasting = {slot.name: slot for slot in kept if slot.tier == "long_term"}
         inherited = {
             write.slot.name for write in writes if not write.stamp and write.slot.tier == "long_term"
         }
-        await store.user(ticket.crew, ticket.tenant_id, ticket.user_id).merge_slots(
+        await store.user(ticket.crew, ticket.tenant_id, user_id).merge_slots(
             written=[slot for name, slot in lasting.items() if name not in inherited],
             touched=[slot for name, slot in lasting.items() if name in inherited],
             removed=[

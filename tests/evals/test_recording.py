@@ -8,6 +8,7 @@ from ruamel.yaml import YAML
 from steadycrew.errors import AccessError, CrewError, GuardrailError, ModelError, TurnConflictError
 from tests.evals.evaluating import evaluate, failures, recorded
 from tests.support.payments import CODE as BANK
+from tests.support.payments import WAITING_STEPS
 from tests.support.provider import call, fail, say
 from tests.turns.forks.shop import CREWS, GATE, MENDED, WRONG, approved, deploy, files, forked, received
 
@@ -220,14 +221,7 @@ async def test_each_item_of_a_map_gets_its_own_result_of_a_call_that_all_make(la
 
 
 async def test_waits_and_questions_end_as_they_did(lab):
-    crew = """
-    agents:
-      waiter: {type: custom, handler: bank:waiter}
-      asker: {type: custom, handler: bank:asker}
-      teller: {type: custom, handler: bank:teller}
-    graph: {steps: [{id: waiter}, {id: asker}, {id: teller}]}
-    """
-    await lab.serve(crew, BANK)
+    await lab.serve(WAITING_STEPS, BANK)
     await lab.client.deliver(lab.name, "payment:7", {"paid": True})
     handle = await lab.send(input={"invoice": "007"})
     await lab.client.answer((await lab.approval(handle)).id, "Old")

@@ -65,6 +65,13 @@ AGENTS = {
     "local steps": f"agents: {{clerk: {{tools: {TOOLS}}}}}\nexecution: {{local_steps: true}}\n",
 }
 CLERK = AGENTS["llm"]
+WAITING_STEPS = """
+agents:
+  waiter: {type: custom, handler: bank:waiter}
+  asker: {type: custom, handler: bank:asker}
+  teller: {type: custom, handler: bank:teller}
+graph: {steps: [{id: waiter}, {id: asker}, {id: teller}]}
+"""
 PAID = {"paid": True}
 
 

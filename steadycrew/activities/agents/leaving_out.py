@@ -69,8 +69,7 @@ class Omissions:
             return
         text = f"{left_out.refusal}. It answered once these were left out: {_described(left_out)}."
         log.warning("part of the conversation was left out of a request", reason=text)
-        warning = self._context.emission("warning", self._frame, digest(text), text=text)
-        await self._context.journal.publish([warning])
+        await self._context.warn(self._frame, text, digest(text))
 
 
 def _next_part(left_out: LeftOut, refusal: Refusal, sent: Dispensable) -> Json:

@@ -123,7 +123,7 @@ async def _warn_of_cut_prompt(
         " model's `params`), or lower `session.max_tokens`."
     )
     log.warning(text)
-    await context.journal.publish([context.emission("warning", call, "prompt-cut", text=text)])
+    await context.warn(call, text, "prompt-cut")
 
 
 async def _send_in_time(

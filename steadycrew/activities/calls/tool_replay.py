@@ -11,7 +11,7 @@ from steadycrew.activities.calls.tool_record import CallInProgress, record_outco
 from steadycrew.activities.calls.tool_request import Outcome
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.waiting.approvals import refusal_text
-from steadycrew.activities.waiting.recorded import as_decision, note_asked, take_recorded, warn
+from steadycrew.activities.waiting.recorded import as_decision, note_asked, take_recorded
 from steadycrew.core.base import Json, changed, strict_json
 from steadycrew.core.display import call_text
 from steadycrew.core.wire.forks import RecordedCall, RecordedDecision
@@ -82,7 +82,7 @@ class Replay:
     async def _withhold(self) -> ToolRecord:
         self._call.origin = "withheld"
         text = f"{call_text(self._name, self._call.args)} was withheld, since no such call is recorded."
-        await warn(self._context, self._request.id, "withheld", text)
+        await self._context.warn(self._request.id, text, "withheld")
         return await record_outcome(self._context, self._call, Outcome(_WITHHELD, is_error=True))
 
 

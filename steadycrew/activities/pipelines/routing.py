@@ -12,7 +12,6 @@ from steadycrew.activities.agents.state import read_steps
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.pipelines.passed_values import call_function, parsed, value_record
 from steadycrew.activities.user_code import user_code
-from steadycrew.activities.waiting.recorded import warn
 from steadycrew.authoring.context import using_tool_context
 from steadycrew.core.settings import conditions as kinds
 from steadycrew.core.settings.conditions import Condition
@@ -110,7 +109,7 @@ class _Crossing:
         sent = self.id.beside("sent")
         if edge.sink and self._context.ticket.fork:
             text = f"Nothing was delivered to {edge.sink.callable or edge.sink.path}, since this is a fork."
-            await warn(self._context, self.id, "withheld", text)
+            await self._context.warn(self.id, text, "withheld")
         elif edge.sink and not await self._context.journal.find([sent]):
             await self._context.journal.confirm_lease()
             await self._deliver(edge.sink)

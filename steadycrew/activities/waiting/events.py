@@ -16,7 +16,7 @@ from steadycrew.core.display import deliver_command, inline, one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import OpenWait
 from steadycrew.core.wire.forks import RecordedWait
-from steadycrew.core.wire.protocol import approval_id, event_id
+from steadycrew.core.wire.protocol import event_id
 from steadycrew.core.wire.results import Awaited, DecisionResult
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import DecisionStep, Step
@@ -52,7 +52,7 @@ async def wait_for_event(context: StepContext[Step], call: StepId, wait: StoredW
     """Return how the wait ended. If it hasn't, post it and raise `WaitForAny`."""
     ticket, waits = context.ticket, context.turn.waits
     shown = OpenWait(key=wait.key, note=wait.note, expires_at=datetime.fromtimestamp(wait.expires_at, UTC))
-    name = approval_id(ticket.turn_id, ticket.created_at, "wait", call)
+    name = ticket.wait_id(call)
     posted = PostedWait(id=name, wait=shown, step=call, agent=context.agent)
     was_posted, end = await waits.find(name)
     if end is None and ticket.fork and not was_posted and (known := await _end_in_fork(context, call, wait)):

@@ -65,9 +65,5 @@ async def decide_from_recording(context: StepContext[Step], name: str, asked: Re
                 f'Agent "{context.agent}" has asked over {_MOST_UNANSWERED} times what the original turn has'
                 " no answer to. Use a live fork, which asks people, or give the case a decision."
             )
-        await warn(context, asked.step, name, f"An approval was taken as rejected: {_NO_ANSWER}")
+        await context.warn(asked.step, f"An approval was taken as rejected: {_NO_ANSWER}", name)
     return as_decision(name, found)
-
-
-async def warn(context: StepContext[Step], step: StepId, key: str, text: str) -> None:
-    await context.journal.publish([context.emission("warning", step, key, text=text)])

@@ -161,6 +161,11 @@ class StepId(str):
         """Sorts steps as they follow from one another, and parallel ones as they were declared."""
         return re.sub(r"\d+", lambda number: number[0].zfill(6), self)
 
+    @property
+    def stamp(self) -> str:
+        """`sort_key` as hex, which compares the same in every locale that Lua may run under."""
+        return self.sort_key.encode().hex()
+
 
 NO_STEP = StepId("")
 # The record that holds the user's message. Every other record has the id of its step.

@@ -11,6 +11,7 @@ from steadycrew.core.base import Frozen, Json, changed, digest, stored_as
 from steadycrew.core.settings.policy import BudgetSettings
 from steadycrew.core.wire.ballots import Ballot
 from steadycrew.core.wire.data import Approval, Message, Slot
+from steadycrew.core.wire.protocol import approval_id
 from steadycrew.core.wire.step_ids import StepId
 
 
@@ -64,6 +65,9 @@ class Ticket(Owner):
 
     def idempotency_key(self, call: StepId) -> str:
         return digest(self.turn_id, self.created_at, call, length=32)
+
+    def wait_id(self, call: StepId) -> str:
+        return approval_id(self.turn_id, self.created_at, "wait", call)
 
 
 def default_session(turn_id: str) -> str:

@@ -129,9 +129,8 @@ class StepJournal(Journal):
             # No record has this id.
             "successor": entry.successor or "#",
             "predecessor": entry.predecessor or "#",
-            # Of two parallel writes to a slot, the one with the later stamp wins. As hex, a stamp compares
-            # the same in every locale that Lua may run under.
-            "stamp": (entry.record.within_step or step).sort_key.encode().hex(),
+            # Of two parallel writes to a slot, the one with the later stamp wins.
+            "stamp": (entry.record.within_step or step).stamp,
             "slots": {write.slot.name: changed(write, by=step).dumps() for write in entry.slots},
             "kept": entry.kept,
             "appended": entry.appended,

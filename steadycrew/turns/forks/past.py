@@ -31,8 +31,8 @@ async def slot_history(store: Store, head: Head) -> list[SlotWrite]:
     return sorted(writes, key=lambda write: (write.stamp, write.slot.updated_at))
 
 
-async def read_past(store: Store, head: Head, cut: StepId = NO_STEP) -> Past:
-    """With a `cut`, the graphs are as they stood when the turn reached that step."""
+async def read_past(store: Store, head: Head, writes: list[SlotWrite], cut: StepId = NO_STEP) -> Past:
+    """`writes` is the turn's `slot_history`. With a `cut`, the graphs are as they stood at that step."""
     ticket, pin = head.ticket, head.pin
     if pin is None:
         why = "it ended before it began. Send its message anew." if head.ended else "wait until it has begun."
@@ -45,7 +45,6 @@ async def read_past(store: Store, head: Head, cut: StepId = NO_STEP) -> Past:
     if pin.position and not (is_there and (ours or not head.ended)):
         raise cannot_rerun(head, _EXPIRED)
 
-    writes = await slot_history(store, head)
     # During an upgrade, a worker of the first release may run steps of a turn that a later one opened.
     if pin.keeps_past and all(write.by for write in writes if write.stamp):
         summary = await store.turn(ticket.turn_id).kept.summary()

@@ -7,26 +7,25 @@ from collections import defaultdict
 from steadycrew.core.base import attachments_of
 from steadycrew.core.wire.data import Event
 from steadycrew.core.wire.forks import RecordedCall, RecordedDecision, RecordedWait, Recording
-from steadycrew.core.wire.protocol import Decision, approval_id
+from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import Pending, SlotWrite
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import Contents
-from steadycrew.turns.forks.past import slot_history
 from steadycrew.turns.transcript import EDITED, NOT_MADE, UNKNOWN_OUTCOME, in_order
 
 _ASK_USER = "ask_user"
 _STILL_WAITING = "The call was made, and its outcome is unknown."
 
 
-async def read_recording(store: Store, head: Head, contents: Contents) -> Recording:
+async def read_recording(store: Store, head: Head, contents: Contents, writes: list[SlotWrite]) -> Recording:
     """A fork's recording includes what it left unused, so that a fork of it repeats none of those calls."""
     turn = store.turn(head.ticket.turn_id)
     events = await turn.events.everything()
     asked = [_as_recorded(*pair) for pair in await turn.approvals.decided()]
-    calls = [*await _calls(store, head, contents), *_cut_off(head, contents, events)]
+    calls = [*await _calls(store, head, contents, writes), *_cut_off(head, contents, events)]
     unused = await turn.recording.unused({one.step for one in calls}) if head.ticket.fork else Recording()
     decisions = [*filter(None, asked), *(await turn.recording.asked() if head.ticket.fork else ())]
     return Recording(
@@ -36,13 +35,13 @@ async def read_recording(store: Store, head: Head, contents: Contents) -> Record
     )
 
 
-async def _calls(store: Store, head: Head, contents: Contents) -> list[RecordedCall]:
+async def _calls(store: Store, head: Head, contents: Contents, writes: list[SlotWrite]) -> list[RecordedCall]:
     journal = contents.records
     records = {step: one for step, one in in_order(journal) if isinstance(one, ToolRecord)}
     texts = await store.turn(head.ticket.turn_id).journal.full_texts([s for s in records if records[s].cut])
     written: defaultdict[StepId | None, list[SlotWrite]] = defaultdict(list)
-    by_stamp = {step.sort_key.encode().hex(): step for step in records}
-    for write in await slot_history(store, head):
+    by_stamp = {step.stamp: step for step in records}
+    for write in writes:
         # The first release noted only the step of a write.
         for writer in write.calls if write.by else [by_stamp.get(write.stamp)]:
             written[writer].append(SlotWrite(slot=write.slot, deleted=write.deleted))
@@ -112,8 +111,7 @@ async def _waits(store: Store, head: Head, events: list[Event]) -> list[Recorded
     ticket, waits = head.ticket, []
     for event in events:
         if event.type == "wait_ended" and event.wait and (step := StepId(event.step or "")).is_own_wait:
-            name = approval_id(ticket.turn_id, ticket.created_at, "wait", step)
-            _, end = await store.turn(ticket.turn_id).waits.find(name)
+            _, end = await store.turn(ticket.turn_id).waits.find(ticket.wait_id(step))
             if end and end.how != "withdraw":
                 waits.append(RecordedWait(step=step, key=event.wait.key, end=end))
     return waits

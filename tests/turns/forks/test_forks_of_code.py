@@ -5,6 +5,7 @@ import pytest
 from steadycrew.errors import AgentError
 from steadycrew.testing import InMemorySessionStore
 from tests.support.payments import CODE as BANK
+from tests.support.payments import WAITING_STEPS
 from tests.support.provider import call, say
 from tests.turns.forks.shop import deploy, forked
 
@@ -167,14 +168,7 @@ async def test_a_fork_writes_nothing_beyond_its_session(lab):
 
 
 async def test_waits_and_questions_end_as_they_did(lab):
-    crew = """
-    agents:
-      waiter: {type: custom, handler: bank:waiter}
-      asker: {type: custom, handler: bank:asker}
-      teller: {type: custom, handler: bank:teller}
-    graph: {steps: [{id: waiter}, {id: asker}, {id: teller}]}
-    """
-    await lab.serve(crew, BANK)
+    await lab.serve(WAITING_STEPS, BANK)
     await lab.client.deliver(lab.name, "payment:7", {"paid": True})
     handle = await lab.send()
     await lab.client.answer((await lab.approval(handle)).id, "Old")

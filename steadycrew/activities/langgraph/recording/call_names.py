@@ -171,7 +171,7 @@ class CallNames:
                 f'Node "{task.node}" ran again and called {tool} with other arguments. It was taken for the'
                 " call that the node had made at that point before."
             )
-            await self._context.journal.publish([self._context.emission("warning", call, text=text)])
+            await self._context.warn(call, text)
 
 
 def _fingerprint(arguments: Any) -> Fingerprint:

@@ -210,7 +210,7 @@ class _ModelUse:
             await context.journal.set_flag(facts.streamed_text(calls.frame, reply.shown_text))
         if not context.is_nested and (unmade := [call["name"] for call in message.invalid_tool_calls]):
             text = f"A reply's call of {', '.join(map(str, unmade))} was not made: it was cut off or broken."
-            await context.journal.publish([context.emission("warning", name, "unmade", text=text)])
+            await context.warn(name, text, "unmade")
         await calls.exceptions.node_went_on(self._task)
         for call in whole_calls(reply):
             await context.journal.set_flag(facts.asked_by_model(call.id))
