@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from datetime import datetime
 from typing import Any, Self
-from zoneinfo import ZoneInfo
 
 import temporalio.client
 
@@ -23,6 +20,8 @@ from steadycrew.client import (
     sessions,
 )
 from steadycrew.client.access import Viewer
+from steadycrew.client.admin.budgets import BudgetMethods
+from steadycrew.client.admin.tokens import TokenMethods
 from steadycrew.client.catalog import CatalogMethods
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
 from steadycrew.client.doctor import Check, examine
@@ -30,12 +29,9 @@ from steadycrew.client.handle import TurnHandle
 from steadycrew.client.lists.methods import ListMethods
 from steadycrew.client.requests import build_request
 from steadycrew.client.schedules import ScheduleMethods
-from steadycrew.client.tokens import TokenMethods
 from steadycrew.core.base import Json
-from steadycrew.core.errors import UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import (
-    BudgetReport,
     Deletion,
     Memory,
     Receipt,
@@ -48,7 +44,7 @@ from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
 
 
-class Client(CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
+class Client(BudgetMethods, CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
     """Starts turns, follows them and decides approvals.
 
     Reads take `user_id` and `tenant_id`, and refuse what belongs to others.
@@ -268,19 +264,6 @@ class Client(CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
         check_id("user id", user_id)
         check_id("tenant id", tenant_id)
         return await deletion.delete_user(self._connections, user_id, tenant_id)
-
-    async def budget(self, crew: str, period: str | None = None) -> BudgetReport:
-        """What the crew has spent in a day, given as 2030-01-31, or in a month, given as 2030-01.
-
-        The default is today, in the budget's time zone.
-        """
-        settings = (await self._connections.crew(crew)).budget
-        if period and not re.fullmatch(r"\d{4}-(0[1-9]|1[0-2])(-(0[1-9]|[12]\d|3[01]))?", period):
-            raise UsageError(
-                f'"{period:.40}" is no period. Give a day, as 2030-01-31, or a month, as 2030-01.'
-            )
-        today = f"{datetime.now(ZoneInfo(settings.timezone)):%Y-%m-%d}"
-        return await self._connections.store.ledger(crew).report(settings, period or today)
 
     async def workers(self, crew: str) -> int:
         """How many workers serve the crew now. One that was killed is counted for up to six seconds more."""

@@ -1,0 +1,1 @@
+"""The methods of `Client` with which an operator looks after a deployment."""
