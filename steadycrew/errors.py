@@ -7,6 +7,7 @@ from steadycrew.core.errors import (
     CircuitBreakerOpenError,
     CrewError,
     DecisionError,
+    EncryptionError,
     GuardrailError,
     InternalError,
     KnowledgeError,
@@ -35,6 +36,7 @@ from steadycrew.core.errors import (
     UsageError,
     VerificationError,
     WorkerLostError,
+    WrongKeyError,
 )
 
 __all__ = [
@@ -44,6 +46,7 @@ __all__ = [
     "CircuitBreakerOpenError",
     "CrewError",
     "DecisionError",
+    "EncryptionError",
     "GuardrailError",
     "InternalError",
     "KnowledgeError",
@@ -72,4 +75,5 @@ __all__ = [
     "UsageError",
     "VerificationError",
     "WorkerLostError",
+    "WrongKeyError",
 ]

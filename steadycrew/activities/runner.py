@@ -20,7 +20,7 @@ from steadycrew.activities.postponing import RetryLater
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core import limits
 from steadycrew.core.base import Json, cut, jsonable
-from steadycrew.core.errors import InternalError, SteadycrewError, TurnCancelledError
+from steadycrew.core.errors import InternalError, SteadycrewError, TurnCancelledError, WrongKeyError
 from steadycrew.core.secrets import describe, redact
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.results import Postponed, StepResult
@@ -55,6 +55,8 @@ def typed_failures(receipt: Callable[[], str] = _no_receipt) -> Iterator[None]:
         raise _retry(again.reason, again.seconds) from None
     except LeaseLost:
         raise _retry("another attempt took the step over", 0.2) from None
+    except WrongKeyError as error:  # The fault is this worker's, and another may have the key.
+        raise _retry(error.message, _HAND_OVER_SECONDS) from None
     except Exception as error:
         info = error_info(error)
         raise ApplicationError(

@@ -21,6 +21,7 @@ from steadycrew.client import (
 )
 from steadycrew.client.access import Viewer
 from steadycrew.client.admin.budgets import BudgetMethods
+from steadycrew.client.admin.keys import KeyMethods
 from steadycrew.client.admin.tokens import TokenMethods
 from steadycrew.client.catalog import CatalogMethods
 from steadycrew.client.connections import OUTAGE_TIMEOUT_SECONDS, Connections
@@ -40,11 +41,12 @@ from steadycrew.core.wire.data import (
 from steadycrew.core.wire.stored import Owner
 from steadycrew.core.wire.views import ModelRequest
 from steadycrew.core.wire.waits import Delivery
+from steadycrew.store.sealing.replies import passing_over_damage
 from steadycrew.store.session.memories import matching_memories
 from steadycrew.worker.connecting import connect
 
 
-class Client(BudgetMethods, CatalogMethods, ListMethods, ScheduleMethods, TokenMethods):
+class Client(BudgetMethods, CatalogMethods, KeyMethods, ListMethods, ScheduleMethods, TokenMethods):
     """Starts turns, follows them and decides approvals.
 
     Reads take `user_id` and `tenant_id`, and refuse what belongs to others.
@@ -256,19 +258,21 @@ class Client(BudgetMethods, CatalogMethods, ListMethods, ScheduleMethods, TokenM
         self, crew: str, session_id: str, *, user_id: str | None = None, tenant_id: str | None = None
     ) -> Deletion:
         """Cancel its live turns, and remove its data, its histories and its personal audit fields."""
-        owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
-        return await deletion.delete_session(self._connections, owner)
+        with passing_over_damage():
+            owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
+            return await deletion.delete_session(self._connections, owner)
 
     async def delete_user(self, user_id: str, *, tenant_id: str | None = None) -> Deletion:
         """Delete the user's schedules, sessions, long-term slots and memories, in every crew."""
         check_id("user id", user_id)
         check_id("tenant id", tenant_id)
-        return await deletion.delete_user(self._connections, user_id, tenant_id)
+        with passing_over_damage():
+            return await deletion.delete_user(self._connections, user_id, tenant_id)
 
     async def workers(self, crew: str) -> int:
         """How many workers serve the crew now. One that was killed is counted for up to six seconds more."""
         return await self._connections.store.crews.workers((await self._connections.crew(crew)).name)
 
     async def doctor(self) -> list[Check]:
-        """Check the servers, Redis's persistence and eviction, and each crew's workers and keys."""
+        """Check the servers, Redis's settings, the keys of encryption, and each crew's workers and keys."""
         return await examine(self._connections)

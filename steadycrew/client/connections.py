@@ -18,6 +18,7 @@ from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import WORKFLOW
 from steadycrew.core.wire.stored import CrewInfo
 from steadycrew.store.turn.head import Head
+from steadycrew.turns.codec import check_has_codec
 from steadycrew.turns.namespaces import NamespaceGuard
 from steadycrew.turns.notifications import Notifier
 from steadycrew.turns.queue import SessionQueue
@@ -86,9 +87,10 @@ class Connections:
         return described.workflow_type == WORKFLOW and described.status == WorkflowExecutionStatus.RUNNING
 
     async def crew(self, name: str) -> CrewInfo:
-        """Look a crew up. Raises if it has never been served, or runs in another Temporal namespace."""
+        """Look a crew up. Raises if it was never served, runs in another namespace, or we lack a key."""
         check_id("crew name", name)
-        if info := await self.store.crews.find(name):
+        info, _ = await asyncio.gather(self.store.crews.find(name), self.store.key_use.check())
+        if info:
             await self.namespaces.check_crew(name)
             return info
         hint = _crew_hint(name, list(await self.store.crews.all()))
@@ -96,12 +98,19 @@ class Connections:
             f'No worker has ever served a crew "{name}".{hint} `steadycrew worker CREW` starts one.'
         )
 
+    async def crew_to_send_to(self, name: str) -> CrewInfo:
+        """Like `crew`, for a caller who is about to put content into Temporal."""
+        info = await self.crew(name)
+        check_has_codec(self.temporal, info)
+        return info
+
     async def crews(self) -> dict[str, CrewInfo]:
         """The crews that run in our Temporal namespace.
 
         If there are crews and all of them run elsewhere, this client is probably set to the wrong namespace.
         That is raised as an error, since an empty list would hide it.
         """
+        await self.store.key_use.before_reading()
         known = await self.store.crews.all()
         others = await asyncio.gather(*map(self.namespaces.other_namespace_of, known))
         if known and all(others):
@@ -114,6 +123,7 @@ class Connections:
 
     async def head(self, turn_id: str, viewer: Viewer) -> Head:
         """Look a turn up. Raises if it is unknown, is not the caller's, or runs in another namespace."""
+        await self.store.key_use.before_reading()
         head = await self.store.turn(turn_id).find()
         if head is None:
             raise NotFoundError(

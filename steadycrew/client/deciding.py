@@ -40,11 +40,14 @@ async def decide(
     """`fields` are the other fields of the `Decision`, as the user passed them and not yet checked."""
     decision = _build_decision({"decision": "approve" if choice == "answer" else choice, **fields})
     turn = connections.store.turn(protocol.turn_of(decision.approval_id))
+    await connections.store.key_use.before_reading()
     head = await turn.find()
     pending, earlier = await turn.approvals.find(decision.approval_id)
     if head and pending:
         viewer.check_access(head.ticket, "The approval")
         await connections.namespaces.check_turn(head)
+        if (decision.reason, decision.args, decision.value) != (None, None, None):
+            await connections.crew_to_send_to(head.ticket.crew)
     elif head or not await _may_signal_lost_turn(connections, viewer, turn.id):
         raise NotFoundError(
             f'There is no approval "{decision.approval_id}". `steadycrew approvals` lists those that wait.'

@@ -10,6 +10,7 @@ from typing import Literal
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError, RPCStatusCode
 
+from steadycrew.client.admin.keys import findings_on_keys
 from steadycrew.client.connections import Connections
 from steadycrew.core.base import Frozen, Json
 from steadycrew.core.errors import UsageError
@@ -36,6 +37,9 @@ def _check(name: str, status: Status, detail: str) -> Check:
 
 async def examine(connections: Connections) -> list[Check]:
     checks = [await _check_temporal(connections), *await _check_redis(connections.store.connection)]
+    checks += [
+        _check("encryption keys", *found) async for found in findings_on_keys(connections.store.key_use)
+    ]
     crews = await connections.store.crews.all()
     if not crews:
         checks.append(_check("workers", "warning", "No crew has been served. Run `steadycrew worker CREW`."))

@@ -1,4 +1,4 @@
-"""What the command line needs from the client beyond its public API.
+"""What the command line and the server need from the client beyond its public API.
 
 Every public method of `Client` and `TurnHandle` is a promise to users, and these few needs don't deserve
 one. So they are functions here. No other module of the package uses those classes' private attributes.
@@ -8,8 +8,14 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
+from google.protobuf import json_format
+from temporalio.api.common.v1 import Payloads
+
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
+from steadycrew.core.base import Json
+from steadycrew.core.errors import UsageError
+from steadycrew.core.secrets import describe
 from steadycrew.core.wire.data import Approval, OpenWait
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.reading import open_waits
@@ -18,6 +24,22 @@ from steadycrew.turns.versions import newest_plan, rule_entries, with_current_ap
 
 def uses_local_servers(client: Client) -> bool:
     return client._connections.backends.local
+
+
+def ui_address(client: Client) -> str | None:
+    return client._connections.backends.ui_url
+
+
+async def convert_payloads(client: Client, direction: str, payloads: Json) -> Json:
+    """Pass Temporal's payloads, in their JSON form, through the client's codec."""
+    try:
+        parsed = json_format.ParseDict(payloads, Payloads(), ignore_unknown_fields=True)
+    except json_format.ParseError as error:
+        raise UsageError(f'The body must be {{"payloads": [...]}} ({describe(error):.200}).') from None
+    await client._connections.store.key_use.before_reading()
+    if codec := client._connections.temporal.data_converter.payload_codec:
+        await (codec.encode_wrapper if direction == "encode" else codec.decode_wrapper)(parsed)
+    return {"payloads": [], **json_format.MessageToDict(parsed)}
 
 
 async def as_it_stands(client: Client, approval: Approval) -> Approval | None:

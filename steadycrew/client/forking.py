@@ -44,6 +44,7 @@ async def fork(
 ) -> None:
     store, ticket = connections.store, head.ticket
     check_id("model's name", model)
+    await connections.crew_to_send_to(ticket.crew)
     lineage = await live_lineage(store, head) if live else []
     old = await plan_of(store, head)
     contents = await store.turn(ticket.turn_id).journal.everything()

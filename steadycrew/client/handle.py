@@ -12,12 +12,19 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import TRANSIENT_STATUSES, Connections
-from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
+from steadycrew.core.errors import (
+    EncryptionError,
+    NotFoundError,
+    ServerError,
+    SteadycrewError,
+    TurnConflictError,
+)
 from steadycrew.core.wire.data import Event, Turn
 from steadycrew.core.wire.protocol import WORKFLOW
 from steadycrew.store.connection import on_few_connections
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import lost
+from steadycrew.turns.codec import decoding
 from steadycrew.turns.reading import read_turn
 from steadycrew.turns.workflows import ui_url_of
 from steadycrew.workflows.scheduling import error_of
@@ -175,13 +182,11 @@ class TurnHandle:
     async def _wait_for_workflow(self, seconds: float) -> bool:
         """Returns False if it is still open after `seconds`, and True if it closed or Temporal can't say."""
         try:
-            await asyncio.wait_for(self._connections.workflow(self.turn_id).result(), seconds)
+            await asyncio.wait_for(self._connections.workflows.until_closed(self.turn_id), seconds)
         except TimeoutError:
             return False
         except RPCError as error:
             await asyncio.sleep(0.5 if error.status in TRANSIENT_STATUSES else 0)
-        except WorkflowFailureError:
-            pass
         return True
 
     async def _from_history(self, missing: NotFoundError) -> Turn:
@@ -190,7 +195,8 @@ class TurnHandle:
         try:
             if (await workflow.describe()).workflow_type != WORKFLOW:
                 raise missing
-            turn = Turn.model_validate(await workflow.result())
+            with decoding(f'The history of turn "{self.turn_id}"'):
+                turn = Turn.model_validate(await workflow.result())
         except WorkflowFailureError as failure:
             # A failure doesn't say whose turn it was, so only an operator may see it. The exception is that
             # Redis has lost the turn, which its sender needs to know, and which gives no content away.
@@ -211,7 +217,8 @@ class TurnHandle:
         """
         head = await self._connections.store.turn(self.turn_id).find()
         if head and await self._connections.store.crews.workers(head.ticket.crew):
-            with contextlib.suppress(RPCError, WorkflowQueryFailedError):
+            # Only the time of the answer matters, so it needn't be one that we can decode.
+            with contextlib.suppress(RPCError, WorkflowQueryFailedError, EncryptionError), decoding("It"):
                 await self._connections.workflow(self.turn_id).query(
                     "__temporal_workflow_metadata", rpc_timeout=_CATCH_UP_TIMEOUT
                 )

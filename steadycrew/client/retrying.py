@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 
-from temporalio.client import WorkflowFailureError
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError
@@ -18,12 +17,14 @@ from steadycrew.store.session.sessions import MovedOn
 from steadycrew.store.turn.head import Head
 from steadycrew.store.turn.journal import rolled_back
 from steadycrew.turns import features
+from steadycrew.turns.codec import decoding
 from steadycrew.turns.queue import moved_on
 
 _CLOSE_SECONDS = 15.0
 
 
 async def retry(connections: Connections, head: Head) -> None:
+    await connections.crew_to_send_to(head.ticket.crew)
     await _check_retryable(connections, head)
     ticket = head.ticket
     request = Request(
@@ -64,8 +65,8 @@ async def _check_retryable(connections: Connections, head: Head) -> None:
 async def _wait_until_closed(connections: Connections, turn_id: str) -> None:
     """A turn ends in Redis a moment before its workflow closes, and no new run can start until then."""
     try:
-        with contextlib.suppress(WorkflowFailureError, RPCError):
-            await asyncio.wait_for(connections.workflow(turn_id).result(), _CLOSE_SECONDS)
+        with contextlib.suppress(RPCError):
+            await asyncio.wait_for(connections.workflows.until_closed(turn_id), _CLOSE_SECONDS)
     except TimeoutError:
         raise TurnConflictError(
             f'The workflow of turn "{turn_id}" is still open. Retry when it has closed.'
@@ -76,7 +77,8 @@ async def _check_no_retry_is_lost(connections: Connections, turn_id: str) -> Non
     """Refuse if Temporal knows of an earlier retry that Redis has lost. Its calls would be made again."""
     with contextlib.suppress(RPCError):
         run = await connections.rpc(connections.workflow(turn_id).describe)
-        epoch = await run.memo_value("epoch", 0)
+        with decoding(f'The history of turn "{turn_id}"'):
+            epoch = await run.memo_value("epoch", 0)
         if run.close_time and epoch > (await connections.store.turn(turn_id).head()).epoch:
             raise rolled_back(turn_id)
 

@@ -57,7 +57,7 @@ class ScheduleMethods:
                 f"A schedule's name is at most 64 letters, digits, _, . and -; got {name!r:.80}."
             )
         connections = self._connections
-        info = await connections.crew(crew)
+        info = await connections.crew_to_send_to(crew)
         settings = _checked(
             cron=cron,
             every_seconds=every_seconds,

@@ -102,7 +102,7 @@ async def start_workflow(
 
 async def _crew_info(connections: Connections, crew: str, version: str | None) -> CrewInfo:
     """The rules of the version that the request pins, or else of the one that the workers have announced."""
-    announced = await connections.crew(crew)
+    announced = await connections.crew_to_send_to(crew)
     if version is None or version == announced.version:
         return announced
     try:

@@ -90,6 +90,14 @@ class StateLostError(SteadycrewError):
     """Redis no longer holds data that the turn needs."""
 
 
+class EncryptionError(SteadycrewError):
+    """Stored data can't be decrypted: it was changed, or its key is not in STEADYCREW_KEYS."""
+
+
+class WrongKeyError(EncryptionError):
+    """This process's keys don't fit those of the data or of the live workers, so it writes nothing."""
+
+
 class WorkerLostError(SteadycrewError):
     """One step lost its worker again and again, so its code probably kills or blocks the process."""
 

@@ -24,10 +24,10 @@ from steadycrew.server.console.pages import error_page
 from steadycrew.server.errors import ErrorBody, refusal_for
 from steadycrew.server.gate import Gate
 from steadycrew.server.outages import Outages
-from steadycrew.server.protocols import ag_ui, openai_chat
+from steadycrew.server.protocols import ag_ui, codec, openai_chat
 from steadycrew.server.site import Site, route_path, site_of
 
-_FOR_PROGRAMS = ("/v1/", "/ag-ui/", "/openai/", "/openapi.json")
+_FOR_PROGRAMS = ("/v1/", "/ag-ui/", "/openai/", codec.PREFIX, "/openapi.json")
 _ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused."},
     "5XX": {"model": ErrorBody, "description": "Temporal or Redis is down, or the server failed."},
@@ -54,6 +54,7 @@ def create_app(
     )
     app.state.site = Site(client, Identity(client, authenticate), Outages(client), public_url())
     app.add_middleware(Gate, rate_limit=rate_limit, answer=_answer)
+    app.add_middleware(codec.letting_temporal_ui_in)
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _leave_to_gate)
 
@@ -62,7 +63,7 @@ def create_app(
     # A turn's id may hold slashes, so the routes below a turn go before the turn's own.
     for part in (forks, turns, approvals, crews, sessions, schedules):
         api.include_router(part.router, prefix="/v1")
-    for protocol in (ag_ui, openai_chat):
+    for protocol in (ag_ui, openai_chat, codec):
         api.include_router(protocol.router)
     app.include_router(api)
     app.include_router(console.router)

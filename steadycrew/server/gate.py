@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from steadycrew.server.auth.identity import bearer_of
 from steadycrew.server.errors import Refusal, forbidden
 from steadycrew.server.limits import STRANGERS_PER_MINUTE, RateLimit, limited_body
+from steadycrew.server.protocols.codec import is_from_temporal_ui
 from steadycrew.server.site import base_url, route_path, site_of
 
 _SIGN_IN = ("/signin", "/signin/provider", "/signin/callback", "/signout")
@@ -107,7 +108,11 @@ class Gate:
                 raise
             request.state.caller = caller
             self._callers.count((caller.tenant_id, caller.id))
-        if request.method not in ("GET", "HEAD") and bearer_of(request) is None:
+        if (
+            request.method not in ("GET", "HEAD")
+            and bearer_of(request) is None
+            and not is_from_temporal_ui(request)
+        ):
             _refuse_other_sites(request)
         return limited_body(request, path)
 

@@ -17,9 +17,9 @@ from steadycrew.server.errors import Refusal
 
 STRANGERS_PER_MINUTE = 300
 BODY_BYTES = limits.MB
-# The routes that send a turn. Their bodies hold its message, and a little more.
+# The routes whose bodies hold a turn's message, and a little more.
 _TAKES_A_MESSAGE = re.compile(
-    "/v1/crews/[^/]+/turns|(/v1)?/turns/.+/fork|/ag-ui/.+|/openai/v1/chat/completions|/chat/.+"
+    "/v1/crews/[^/]+/turns|(/v1)?/turns/.+/fork|/ag-ui/.+|/openai/v1/chat/completions|/chat/.+|/codec/.+"
 )
 MESSAGE_BODY_BYTES = limits.MESSAGE_BYTES + BODY_BYTES
 

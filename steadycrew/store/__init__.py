@@ -20,6 +20,7 @@ from steadycrew.store.crew.ledger import Ledger
 from steadycrew.store.crew.permits import Permits
 from steadycrew.store.crew.schedules import ScheduleIndex
 from steadycrew.store.crew.workers import Workers
+from steadycrew.store.encryption.key_use import KeyUse
 from steadycrew.store.lists.crew_lists import CrewLists
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
@@ -34,6 +35,7 @@ class Store:
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        connection.key_checks = self.key_use = KeyUse(connection)
         self.crews = Crews(connection)
         self.tokens = Tokens(connection)
         self.permits = Permits(connection)

@@ -1,4 +1,4 @@
-"""A connection to Redis or Redis Cluster that retries its commands during an outage."""
+"""A connection to Redis or Redis Cluster that encrypts what it stores, and outlasts outages."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import asyncio
 import hashlib
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 import structlog
@@ -19,9 +19,12 @@ from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from steadycrew.core.errors import ServerError, UsageError
+from steadycrew.core.errors import EncryptionError, ServerError, UsageError
+from steadycrew.core.keyring import Keyring
 from steadycrew.core.secrets import describe
 from steadycrew.store.cancels import keeping_cancels
+from steadycrew.store.sealing.arguments import Sealer
+from steadycrew.store.sealing.replies import opened, passes_over_damage
 from steadycrew.store.streams.readers import StreamReaders
 from steadycrew.store.transient import is_transient, remedy_for
 
@@ -100,10 +103,25 @@ async def _close_idle(client: Any) -> None:
         await client.connection_pool.disconnect(inuse_connections=False)
 
 
-class Connection:
-    """Any command may be sent more than once, since a lost reply looks the same as a lost request."""
+class KeyChecks(Protocol):
+    """See `KeyUse`, which makes these checks over the connection itself."""
 
-    def __init__(self, url: str, *, cluster: bool, outage_timeout: float | None) -> None:
+    async def check(self) -> object: ...
+
+    async def before_writing(self) -> None: ...
+
+
+class Connection:
+    """Any command may be sent more than once, since a lost reply looks the same as a lost request.
+
+    Each value that is sent is encrypted unless it is marked as `Clear`, and each that comes back is opened.
+    """
+
+    # The `Store` that has this connection sets it.
+    key_checks: KeyChecks
+
+    def __init__(self, url: str, keyring: Keyring, *, cluster: bool, outage_timeout: float | None) -> None:
+        self.keyring = keyring
         # The host and port without the password, for messages.
         self.address = urlsplit(url).netloc.rpartition("@")[2]
         # This rises whenever Redis may have restarted or failed over, and so may have lost its newest
@@ -122,8 +140,9 @@ class Connection:
 
     @classmethod
     async def open(cls, url: str, *, outage_timeout: float | None) -> Connection:
+        keyring = Keyring.from_environment()
         try:
-            probe = cls(url, cluster=False, outage_timeout=0)
+            probe = cls(url, keyring, cluster=False, outage_timeout=0)
         except ValueError as error:
             raise UsageError(f"REDIS_URL must look like redis://host:6379/0 ({describe(error)}).") from None
         try:
@@ -131,7 +150,7 @@ class Connection:
         finally:
             await probe.close()
         try:
-            return cls(url, cluster=cluster, outage_timeout=outage_timeout)
+            return cls(url, keyring, cluster=cluster, outage_timeout=outage_timeout)
         except exceptions.RedisClusterException as error:
             raise UsageError(
                 f"REDIS_URL is a Redis Cluster, so it must look like redis://host:6379/0 ({describe(error)})."
@@ -147,33 +166,57 @@ class Connection:
 
     def clone(self) -> Connection:
         """A new connection to the same server, with pools of its own. Another event loop needs one."""
-        return Connection(self._url, cluster=self._cluster, outage_timeout=self._outage_timeout)
+        return Connection(self._url, self.keyring, cluster=self._cluster, outage_timeout=self._outage_timeout)
 
     async def close(self) -> None:
         await self.streams.close()
         await self._redis.aclose()
 
     async def do(self, *command: Any) -> Any:
-        return await self._with_retries(lambda: self._redis.execute_command(*command), self._outage_timeout)
+        sealer = Sealer(self.keyring)
+        sealed = sealer.command(command)
+        await self._check_may_write(sealer)
+        return await self._opened(await self.as_stored(*sealed), command)
 
     async def many(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
         """Send the commands in one pipeline. They are not a transaction."""
         if not commands:
             return []
-        return list(
-            await self._with_retries(lambda: self._pipeline(commands).execute(), self._outage_timeout)
-        )
+        sealer = Sealer(self.keyring)
+        sealed = [sealer.command(command) for command in commands]
+        await self._check_may_write(sealer)
+        answers = await self._with_retries(lambda: self._pipeline(sealed).execute(), self._outage_timeout)
+        return [await self._opened(*pair) for pair in zip(answers, commands, strict=True)]
 
     async def lua(self, script: str, keys: Sequence[str], *args: Any) -> Any:
+        sealer = Sealer(self.keyring)
+        arguments = (len(keys), *keys, *map(sealer.argument, args))
+        await self._check_may_write(sealer)
         ran_before = script in self._scripts_run
         try:
-            answer = await self.do("EVALSHA", _sha(script), len(keys), *keys, *args)
+            answer = await self.as_stored("EVALSHA", _sha(script), *arguments)
         except exceptions.NoScriptError:
             if ran_before:  # Redis has forgotten the script, as it does when it restarts.
                 self.interruptions += 1
-            answer = await self.do("EVAL", script, len(keys), *keys, *args)
+            answer = await self.as_stored("EVAL", script, *arguments)
         self._scripts_run.add(script)
-        return answer
+        return await self._opened(answer, ("EVAL", f"{keys[0].partition('}')[0]}}}:*"))
+
+    async def as_stored(self, *command: Any) -> Any:
+        """Nothing is encrypted or opened. Only the code of encryption itself may use this."""
+        return await self._with_retries(lambda: self._redis.execute_command(*command), self._outage_timeout)
+
+    async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
+        """Batches of the names of the keys that match, on all nodes."""
+        # A cluster sends each SCAN to all of its nodes, and answers with a cursor for each. Those are
+        # followed one node at a time. The node None stands for a single server, or for the first request.
+        cursors: dict[str | None, int] = {None: 0}
+        while cursors:
+            node, cursor = cursors.popitem()
+            following, names = await self.do("SCAN", cursor, "MATCH", pattern, "COUNT", 2000)
+            following = following if isinstance(following, dict) else {None: following}
+            cursors |= {one: at for one, at in following.items() if at and node in (None, one)}
+            yield names
 
     async def report(self, *command: str) -> dict[str, Any]:
         """The answer to INFO or CONFIG GET. It is empty if the host refuses the command."""
@@ -189,6 +232,22 @@ class Connection:
     def note_outage(self) -> None:
         """Note the end of an outage that another connection saw. This one may have been idle during it."""
         self._outage_ended_at = time.monotonic()
+
+    async def _check_may_write(self, sealer: Sealer) -> None:
+        if sealer.has_content:
+            await self.key_checks.before_writing()
+
+    async def _opened(self, answer: Any, command: Sequence[Any]) -> Any:
+        try:
+            return opened(self.keyring, answer)
+        except EncryptionError as error:
+            cause = error.message
+        await self.key_checks.check()  # If a key that is in use is missing, that is the true cause.
+        message = f"Redis has a value under {command[1]} that can't be read. {cause}"
+        if not passes_over_damage.get():
+            raise EncryptionError(message)
+        log.error("passed over a value", error=message)
+        return opened(self.keyring, answer, skip_damaged=True)
 
     def _pipeline(self, commands: Sequence[Sequence[Any]]) -> Any:
         pipeline = self._redis.pipeline(transaction=False)
@@ -206,7 +265,14 @@ class Connection:
                     raise answer
             return answers
 
-        return list(await self._with_retries(send, None)) if commands else []
+        async def open_page(page: Any, command: Sequence[Any]) -> Any:
+            try:
+                return await self._opened(page, command)
+            except EncryptionError as error:
+                return error
+
+        pages = await self._with_retries(send, None) if commands else []
+        return [await open_page(*pair) for pair in zip(pages, commands, strict=True)]
 
     async def _send_in_turn(self, send: Callable[[], Awaitable[Any]]) -> Any:
         # The time limit covers the wait in line, which a silent server would make very long.

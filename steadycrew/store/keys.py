@@ -28,6 +28,8 @@ REGISTRY = _tag("crews") + "registry"
 LIMITS = _tag("limits")
 # The prefix of the server's tokens.
 TOKENS = _tag("tokens")
+# A hash: when each encryption key that Redis's data needs was last written with, by the key's id.
+KEYS_IN_USE = _tag("encryption") + "keys"
 
 
 def crew(name: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from steadycrew.core.wire.tokens import Token
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.sealing.arguments import Clear
 
 # Stores a token, and removes a few that have expired.
 # KEYS: the tokens by key, the keys of those that expire scored by when. ARGV: key, token, expiry or ''.
@@ -29,7 +30,7 @@ class Tokens:
 
     async def add(self, token: Token) -> None:
         expiry = token.expires_at.timestamp() if token.expires_at else ""
-        await self._redis.lua(_ADD, [self._tokens, self._expiring], token.key, token.dumps(), expiry)
+        await self._redis.lua(_ADD, [self._tokens, self._expiring], Clear(token.key), token, expiry)
 
     async def find(self, key: str) -> Token | None:
         """It may have expired."""

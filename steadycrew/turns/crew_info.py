@@ -7,7 +7,7 @@ from steadycrew.core.wire.stored import CrewInfo
 
 
 def info_from_plan(plan: Plan) -> CrewInfo:
-    """All that follows from the plan. Only a worker can add `key_variables` and `has_store`."""
+    """All that follows from the plan. Only a worker can add `key_variables`, `has_store` and `codec`."""
     return CrewInfo(
         name=plan.name,
         version=plan.version,

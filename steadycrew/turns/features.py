@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from steadycrew.core.errors import OldWorkerError
 from steadycrew.store import Store
+from steadycrew.store.encryption import key_use
 
 RULES, WAITS, LISTS, FORKS = "approval rules", "waits", "indexed lists", "forks"
 # Workers report these names, so they are stored data.
-KNOWN = [WAITS, RULES, LISTS, FORKS]
+KNOWN = [WAITS, RULES, LISTS, FORKS, key_use.FEATURE]
 # A worker that lacks `LISTS` only makes some lists slower to read.
 REFUSED_WITHOUT = [WAITS, RULES]
 

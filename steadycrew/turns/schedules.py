@@ -26,6 +26,7 @@ from steadycrew.core.wire import protocol
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.schedules import Schedule, ScheduleEntry
 from steadycrew.store import Store
+from steadycrew.turns.codec import decoding, key_of
 from steadycrew.turns.schedule_times import spec_of
 
 log = structlog.get_logger("steadycrew")
@@ -70,7 +71,7 @@ class Schedules:
             )
         except sdk.ScheduleAlreadyRunningError:
             # An update replaces the pause too, so one that changes nothing could only undo a pause.
-            if await self._written(await self.handle(entry).describe()) != _as_written(wanted):
+            if not await self._is_as_wanted(await self.handle(entry).describe(), wanted):
                 await self.handle(entry).update(
                     lambda given: sdk.ScheduleUpdate(replace(wanted, state=given.description.schedule.state))
                 )
@@ -97,13 +98,21 @@ class Schedules:
             )
         return None
 
+    async def _is_as_wanted(self, described: sdk.ScheduleDescription, wanted: sdk.Schedule) -> bool:
+        """One that is under an earlier key isn't, so that the key can be given up."""
+        action = described.schedule.action
+        assert isinstance(action, sdk.ScheduleActionStartWorkflow)
+        has_key = key_of(action.args[0]) == self._store.connection.keyring.current
+        return has_key and await self._written(described) == _as_written(wanted)
+
     async def _written(self, described: sdk.ScheduleDescription) -> tuple[Json, Json]:
         """The request that the schedule sends, and its timing as it was written."""
         action = described.schedule.action
         assert isinstance(action, sdk.ScheduleActionStartWorkflow)
         memo = (action.memo or {}).get("schedule")
         payloads: list[Payload] = [*action.args[:1], *([memo] if memo else [])]
-        request, *timing = await self._temporal.data_converter.decode(payloads)
+        with decoding(f'The schedule "{described.id}"'):
+            request, *timing = await self._temporal.data_converter.decode(payloads)
         return request, timing[0] if timing else {}
 
     async def delete(self, entry: ScheduleEntry) -> None:

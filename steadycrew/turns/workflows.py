@@ -14,7 +14,13 @@ from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
-from steadycrew.core.errors import InternalError, ServerError, TurnCancelledError, TurnTimeoutError
+from steadycrew.core.errors import (
+    EncryptionError,
+    InternalError,
+    ServerError,
+    TurnCancelledError,
+    TurnTimeoutError,
+)
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.protocol import (
     DELIVERED,
@@ -28,6 +34,7 @@ from steadycrew.core.wire.protocol import (
     task_queue,
 )
 from steadycrew.store.turn.journal import rolled_back
+from steadycrew.turns.codec import decoding
 
 # For requests whose caller can do without an answer, and should not be held up by a Temporal that is down.
 SHORT_TIMEOUT = timedelta(seconds=3)
@@ -69,7 +76,7 @@ class TurnWorkflows:
         try:
             if status == WorkflowExecutionStatus.FAILED and await self._failed_to_commit(turn_id):
                 return ErrorInfo.of(_UNCOMMITTED)
-        except (RPCError, TimeoutError):
+        except (RPCError, TimeoutError, EncryptionError):
             return None
         # In every other case the workflow committed before it closed. So Redis must have lost that commit.
         return ErrorInfo.of(rolled_back(turn_id))
@@ -82,11 +89,17 @@ class TurnWorkflows:
         """
         try:
             async with asyncio.timeout(SHORT_TIMEOUT.total_seconds()):
-                await self._temporal.get_workflow_handle(turn_id).result()
+                with decoding("Its failure"):
+                    await self._temporal.get_workflow_handle(turn_id).result()
         except WorkflowFailureError as failure:
             cause = failure.cause
             return not isinstance(cause, ApplicationError) or UNCOMMITTED in cause.details
         return False
+
+    async def until_closed(self, turn_id: str) -> None:
+        """Return once the workflow has closed, however it did, even if we can't decode its outcome."""
+        with contextlib.suppress(WorkflowFailureError, EncryptionError), decoding("Its outcome"):
+            await self._temporal.get_workflow_handle(turn_id).result()
 
     async def closed_by_force(self, crew: str, since: float) -> list[str] | None:
         """The crew's turns that Temporal has terminated or timed out since then, or None if it can't say."""

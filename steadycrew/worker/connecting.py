@@ -19,6 +19,7 @@ from steadycrew.core.errors import ServerError, UsageError
 from steadycrew.core.secrets import describe
 from steadycrew.core.tracing import tracing_is_set_up
 from steadycrew.store import Store
+from steadycrew.turns.codec import with_encryption
 from steadycrew.worker.local.servers import Servers, local_servers
 
 _CONNECT_SECONDS = 10
@@ -82,7 +83,9 @@ async def connect(
     stack.push_async_callback(store.close)
     if isinstance(temporal, str):
         temporal = await _connect_temporal({**settings, "target_host": temporal, "runtime": runtime})
-    return Backends(temporal, store, ui_url, local)
+    # A worker's workflows must not wait for Redis. It checks its keys when it starts, and as it reports.
+    guard = None if outage_timeout is None else store.key_use.before_writing
+    return Backends(with_encryption(temporal, store.connection.keyring, guard), store, ui_url, local)
 
 
 def _temporal_settings() -> dict[str, Any]:

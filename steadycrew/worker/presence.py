@@ -24,6 +24,7 @@ from temporalio.client import Client
 from temporalio.service import RPCError
 
 from steadycrew.activities.runtime import Runtime
+from steadycrew.core.errors import OldWorkerError, WrongKeyError
 from steadycrew.core.secrets import describe
 from steadycrew.core.tasks import BackgroundTasks
 from steadycrew.core.wire.protocol import task_queue
@@ -33,7 +34,7 @@ from steadycrew.crew.code.tools import body_of
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.crew.workers import PRESENT_SECONDS, Acknowledged
-from steadycrew.turns import features
+from steadycrew.turns import codec, features
 from steadycrew.turns.crew_info import info_from_plan
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.sweep import sweep
@@ -48,7 +49,7 @@ _LOOP_LAG_SECONDS = 0.5
 _PROBE_SECONDS = 3.0
 
 
-def info_of(crew: Crew) -> CrewInfo:
+def info_of(crew: Crew, own_codec: str | None = None) -> CrewInfo:
     """What this worker tells clients and `doctor` about the crew."""
     plan = crew.plan
     models = [
@@ -60,7 +61,7 @@ def info_of(crew: Crew) -> CrewInfo:
     variables = {key_variable(model, crew.environment) for model in models}
     is_set = {name: bool(crew.environment.key(name)) for name in sorted(filter(None, variables))}
     return info_from_plan(plan).model_copy(
-        update={"key_variables": is_set, "has_store": crew.plugins.store is not None}
+        update={"key_variables": is_set, "has_store": crew.plugins.store is not None, "codec": own_codec}
     )
 
 
@@ -89,6 +90,8 @@ class Presence:
         self._id = secrets.token_hex(6)
         self._namespace = Namespace(name=temporal.namespace)
         self._reaches_temporal = True
+        self._codec: str | None = None
+        self._lacks_key = False
         # By crew: when our version was first registered, in case Redis loses that.
         self._registered_at: dict[str, float] = {}
         # By crew: the answer to the last report.
@@ -105,13 +108,15 @@ class Presence:
     async def reporting(self) -> AsyncIterator[None]:
         """Register the crews, keep reporting while the block runs, and then sign off.
 
-        Raises `UsageError` if a crew runs in another Temporal namespace, and `OldWorkerError` if it uses
-        what one of its live workers predates.
+        Raises `UsageError` if a crew runs in another Temporal namespace, `OldWorkerError` if it uses what
+        one of its live workers predates, and `WrongKeyError` if the keys of encryption don't fit.
         """
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._store.close)
             crews = self._runtime.crews.values()
             self._namespace = await self._runtime.namespaces.refresh_own()
+            self._codec = await codec.needed_codec(self._temporal)
+            await self._check_keys()
             for crew in crews:
                 await self._check_may_serve(crew)
             stack.push_async_callback(self._leave)
@@ -127,8 +132,25 @@ class Presence:
                 self._tasks.start(work)
             yield
 
+    async def _check_keys(self) -> None:
+        await self._store.key_use.check()
+        # The worker that this one replaces may have been killed, and so still counts as live.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(PRESENT_SECONDS):
+                while not await self._is_readable_by_all():
+                    await asyncio.sleep(0.25)
+        await self._store.key_use.check_workers()
+
+    async def _is_readable_by_all(self) -> bool:
+        with contextlib.suppress(OldWorkerError, WrongKeyError):
+            await self._store.key_use.check_workers()
+            return True
+        return False
+
     async def _check_may_serve(self, crew: Crew) -> None:
         await self._runtime.namespaces.check_worker(crew.plan)
+        if (served := await self._store.crews.find(crew.name)) and await self._store.crews.workers(crew.name):
+            codec.check_has_codec(self._temporal, served)
         for feature in _new_features(crew):
             await features.check_workers_know(self._store, crew.name, feature, "start this one")
 
@@ -170,6 +192,7 @@ class Presence:
             reaches_temporal=self._reaches_temporal,
             starved=threads.starved,
             features=features.KNOWN,
+            keys=self._store.connection.keyring.ids,
             hung=dict((+threads.hung).most_common(5)),  # The plus drops the tools whose count is zero.
         )
 
@@ -193,7 +216,7 @@ class Presence:
             last is None or had_to_register or last.newest != answer.newest or _lost_writes(last, answer)
         )
         if announcement_may_be_stale and (crew.plan.trial or answer.newest == crew.version):
-            await self._store.crews.announce(info_of(crew))
+            await self._store.crews.announce(info_of(crew, self._codec))
         if answer.newest:
             self._runtime.newest[crew.name] = await self._store.crews.plan(crew.name, answer.newest)
         self._last_answer[crew.name] = answer
@@ -219,6 +242,7 @@ class Presence:
             last = self._last_answer.get(crew.name)
             try:
                 async with asyncio.timeout_at(deadline):
+                    await self._notice_missing_key()
                     answer = await self._report(crew)
             except TimeoutError:
                 self._last_miss_at = time.monotonic()
@@ -236,15 +260,25 @@ class Presence:
             self._runtime.store.connection.note_outage()
         return 0
 
+    async def _notice_missing_key(self) -> None:
+        """A key can come into use while this worker is frozen or cut off."""
+        try:
+            await self._store.key_use.before_reading()
+            self._lacks_key = False
+        except WrongKeyError as error:
+            if not self._lacks_key:
+                log.error("lacks a key: leaving the work to others", error=error.message)
+            self._lacks_key = True
+
     def _pause_or_resume(self, *, without_redis: bool) -> None:
-        """Take no work while this worker can't reach Redis, or can't start a thread."""
+        """Take no work while this worker can't reach Redis, lacks a key, or can't start a thread."""
         was_without_redis = self._runtime.without_redis.done()
         if without_redis != was_without_redis:
             log.warning(
                 "cut off from Redis: leaving the work to others" if without_redis else "Redis is back"
             )
         self._runtime.set_without_redis(without_redis)
-        self._polling.set_paused(without_redis or self._runtime.threads.exhausted)
+        self._polling.set_paused(without_redis or self._lacks_key or self._runtime.threads.exhausted)
 
     async def reaches_temporal(self, seconds: float) -> bool:
         """Whether Temporal answers for one of our task queues within `seconds`.

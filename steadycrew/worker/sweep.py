@@ -19,6 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import WORKFLOW, task_queue
+from steadycrew.store.sealing.replies import passing_over_damage
 from steadycrew.store.turn.head import TurnData
 
 log = structlog.get_logger("steadycrew")
@@ -58,4 +59,5 @@ async def sweep(runtime: Runtime, temporal: Client, crew: str, since: float, *, 
 
 
 async def _shows_a_wait(turn: TurnData) -> bool:
-    return bool(await turn.approvals.undecided() or await turn.waits.all(only_open=True))
+    with passing_over_damage():
+        return bool(await turn.approvals.undecided() or await turn.waits.all(only_open=True))

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 from temporalio import workflow
-from temporalio.exceptions import FailureError
+from temporalio.common import RawValue
+from temporalio.exceptions import ApplicationError, FailureError
 
 with workflow.unsafe.imports_passed_through():
     from steadycrew.core.base import Json, jsonable
@@ -41,6 +42,15 @@ class TurnWorkflow:
 
     @workflow.run
     async def run(self, request: Any = None, carried: Any = None) -> Any:
+        if workflow.info().parent is None:
+            return await self._run(request, carried)
+        try:
+            return _for_parent(await self._run(request, carried))
+        except ApplicationError as error:
+            details = map(_for_parent, error.details)
+            raise ApplicationError(error.message, *details, type=error.type, non_retryable=True) from None
+
+    async def _run(self, request: Any, carried: Any) -> Json:
         # A cancel only sets a flag, so that no step of the turn is ever cut off halfway.
         turn = asyncio.create_task(self._turn(_parse_request(request), carried))
         while not turn.done():
@@ -133,6 +143,13 @@ class TurnWorkflow:
         for argument in args[:1]:
             with contextlib.suppress(ValidationError):
                 self._mail.rechecks.append(LookAgain.model_validate(argument))
+
+
+def _for_parent(value: Any) -> RawValue:
+    """The parent is the user's workflow, whose worker has none of our keys."""
+    payload = workflow.payload_converter().to_payload(value)
+    payload.metadata[protocol.FOR_PARENT] = b"1"
+    return RawValue(payload)
 
 
 def _carried_on(carried: Json) -> Interpreter:

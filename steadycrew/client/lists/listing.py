@@ -13,11 +13,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeVar
 
+import structlog
+
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.client.lists import open_turns
 from steadycrew.client.lists.session_summaries import summarize
-from steadycrew.core.errors import BY_NAME, ServerError, UsageError
+from steadycrew.core.errors import BY_NAME, EncryptionError, ServerError, UsageError, WrongKeyError
 from steadycrew.core.limits import NO_LIMIT
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
@@ -27,11 +29,13 @@ from steadycrew.store.index.entries import Wanted, session_of
 from steadycrew.store.index.index import Hit, Search, merged, position_of_cursor
 from steadycrew.store.lists.audit import event_id_at, position_of_event
 from steadycrew.store.lists.turns import OPEN, sent_between
+from steadycrew.store.sealing.replies import passing_over_damage
 from steadycrew.store.session.paging import check_limit
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.reading import read_turn
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 
+log = structlog.get_logger("steadycrew")
 T = TypeVar("T")
 
 _MAX_CONCURRENT_READS = 50
@@ -268,7 +272,7 @@ async def audit(
     check_limit(limit)
     position = None if cursor is None else position_of_event(cursor)
     name = (await connections.crew(crew)).name
-    log, index = connections.store.audit(name), connections.store.lists(name).audit
+    audit_log, index = connections.store.audit(name), connections.store.lists(name).audit
     await index.catch_up()
     ids = _given(turn_id=wanted.turn_id, session_id=wanted.session_id)
     fields = {
@@ -282,7 +286,9 @@ async def audit(
     async for batch in merged(searches, position, batch_size, newest_first=wanted.newest_first):
         event_ids = [event_id_at(hit.position) for hit in batch]
         misfiled = []
-        for event_id, event in zip(event_ids, await log.read(event_ids), strict=True):
+        with passing_over_damage():
+            events = await audit_log.read(event_ids)
+        for event_id, event in zip(event_ids, events, strict=True):
             if not (event and wanted.matches(event) and viewer.may_see(event)):
                 misfiled.append(event_id)
             elif wanted.is_in_time(event):
@@ -302,11 +308,21 @@ async def _page(
     newest_first: bool,
 ) -> Page[T]:
     """The first `limit` items past `position`. `read` returns None for a hit that is to be left out."""
+
+    async def read_unless_damaged(hit: Hit) -> T | None:
+        try:
+            return await read(hit)
+        except WrongKeyError:
+            raise
+        except EncryptionError as error:
+            log.error("left an item out of a list", item=hit.id, error=error.message)
+            return None
+
     items: list[T] = []
     cursors: list[str] = []
     batch_size = min(limit, _MAX_CONCURRENT_READS) + 1
     async for batch in merged(searches, position, batch_size, newest_first=newest_first):
-        for hit, item in zip(batch, await asyncio.gather(*map(read, batch)), strict=True):
+        for hit, item in zip(batch, await asyncio.gather(*map(read_unless_damaged, batch)), strict=True):
             if item is not None:
                 items.append(item)
                 cursors.append(hit.cursor)

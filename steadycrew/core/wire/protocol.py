@@ -15,6 +15,8 @@ WORKFLOW = "TurnWorkflow"
 DECIDE, DELIVERED, WAKE = "decide", "delivered", "wake"
 # Added to the details of a workflow's failure if the turn couldn't be committed.
 UNCOMMITTED = "uncommitted"
+# Added to the metadata of a payload that goes to a user's parent workflow, and so must not be encrypted.
+FOR_PARENT = "steadycrew-for-parent"
 _QUEUE_PREFIX = "steadycrew."
 
 # Short, so that another worker takes a dead worker's turns over within seconds.

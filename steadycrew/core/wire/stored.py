@@ -219,6 +219,8 @@ class WorkerReport(Frozen):
     hung: dict[str, int] = {}
     # What its steadycrew can do that the first release couldn't. See `turns.features`.
     features: list[str] = []
+    # The ids of its keys of encryption, starting with the one that it writes with.
+    keys: list[str] = []
 
 
 class CrewInfo(Frozen):
@@ -233,4 +235,6 @@ class CrewInfo(Frozen):
     # The environment variables that hold the models' keys, and whether the worker has each.
     key_variables: dict[str, bool] = {}
     has_store: bool = False
+    # The name of the user's own payload codec, if the workers have one.
+    codec: str | None = None
     trial: bool = False

@@ -41,7 +41,7 @@ _IMAGE_KEYS = {
 _NOT_HONOURED: dict[Place, str] = {
     ("auth",): "its handlers never run, so they check nobody and hide nothing. Authenticate users in your own"
     " application, and send each turn with its user_id.",
-    ("encryption",): "the state is kept in Redis unencrypted.",
+    ("encryption",): "the state is encrypted only if STEADYCREW_KEYS is set.",
     ("checkpointer",): "the state is kept in Redis, for as long as its session.",
     ("store", "ttl"): "the store's items don't expire, and `put` raises if it is given a `ttl`.",
     ("http",): "steadycrew serves none of these routes.",

@@ -14,6 +14,7 @@ from steadycrew.core.wire.stored import Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.index.scripts import INDEX, index_keys
+from steadycrew.store.sealing.arguments import Clear, clear
 from steadycrew.store.session.turn_index import turn_index_key
 
 _PERSONAL = {"session_id", "user_id", "args", "reason"}
@@ -66,15 +67,15 @@ def audit_keys(turn: Ticket | AuditEvent) -> list[str]:
     ]
 
 
-def audit_arguments(key: str, event: AuditEvent | None) -> tuple[str, str, str]:
+def audit_arguments(key: str, event: AuditEvent | None) -> tuple[Clear, Clear, str]:
     """The idempotency key, the lasting fields and the personal ones. With no event, nothing is logged."""
     if event is None:
-        return "", "", ""
+        return Clear(), Clear(), ""
     # If users decide their own approvals, the approver's name is their personal data too.
     personal = _PERSONAL | ({"by"} if event.by and event.by == event.user_id else set())
     return (
-        key,
-        event.model_dump_json(exclude=personal, exclude_defaults=True),
+        Clear(key),
+        Clear(event.model_dump_json(exclude=personal, exclude_defaults=True)),
         event.model_dump_json(include=personal, exclude_defaults=True),
     )
 
@@ -90,7 +91,7 @@ class AuditLog:
         await self._redis.lua(AUDIT + "audit()", audit_keys(event), *audit_arguments(key, event))
 
     async def read(self, ids: Sequence[str]) -> list[AuditEvent | None]:
-        stored = await self._redis.lua(_READ, [self._prefix + "audit"], *ids)
+        stored = await self._redis.lua(_READ, [self._prefix + "audit"], *clear(*ids))
         events = {one: json.loads(text) for one, text in zip(ids, stored, strict=True) if text}
         lookups = [("HGET", f"{self._prefix}audit:{event['turn_id']}", one) for one, event in events.items()]
         for (one, event), personal in zip(events.items(), await self._redis.many(lookups), strict=True):

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.sealing.arguments import Clear, clear
 
 _NAMED_KEYS = "local state, failures, probes = unpack(KEYS)\n"
 
@@ -76,14 +77,14 @@ class Breakers:
 
     async def admit(self, crew: str, agent: str, visit: str, recovery: float, probes: int) -> float:
         """Returns 0 if the agent may run, and else the seconds until it may be tried again."""
-        return float(await self._redis.lua(_ADMIT, _keys(crew, agent), visit, recovery, probes))
+        return float(await self._redis.lua(_ADMIT, _keys(crew, agent), Clear(visit), recovery, probes))
 
     async def succeeded(self, crew: str, agent: str, recovery: float) -> None:
         await self._redis.lua(_SUCCEEDED, _keys(crew, agent), recovery)
 
     async def failed(self, crew: str, agent: str, visit: str, failure: str, threshold: int) -> None:
         """`failure` is an idempotency key, so that a failure which is reported twice counts once."""
-        await self._redis.lua(_FAILED, _keys(crew, agent), visit, failure, threshold)
+        await self._redis.lua(_FAILED, _keys(crew, agent), *clear(visit, failure), threshold)
 
     async def abandoned(self, crew: str, agent: str, visit: str) -> None:
         """Free the probe's place, if the visit has one, and count neither a success nor a failure."""

@@ -13,6 +13,7 @@ from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.index.entries import session_item
 from steadycrew.store.index.scripts import INDEX, SWEEP, index_keys
+from steadycrew.store.sealing.arguments import Clear, clear
 
 # Counts a crew's live workers. KEYS: its workers, scored by when their presence runs out.
 _WORKERS = NOW + "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
@@ -105,7 +106,7 @@ class Crews:
         """
         existing = await self.find(info.name) if info.trial else None
         if existing is None or existing.trial:
-            await self._redis.do("HSET", keys.REGISTRY, info.name, info.dumps())
+            await self._redis.do("HSET", keys.REGISTRY, info.name, Clear(info.dumps()))
 
     def cache_plan(self, plan: Plan) -> None:
         """Make `self.plan` return this very object for its version, without asking Redis."""
@@ -183,4 +184,4 @@ class Crews:
             *index_keys(crew, "sessions"),
             *others,
         ]
-        await self._redis.lua(script, names, turn_id, *arguments)
+        await self._redis.lua(script, names, *clear(turn_id, *arguments))

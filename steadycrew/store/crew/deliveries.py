@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from steadycrew.core.base import Frozen, digest
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.sealing.arguments import Clear
 
 # KEYS: the value, its waiters. ARGV: the turn's id, the time until which it may want the value.
 # Returns the value if there is one, and otherwise lists the turn.
@@ -71,7 +72,7 @@ class Deliveries:
 
     async def join(self, event: EventKey, turn_id: str, until: float) -> Kept | None:
         """Return the event's delivery. If there is none yet, have a later one passed on to the turn."""
-        kept = await self._redis.lua(_JOIN, [self._value(event), self._waiters(event)], turn_id, until)
+        kept = await self._redis.lua(_JOIN, [self._value(event), self._waiters(event)], Clear(turn_id), until)
         return Kept.model_validate_json(kept) if kept else None
 
     async def leave(self, event: EventKey, turn_id: str) -> None:
@@ -86,7 +87,7 @@ class Deliveries:
         names = [self._value(event), self._waiters(event), self._to_pass_on]
         lifetime = max(1, int(retention * 1000))
         kept = Kept.model_validate_json(
-            await self._redis.lua(_DELIVER, names, ours.dumps(), lifetime, json.dumps(event))
+            await self._redis.lua(_DELIVER, names, ours, lifetime, Clear(json.dumps(event)))
         )
         return kept, kept.request_id == ours.request_id
 

@@ -26,6 +26,7 @@ from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.crew.audit import AUDIT, audit_arguments, audit_keys
+from steadycrew.store.sealing.arguments import Clear
 
 # The setting that holds each window's limit.
 _WINDOWS = {"total": "limit_usd", "daily": "daily_limit_usd", "monthly": "monthly_limit_usd"}
@@ -208,7 +209,7 @@ class Ledger:
             _MOVE,
             [*audit_keys(charge.ticket), *reports, *accounts.keys()],
             *audit_arguments(f"allow:{charge.call}", event),
-            json.dumps(move),
+            Clear(json.dumps(move)),
         )
         if not answer:
             return None

@@ -17,6 +17,7 @@ from collections.abc import Mapping
 from steadycrew.core.settings.policy import RateLimit
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.sealing.arguments import Clear, clear
 
 # Takes a permit in every bucket, or in none. A repeat with the same id succeeds, and is not counted again.
 # ARGV: the permit's id, the estimated tokens, the lease in seconds, a JSON list of each bucket's limits.
@@ -108,11 +109,11 @@ class Permits:
     async def acquire(self, buckets: Buckets, permit: str, tokens: int, lease: float) -> float:
         """Take a place in every bucket and return 0, or take none and return the seconds to wait."""
         limits = json.dumps([limit.model_dump(exclude_none=True) for limit in buckets.values()])
-        return float(await self._redis.lua(_ACQUIRE, _keys(buckets), permit, tokens, lease, limits))
+        return float(await self._redis.lua(_ACQUIRE, _keys(buckets), *clear(permit, tokens, lease, limits)))
 
     async def renew(self, buckets: Buckets, permit: str, lease: float) -> None:
-        await self._redis.lua(_RENEW, _keys(buckets), permit, lease)
+        await self._redis.lua(_RENEW, _keys(buckets), Clear(permit), lease)
 
     async def release(self, buckets: Buckets, permit: str, tokens: int | None) -> None:
         """`tokens` is the true count, where it is known, to replace the estimate."""
-        await self._redis.lua(_RELEASE, _keys(buckets), permit, "" if tokens is None else tokens)
+        await self._redis.lua(_RELEASE, _keys(buckets), Clear(permit), "" if tokens is None else tokens)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from steadycrew.core.wire.schedules import ScheduleEntry
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear
 
 
 class ScheduleIndex:
@@ -19,12 +20,12 @@ class ScheduleIndex:
 
     async def claim(self, entry: ScheduleEntry) -> ScheduleEntry:
         """Add the entry unless its name is taken, and return the one that stands."""
-        commands = [("HSETNX", self._entries, entry.id, entry.dumps()), ("HGET", self._entries, entry.id)]
+        commands = [("HSETNX", self._entries, entry.id, entry), ("HGET", self._entries, entry.id)]
         _, stored = await self._redis.many(commands)
         return ScheduleEntry.model_validate_json(stored) if stored else entry
 
     async def replace(self, entry: ScheduleEntry) -> None:
-        await self._redis.do("HSET", self._entries, entry.id, entry.dumps())
+        await self._redis.do("HSET", self._entries, entry.id, entry)
 
     async def all(self) -> list[ScheduleEntry]:
         stored = await self._redis.do("HGETALL", self._entries)
@@ -44,4 +45,4 @@ class ScheduleIndex:
         return version
 
     async def set_version(self, version: str) -> None:
-        await self._redis.do("SET", self._version, version)
+        await self._redis.do("SET", self._version, Clear(version))

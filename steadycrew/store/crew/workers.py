@@ -13,6 +13,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.stored import Namespace, WorkerReport
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.sealing.arguments import Clear, clear
 
 # A worker counts as live for this long after each report.
 PRESENT_SECONDS = 6.0
@@ -156,13 +157,13 @@ class Workers:
         """
         names = [self._prefix + "versions", f"{self._prefix}plan:{plan.version}"]
         # Defaults are stored too, so that a pinned plan doesn't change when a later release changes one.
-        arguments = (plan.version, plan.model_dump_json(), "" if first_at is None else first_at)
+        arguments = (Clear(plan.version), plan.model_dump_json(), "" if first_at is None else first_at)
         return float(await self._redis.lua(_REGISTER, names, *arguments))
 
     async def register_as_latest(self, plan: Plan) -> float:
         """Store a version as if it had never been registered before, and return the time."""
         await self.register(plan, None)
-        return float(await self._redis.lua(_MAKE_LATEST, [self._prefix + "versions"], plan.version))
+        return float(await self._redis.lua(_MAKE_LATEST, [self._prefix + "versions"], Clear(plan.version)))
 
     async def report(self, report: WorkerReport, *, may_go_back: bool) -> Acknowledged | None:
         """Store the report. Returns None, having stored nothing, if its version has to be registered first.
@@ -172,10 +173,9 @@ class Workers:
         answer = await self._redis.lua(
             _REPORT,
             [*self._keys, f"{self._prefix}plan:{report.version}"],
-            report.id,
-            "" if report.trial else report.version,
-            report.dumps(),
-            report.namespace.dumps(),
+            *clear(
+                report.id, "" if report.trial else report.version, report.dumps(), report.namespace.dumps()
+            ),
             int(may_go_back),
             PRESENT_SECONDS,
             _SILENT_SECONDS,
@@ -186,7 +186,7 @@ class Workers:
         return Acknowledged(float(at), float(previous), newest)
 
     async def leave(self, worker: str) -> None:
-        await self._redis.lua(_LEAVE, self._keys, worker)
+        await self._redis.lua(_LEAVE, self._keys, Clear(worker))
 
     async def reports(self) -> list[tuple[WorkerReport, float]]:
         """Each worker's last report, with its age in seconds. One that stopped in good order has none."""
@@ -232,7 +232,7 @@ class Workers:
     async def served_lately(self, version: str, *, later_than: str, seconds: float) -> bool:
         """Whether `version` was registered after `later_than`, and had a worker in the last `seconds`."""
         names = [self._prefix + "versions", self._prefix + "versions:served"]
-        return bool(await self._redis.lua(_SERVED_LATER, names, version, later_than, seconds))
+        return bool(await self._redis.lua(_SERVED_LATER, names, *clear(version, later_than), seconds))
 
     async def claim_sweep(self, needed_since: float) -> bool:
         """Whether this worker is to sweep the crew's turns. It isn't if another has begun since then."""

@@ -13,6 +13,8 @@ from steadycrew.store.connection import Connection
 from steadycrew.store.index import scripts
 from steadycrew.store.index.entries import Span, Wanted, pattern_of, position_at, time_and_id
 from steadycrew.store.parsing import hash_fields
+from steadycrew.store.sealing.arguments import Clear, clear
+from steadycrew.store.sealing.replies import passing_over_damage
 
 # How many items are read and filed at once. Each batch holds Redis up for some milliseconds.
 _BATCH = 200
@@ -68,21 +70,22 @@ class Index(ABC):
 
     async def _take(self, began: str) -> tuple[str, bool, dict[str, str]]:
         script = scripts.INDEX + self._finding + scripts.TAKE
-        began, has_more, due = await self._redis.lua(script, self._finding_keys(), _BATCH, began)
+        began, has_more, due = await self._redis.lua(script, self._finding_keys(), _BATCH, Clear(began))
         return began, bool(has_more), hash_fields(due)
 
     async def _settle(self, scores: dict[str, str], *, is_backlog: bool = False) -> None:
         if scores:
-            readings = await self._read(list(scores))
+            with passing_over_damage():  # One item must not hold up the whole list.
+                readings = await self._read(list(scores))
             items = [[*taken, *reading] for taken, reading in zip(scores.items(), readings, strict=True)]
             names = [*scripts.index_keys(self.crew, "sessions"), *self._keys]
             encoded = json.dumps(items, ensure_ascii=False)
-            await self._redis.lua(scripts.SETTLE, names, encoded, int(is_backlog))
+            await self._redis.lua(scripts.SETTLE, names, Clear(encoded), int(is_backlog))
 
     async def note_changed(self, *ids: str) -> None:
         """Call this after the change, never before it."""
         if ids:
-            await self._redis.lua(scripts.CHANGED, self._keys, *ids)
+            await self._redis.lua(scripts.CHANGED, self._keys, *clear(*ids))
 
     async def refile(self, ids: Sequence[str]) -> None:
         """Bring the entries of these items up to date now, whatever else is due."""
@@ -98,7 +101,8 @@ class Index(ABC):
     async def positions(self, wanted: Wanted, span: Span, count: int, *, newest_first: bool) -> list[str]:
         """The first `count` positions in `span` whose entries match."""
         pattern = json.dumps(pattern_of(wanted, self.facets))
-        found = await self._redis.lua(scripts.QUERY, self._keys[:1], pattern, *span, int(newest_first), count)
+        arguments = clear(pattern, *span, int(newest_first), count)
+        found = await self._redis.lua(scripts.QUERY, self._keys[:1], *arguments)
         return sorted(found, reverse=newest_first)[:count]
 
 

@@ -51,14 +51,7 @@ class SessionList(Index):
     async def _search_keys(self) -> AsyncIterator[list[str]]:
         """All of the crew's sessions. Of one whose turns have expired, earlier releases kept no list."""
         start, end = keys.sessions_of(self.crew), "}:meta"
-        # A cluster sends each SCAN to all of its nodes, and answers with a cursor for each. Those are
-        # followed one node at a time. The node None stands for a single server, or for the first request.
-        cursors: dict[str | None, int] = {None: 0}
-        while cursors:
-            node, cursor = cursors.popitem()
-            following, names = await self._redis.do("SCAN", cursor, "MATCH", f"{start}*{end}", "COUNT", 2000)
-            following = following if isinstance(following, dict) else {None: following}
-            cursors |= {one: at for one, at in following.items() if at and node in (None, one)}
+        async for names in self._redis.scan(f"{start}*{end}"):
             yield [name.removeprefix(start).removesuffix(end) for name in names]
 
     async def _read(self, ids: Sequence[str]) -> list[Reading]:

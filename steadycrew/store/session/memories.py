@@ -19,6 +19,8 @@ from steadycrew.core.wire.stored import Owner
 from steadycrew.core.words import search_by_words
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear, clear
+from steadycrew.store.sealing.sealed import READABLE
 
 # Adds or replaces a memory, together with its rank and its vector.
 # ARGV: the memory's key, the memory, its rank, its vector or '', the most memories allowed.
@@ -37,24 +39,31 @@ return 1
 """
 
 # Stores a vector, unless its memory was changed or deleted while the vector was being computed.
-# ARGV: the memory's key, the memory as it was embedded, the vector. Returns nothing.
-_ADD_VECTOR = """
-if redis.call('HGET', KEYS[1], ARGV[1]) == ARGV[2] then redis.call('HSET', KEYS[3], ARGV[1], ARGV[3]) end
+# ARGV: the key and the `created_at` of the memory that was embedded, the vector. Returns nothing.
+_ADD_VECTOR = (
+    READABLE
+    + """
+local stored = redis.call('HGET', KEYS[1], ARGV[1])
+if stored and readable(stored).created_at == ARGV[2] then redis.call('HSET', KEYS[3], ARGV[1], ARGV[3]) end
 """
+)
 
 # Deletes memories, but only the versions that the caller saw. Otherwise a reader that drops an expired
 # memory could delete a new one that was just stored under the same key.
 # ARGV: the key and the `created_at` of each memory. Returns nothing.
-_DELETE = """
+_DELETE = (
+    READABLE
+    + """
 for i = 1, #ARGV, 2 do
   local stored = redis.call('HGET', KEYS[1], ARGV[i])
-  if stored and cjson.decode(stored).created_at == ARGV[i + 1] then
+  if stored and readable(stored).created_at == ARGV[i + 1] then
     redis.call('HDEL', KEYS[1], ARGV[i])
     redis.call('ZREM', KEYS[2], ARGV[i])
     redis.call('HDEL', KEYS[3], ARGV[i])
   end
 end
 """
+)
 
 
 def matching_memories(memories: Sequence[Memory], query: str) -> list[Memory]:
@@ -62,6 +71,10 @@ def matching_memories(memories: Sequence[Memory], query: str) -> list[Memory]:
     return search_by_words(
         memories, query, lambda memory: " ".join([memory.key, as_text(memory.value), *memory.categories])
     )
+
+
+def _version_of(memory: Memory) -> list[Clear]:
+    return clear(memory.key, memory.wire()["created_at"])
 
 
 class Memories:
@@ -75,7 +88,7 @@ class Memories:
     async def put(self, memory: Memory, vector: Sequence[float] | None = None) -> None:
         # Importance fills the high digits and time the low ones, so the newer of two equals ranks higher.
         rank = round(memory.importance * 1000) * 1e10 + memory.created_at.timestamp()
-        arguments = (memory.key, memory.dumps(), rank, json.dumps(vector) if vector else "", limits.MEMORIES)
+        arguments = (Clear(memory.key), memory, rank, json.dumps(vector) if vector else "", limits.MEMORIES)
         if not await self._redis.lua(_PUT, self._keys, *arguments):
             # Reading all memories deletes the expired ones, which may make room.
             if len(await self.all()) >= limits.MEMORIES:
@@ -100,7 +113,7 @@ class Memories:
         return memories if len(memories) == len(names) else (await self.all())[:count]
 
     async def add_vector(self, memory: Memory, vector: Sequence[float]) -> None:
-        await self._redis.lua(_ADD_VECTOR, self._keys, memory.key, memory.dumps(), json.dumps(vector))
+        await self._redis.lua(_ADD_VECTOR, self._keys, *_version_of(memory), json.dumps(vector))
 
     async def vectors(self) -> dict[str, list[float]]:
         stored = await self._redis.do("HGETALL", self._vectors)
@@ -108,8 +121,8 @@ class Memories:
 
     async def delete(self, memories: Sequence[Memory]) -> None:
         if memories:
-            pairs = [part for memory in memories for part in (memory.key, memory.wire()["created_at"])]
-            await self._redis.lua(_DELETE, self._keys, *pairs)
+            versions = [part for memory in memories for part in _version_of(memory)]
+            await self._redis.lua(_DELETE, self._keys, *versions)
 
     async def _drop_expired(self, stored: Sequence[str | None]) -> list[Memory]:
         """Parse the memories, delete from Redis those that have expired, and return the others."""

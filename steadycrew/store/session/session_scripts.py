@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from steadycrew.store.sealing.sealed import READABLE
+
 # The ends of a session's key names. Every script here but SET_META takes all of these keys, in this order.
 KEY_PARTS = (
     "meta",  # hash: the fields of `SessionMeta`, and the fencing token of each graph's writer
@@ -20,6 +22,16 @@ KEY_PARTS = (
     "items:index",
 )
 _NAMED_KEYS = "local meta, queue, turns, exchanges, slots, full_texts = unpack(KEYS)\n"
+
+_MESSAGES_IN = (
+    READABLE
+    + """
+local function messages_in(exchange)
+  local fields = readable(exchange)
+  return fields.count or #fields.messages
+end
+"""
+)
 
 # The rule for retries. A retried turn replaces its own exchange, which is safe only while nothing has built
 # on that. So it must be the turn that committed last, and no other turn may be in the queue.
@@ -76,6 +88,7 @@ return redis.call('LRANGE', queue, 0, -1)
 # retry would pass that test. Such a commit has an older epoch than JOIN noted, and is ignored.
 COMMIT = (
     _NAMED_KEYS
+    + _MESSAGES_IN
     + """
 local turn, position, exchange, new_slots, ttl, epoch = unpack(ARGV, 1, 6)
 local retried_turn, retry_epoch = unpack(redis.call('HMGET', meta, 'retried', 'retries'))
@@ -84,11 +97,10 @@ if redis.call('LINDEX', queue, 0) == turn and position ~= '' then
   position = tonumber(position)
   redis.call('HSET', meta, 'last', turn)
   if exchange ~= '' then
-    redis.call('HINCRBY', meta, 'messages', #cjson.decode(exchange).messages)
+    redis.call('HINCRBY', meta, 'messages', messages_in(exchange))
     if redis.call('LLEN', exchanges) > position then
       -- A retried turn replaces the exchange of its failure.
-      local replaced = cjson.decode(redis.call('LINDEX', exchanges, position))
-      redis.call('HINCRBY', meta, 'messages', -#replaced.messages)
+      redis.call('HINCRBY', meta, 'messages', -messages_in(redis.call('LINDEX', exchanges, position)))
       redis.call('LSET', exchanges, position, exchange)
     else
       redis.call('RPUSH', exchanges, exchange)
@@ -115,11 +127,12 @@ return next_turn
 # ARGV: the slots as JSON, the summary or '', then each exchange. Returns nothing.
 FILL = (
     _NAMED_KEYS
+    + _MESSAGES_IN
     + """
 if redis.call('EXISTS', exchanges) == 1 or redis.call('EXISTS', meta) == 0 then return end
 for i = 3, #ARGV do
   redis.call('RPUSH', exchanges, ARGV[i])
-  redis.call('HINCRBY', meta, 'messages', #cjson.decode(ARGV[i]).messages)
+  redis.call('HINCRBY', meta, 'messages', messages_in(ARGV[i]))
 end
 for name, slot in pairs(cjson.decode(ARGV[1])) do redis.call('HSET', slots, name, slot) end
 if ARGV[2] ~= '' then redis.call('HSET', meta, 'summary', ARGV[2]) end

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 
 from steadycrew.core.base import Frozen, attachments_of, changed, with_attachments
@@ -12,6 +11,7 @@ from steadycrew.core.wire.stored import Exchange, Owner, Summary
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import parse_shared
+from steadycrew.store.sealing.arguments import Clear, clear, pairs
 from steadycrew.store.session import session_scripts
 from steadycrew.store.session.graph_states import GraphStates
 from steadycrew.store.session.memories import Memories
@@ -78,7 +78,7 @@ class SessionData:
         checks its lease second. If that check passes, any attempt that takes the step later also stores its
         token later, and so fences this one out.
         """
-        await self._set_meta(_WRITER + agent, lease.holder)
+        await self._set_meta(_WRITER + agent, Clear(lease.holder))
         await lease.renew(self._redis)
 
     def checkpoints(self, agent: str, lease: Lease) -> OrderedHash:
@@ -93,7 +93,9 @@ class SessionData:
         is left out if the session is busy. With `resume`, this raises `MovedOn` if the retry comes too late.
         """
         user_id = self._owner.user_id or ""
-        answer = await self._redis.lua(session_scripts.JOIN, self._keys, turn_id, user_id, mode, epoch)
+        answer = await self._redis.lua(
+            session_scripts.JOIN, self._keys, *clear(turn_id, user_id, mode, epoch)
+        )
         if answer == "foreign":
             raise wrong_user_error(self._owner)
         if answer == "moved":
@@ -102,7 +104,7 @@ class SessionData:
 
     async def has_moved_on(self, turn_id: str) -> bool:
         """Whether it is too late to retry the turn, by the same rule as in `join`. This changes nothing."""
-        return bool(await self._redis.lua(session_scripts.HAS_MOVED_ON, self._keys, turn_id))
+        return bool(await self._redis.lua(session_scripts.HAS_MOVED_ON, self._keys, Clear(turn_id)))
 
     async def commit(
         self,
@@ -123,13 +125,13 @@ class SessionData:
         next_turn: str | None = await self._redis.lua(
             session_scripts.COMMIT,
             self._keys,
-            turn_id,
+            Clear(turn_id),
             "" if position is None else position,
-            exchange.dumps() if exchange else "",
-            _slots_json(slots),
+            exchange or "",
+            _by_name(slots),
             int(ttl * 1000) if ttl else "",
             "" if epoch is None else epoch,
-            *(part for pair in (full_texts or {}).items() for part in pair),
+            *pairs(full_texts or {}),
         )
         return next_turn
 
@@ -137,10 +139,7 @@ class SessionData:
         self, exchanges: Sequence[Exchange], slots: Sequence[Slot], summary: Summary | None
     ) -> None:
         """Take the session's past from the crew's own `session.store`, if Redis has none."""
-        stored = [exchange.dumps() for exchange in exchanges]
-        await self._redis.lua(
-            session_scripts.FILL, self._keys, _slots_json(slots), summary.dumps() if summary else "", *stored
-        )
+        await self._redis.lua(session_scripts.FILL, self._keys, _by_name(slots), summary or "", *exchanges)
 
     async def meta(self) -> SessionMeta | None:
         fields, length = await self._redis.many(
@@ -184,14 +183,14 @@ class SessionData:
 
     async def slots(self) -> list[Slot]:
         stored = await self._redis.do("HVALS", self._prefix + "slots")
-        return [Slot.model_validate_json(slot) for slot in stored]
+        return [Slot.model_validate_json(slot) for slot in stored if slot]
 
     async def save_summary(self, summary: Summary) -> None:
-        await self._set_meta("summary", summary.dumps())
+        await self._set_meta("summary", summary)
 
     async def set_owner(self, user_id: str | None) -> None:
         """Correct the session's owner, when the crew's own `session.store` knows it as another user's."""
-        await self._set_meta("user", user_id or "")
+        await self._set_meta("user", Clear(user_id or ""))
 
     async def mark_exported(self, count: int) -> None:
         await self._set_meta("exported", count)
@@ -205,9 +204,9 @@ class SessionData:
     async def delete(self) -> None:
         await self._redis.do("DEL", *self._keys)
 
-    async def _set_meta(self, field: str, value: str | int) -> None:
-        await self._redis.lua(session_scripts.SET_META, [self._prefix + "meta"], field, value)
+    async def _set_meta(self, field: str, value: Clear | Summary | int) -> None:
+        await self._redis.lua(session_scripts.SET_META, [self._prefix + "meta"], Clear(field), value)
 
 
-def _slots_json(slots: Sequence[Slot]) -> str:
-    return json.dumps({slot.name: slot.dumps() for slot in slots})
+def _by_name(slots: Sequence[Slot]) -> dict[str, Slot]:
+    return {slot.name: slot for slot in slots}

@@ -10,6 +10,7 @@ from steadycrew.core.base import digest
 from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import clear
 
 # This is longer than Temporal Cloud can keep a history.
 TTL_SECONDS = 400 * 86400
@@ -35,11 +36,11 @@ class TurnIndex:
         self._forks = f"{self._key}:forks"
 
     async def add(self, ticket: Ticket) -> None:
-        await self._redis.lua(_ADD, [self._key], ticket.turn_id, ticket.user_id or "", TTL_SECONDS)
+        await self._redis.lua(_ADD, [self._key], *clear(ticket.turn_id, ticket.user_id or ""), TTL_SECONDS)
 
     async def add_fork(self, fork: Owner) -> None:
         """List a session that began as a copy of this one, so that it is deleted with it."""
-        await self._redis.lua(_ADD, [self._forks], fork.session_id, fork.user_id or "", TTL_SECONDS)
+        await self._redis.lua(_ADD, [self._forks], *clear(fork.session_id, fork.user_id or ""), TTL_SECONDS)
 
     async def forks(self, user_id: str | None) -> list[str]:
         stored = await self._redis.do("HGETALL", self._forks)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from steadycrew.core.wire.data import Slot
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear, Stamped, pairs
+from steadycrew.store.sealing.sealed import READABLE
 
 # The ends of a user's key names.
 _KEY_PARTS = (
@@ -25,7 +26,14 @@ _KEY_PARTS = (
 # Applies a turn's changes to the user's slots. Each slot is merged on its own and the newer write wins, so
 # that sessions which run at the same time don't undo each other's changes.
 # KEYS: slots, slots:versions. ARGV: a JSON list of `_Change`. Returns nothing.
-_MERGE = """
+_MERGE = (
+    READABLE
+    + """
+local function version(stored)
+  local updated_at, slot = string.match(stored, '(.-)|(.*)')
+  return updated_at .. string.format(' %.6f', readable(slot).used_at or 0)
+end
+
 local changed = false
 for _, change in ipairs(cjson.decode(ARGV[1])) do
   local name, updated_at, slot, may_create = unpack(change)
@@ -33,7 +41,7 @@ for _, change in ipairs(cjson.decode(ARGV[1])) do
   if not stored or tonumber(string.match(stored, '(.-)|')) <= tonumber(updated_at) then
     if slot == '' then
       changed = redis.call('HDEL', KEYS[1], name) == 1 or changed
-    elseif stored ~= wanted and (stored or may_create) then
+    elseif stored and version(stored) ~= version(wanted) or not stored and may_create then
       redis.call('HSET', KEYS[1], name, wanted)
       changed = true
     end
@@ -41,6 +49,7 @@ for _, change in ipairs(cjson.decode(ARGV[1])) do
 end
 if changed then redis.call('HINCRBY', KEYS[2], 'current', 1) end
 """
+)
 
 # Loads the user's slots into Redis, unless it has any or has ever changed any.
 # KEYS: slots, slots:versions. ARGV: the name and the value of each slot. Returns nothing.
@@ -56,11 +65,15 @@ _EXPORTED = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[
 
 
 class _Change(NamedTuple):
-    name: str
-    updated_at: str
-    # The slot as JSON, or an empty string to delete it.
-    slot: str
+    name: Clear
+    updated_at: Clear
+    # An empty string deletes it.
+    slot: Slot | str
     may_create: bool
+
+    @classmethod
+    def of(cls, slot: Slot, *, may_create: bool = False, delete: bool = False) -> _Change:
+        return cls(Clear(slot.name), Clear(repr(slot.updated_at)), "" if delete else slot, may_create)
 
 
 class UserData:
@@ -83,7 +96,7 @@ class UserData:
 
     async def slots(self) -> list[Slot]:
         stored = await self._redis.do("HVALS", self._slots)
-        return [Slot.model_validate_json(value.partition("|")[2]) for value in stored]
+        return [Slot.model_validate_json(value.partition("|")[2]) for value in stored if value]
 
     async def merge_slots(
         self, written: Sequence[Slot], touched: Sequence[Slot] = (), removed: Sequence[Slot] = ()
@@ -94,12 +107,12 @@ class UserData:
         so one that another session has deleted meanwhile stays deleted.
         """
         changes = [
-            *(_Change(slot.name, repr(slot.updated_at), slot.dumps(), may_create=True) for slot in written),
-            *(_Change(slot.name, repr(slot.updated_at), slot.dumps(), may_create=False) for slot in touched),
-            *(_Change(slot.name, repr(slot.updated_at), "", may_create=False) for slot in removed),
+            *(_Change.of(slot, may_create=True) for slot in written),
+            *(_Change.of(slot) for slot in touched),
+            *(_Change.of(slot, delete=True) for slot in removed),
         ]
         if changes:
-            await self._redis.lua(_MERGE, [self._slots, self._versions], json.dumps(changes))
+            await self._redis.lua(_MERGE, [self._slots, self._versions], changes)
 
     async def knows_slots(self) -> bool:
         """Whether Redis has the user's slots, even if the last of them has been deleted."""
@@ -107,9 +120,8 @@ class UserData:
 
     async def fill_slots(self, slots: Sequence[Slot]) -> None:
         """Take the slots from the crew's own `session.store`, unless Redis knows them by now."""
-        pairs = [part for slot in slots for part in (slot.name, f"{slot.updated_at!r}|{slot.dumps()}")]
-        if pairs:
-            await self._redis.lua(_FILL, [self._slots, self._versions], *pairs)
+        if stamped := {slot.name: Stamped(repr(slot.updated_at), slot) for slot in slots}:
+            await self._redis.lua(_FILL, [self._slots, self._versions], *pairs(stamped))
 
     async def unexported_version(self) -> str | None:
         """The slots' current version, or None if the crew's own `session.store` has it already."""
@@ -117,7 +129,7 @@ class UserData:
         return None if current == exported else str(current)
 
     async def mark_exported(self, version: str) -> None:
-        await self._redis.lua(_EXPORTED, [self._versions], version)
+        await self._redis.lua(_EXPORTED, [self._versions], Clear(version))
 
     async def exists(self) -> bool:
         return bool(await self._redis.do("EXISTS", *self._keys))

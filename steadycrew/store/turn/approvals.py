@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from steadycrew.core.base import changed
+from steadycrew.core.base import Stored, changed
 from steadycrew.core.wire.ballots import Ballot
 from steadycrew.core.wire.data import Event
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.stored import Pending
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear, clear
 from steadycrew.store.turn.leases import Lease, Mode
 
 # The prefixes of the fields in a turn's hash of approvals. `waits.py` keeps its own in the same hash.
@@ -54,11 +55,17 @@ HOLD = "if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], u
 
 
 async def set_once(
-    redis: Connection, lease: Lease, field: str, value: str, event: Event | None, mode: Mode = "write"
+    redis: Connection,
+    lease: Lease,
+    field: str,
+    value: Stored | str,
+    event: Event | None,
+    mode: Mode = "write",
 ) -> str:
     """Set a field of the turn's hash of approvals and publish `event`. Returns the value that stands."""
-    arguments = (field, value, event.dumps() if event else "")
-    return str(await lease.write(redis, _SET_ONCE, ["approvals"], *arguments, mode=mode))
+    return str(
+        await lease.write(redis, _SET_ONCE, ["approvals"], Clear(field), value, event or "", mode=mode)
+    )
 
 
 class Verdict(NamedTuple):
@@ -77,7 +84,7 @@ class Approvals:
         """Store the approval and publish its event. If it was asked before, return that earlier one."""
         ballot = await self._redis.do("HGET", self._hash, _BALLOT + pending.approval.id)
         event = _event("approval", _parsed(pending.dumps(), ballot))
-        stored = await set_once(self._redis, lease, _ASKED + pending.approval.id, pending.dumps(), event)
+        stored = await set_once(self._redis, lease, _ASKED + pending.approval.id, pending, event)
         return _parsed(stored, ballot)
 
     async def decide(
@@ -85,9 +92,7 @@ class Approvals:
     ) -> Decision:
         """Store the decision and publish its event. If another came first, return that one."""
         event, field = _event("approval_resolved", pending, decision), _DECIDED + decision.approval_id
-        return Decision.model_validate_json(
-            await set_once(self._redis, lease, field, decision.dumps(), event, mode)
-        )
+        return Decision.model_validate_json(await set_once(self._redis, lease, field, decision, event, mode))
 
     async def amend(
         self, lease: Lease, pending: Pending, ballot: Ballot, vote: Decision | None = None
@@ -97,15 +102,16 @@ class Approvals:
         Returns None, having written nothing, if the approval has changed since `pending` was read.
         """
         name, ballot = pending.approval.id, changed(ballot, writes=pending.ballot.writes + 1)
-        amended, event, further = pending.with_ballot(ballot), "", []
+        amended, event = pending.with_ballot(ballot), None
+        further: list[object] = []
         if vote and vote.request_id:
-            further += [_COUNTED + vote.request_id, "1", ""]
+            further += [Clear(_COUNTED + vote.request_id), 1, ""]
         if vote and amended.approval.needs:
-            event = _event("vote", amended, vote).dumps()
+            event = _event("vote", amended, vote)
         elif vote:
             final = changed(vote, args=ballot.args if ballot.has_new_args else None, value=ballot.value)
-            further += [_DECIDED + name, final.dumps(), _event("approval_resolved", amended, final).dumps()]
-        arguments = (_BALLOT + name, _DECIDED + name, ballot.writes, ballot.dumps(), event, *further)
+            further += [Clear(_DECIDED + name), final, _event("approval_resolved", amended, final)]
+        arguments = (*clear(_BALLOT + name, _DECIDED + name), ballot.writes, ballot, event or "", *further)
         return amended if await lease.write(self._redis, _AMEND, ["approvals"], *arguments) else None
 
     async def refuse(self, lease: Lease, request_id: str, reason: str) -> None:
@@ -119,7 +125,7 @@ class Approvals:
         return Verdict(bool(counted), refusal)
 
     async def hold_answer(self, request_id: str, answer: str) -> None:
-        await self._redis.lua(HOLD, [self._hash], _HELD + request_id, answer)
+        await self._redis.lua(HOLD, [self._hash], Clear(_HELD + request_id), answer)
 
     async def held_answer(self, request_id: str) -> str | None:
         answer: str | None = await self._redis.do("HGET", self._hash, _HELD + request_id)

@@ -12,6 +12,7 @@ from steadycrew.core.errors import UsageError
 from steadycrew.core.wire.data import Event
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear
 from steadycrew.store.streams.readers import PAGE, page_after
 
 # Defines the Lua function `append(events)`, which publishes a list in the form that `encoded` makes.
@@ -47,8 +48,8 @@ class Emission(NamedTuple):
     number: int = 1
 
 
-def encoded(emissions: Sequence[Emission]) -> list[tuple[str, int, str]]:
-    return [(f"{event.step}#{key}", number, event.dumps()) for key, event, number in emissions]
+def encoded(emissions: Sequence[Emission]) -> list[tuple[Clear, int, Event]]:
+    return [(Clear(f"{event.step}#{key}"), number, event) for key, event, number in emissions]
 
 
 def _checked(event_id: str) -> str:
@@ -67,7 +68,7 @@ class EventStream:
 
     async def publish(self, emissions: Sequence[Emission]) -> None:
         if emissions:
-            await self._redis.lua(_APPEND_ONLY, self._append_keys, json.dumps(encoded(emissions)))
+            await self._redis.lua(_APPEND_ONLY, self._append_keys, encoded(emissions))
 
     @contextmanager
     def follow(self, after: str) -> Iterator[Callable[[float], Awaitable[list[Event]]]]:

@@ -17,6 +17,7 @@ from steadycrew.core.wire.stored import Pin, SlotWrite, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import hash_fields
+from steadycrew.store.sealing.arguments import Clear, Stamped, clear, pairs
 from steadycrew.store.turn import head_scripts
 from steadycrew.store.turn.approvals import Approvals
 from steadycrew.store.turn.events import EventStream
@@ -74,9 +75,9 @@ class Head(Frozen):
         return cls.model_validate({**fields, **parsed, "spend": spend})
 
 
-def _stamped(write: SlotWrite) -> str:
-    """A slot is stored as `stamp|JSON`, and one that no step has written has an empty stamp."""
-    return f"{write.stamp}|{write.dumps()}"
+def _stamped(write: SlotWrite) -> Stamped:
+    """A slot that no step has written has an empty stamp."""
+    return Stamped(write.stamp, write)
 
 
 class TurnData:
@@ -108,7 +109,7 @@ class TurnData:
     async def create(self, ticket: Ticket, message: Record) -> Ticket:
         """Store a new, queued turn and return its ticket. If the id is taken, return the earlier ticket."""
         stored = await self._redis.lua(
-            head_scripts.CREATE, self._keys_of("head", "journal"), ticket.dumps(), INPUT, message.dumps()
+            head_scripts.CREATE, self._keys_of("head", "journal"), ticket, INPUT, message
         )
         return Ticket.model_validate_json(stored)
 
@@ -126,8 +127,8 @@ class TurnData:
         await self._redis.lua(
             head_scripts.BEGIN_AS_FORK,
             self._keys_of("head", "journal", "slots"),
-            json.dumps({step: record.dumps() for step, record in records.items()}),
-            json.dumps({name: _stamped(write) for name, write in last.items()}),
+            records,
+            {name: _stamped(write) for name, write in last.items()},
         )
 
     async def find(self) -> Head | None:
@@ -147,25 +148,27 @@ class TurnData:
 
     async def claim(self, run_id: str, plan: str, namespace: str) -> Head:
         """Give the turn to a run of its workflow, unless it has ended. The first claim pins its plan."""
-        reply = await self._redis.lua(head_scripts.CLAIM, self._keys_of("head"), run_id, plan, namespace)
+        reply = await self._redis.lua(
+            head_scripts.CLAIM, self._keys_of("head"), *clear(run_id, plan, namespace)
+        )
         if not reply:
             raise lost(self.id, "its state")
         return Head.parse(hash_fields(reply))
 
     async def admit(self, pin: Pin, inherited: Iterable[SlotWrite]) -> None:
         """Set the turn running, now that it is first in its session's queue."""
-        slots = [part for write in inherited for part in (write.slot.name, _stamped(write))]
-        await self._redis.lua(head_scripts.ADMIT, self._keys_of("head", "slots"), pin.dumps(), *slots)
+        slots = pairs({write.slot.name: _stamped(write) for write in inherited})
+        await self._redis.lua(head_scripts.ADMIT, self._keys_of("head", "slots"), pin, *slots)
 
     async def mark_stopping(self) -> None:
         """Let no more tool calls start. Call this after cancelling the turn's workflow.
 
         Temporal may hand a worker a tool call that was already scheduled before it tells it of the cancel.
         """
-        await self._redis.lua(head_scripts.SET_FIELD, self._keys_of("head"), "stopping", 1)
+        await self._redis.lua(head_scripts.SET_FIELD, self._keys_of("head"), Clear("stopping"), 1)
 
     async def note_live_fork(self, fork_id: str) -> None:
-        await self._redis.lua(head_scripts.SET_FIELD, self._keys_of("head"), "live_fork", fork_id)
+        await self._redis.lua(head_scripts.SET_FIELD, self._keys_of("head"), *clear("live_fork", fork_id))
 
     async def snapshot(self) -> Json | None:
         """The interpreter's state when the turn last failed."""
@@ -181,33 +184,33 @@ class TurnData:
         reply = await self._redis.lua(
             head_scripts.BEGIN_COMMIT,
             self._keys_of("head", "journal", "marks"),
-            " ".join(request.receipts),
-            ErrorInfo.of(rolled_back(self.id)).dumps(),
+            Clear(" ".join(request.receipts)),
+            ErrorInfo.of(rolled_back(self.id)),
             "" if request.epoch is None else request.epoch,
         )
         return Head.parse(hash_fields(reply)) if reply else None
 
     async def keep_fact(self, fact: Fact[V], value: V) -> None:
         """Store a fact without a lease, as the commit must. Does nothing unless the turn is running."""
-        await self._redis.lua(_KEEP, self._keys[:3], FACT + fact.key, fact.encode(value))
+        await self._redis.lua(_KEEP, self._keys[:3], Clear(FACT + fact.key), fact.encode(value))
 
     async def end(self, request: CommitRequest, retention: float, epoch: int) -> bool:
         """The last step of a commit: store the outcome, and let the turn expire in `retention` seconds.
 
         Returns False, having written nothing, if Redis has lost writes since the commit began.
         """
-        outcome = {"status": request.status, "ended_at": repr(time.time())}
+        outcome: Json = {"status": Clear(request.status), "ended_at": Clear(repr(time.time()))}
         if request.output:
             outcome["output"] = request.output
         if request.error:
-            outcome["error"] = request.error.dumps()
+            outcome["error"] = request.error
         has_all_writes = await self._redis.lua(
             head_scripts.END,
             self._keys,
-            json.dumps(outcome),
-            Event(type="done", status=request.status, error=request.error).dumps(),
+            outcome,
+            Event(type="done", status=request.status, error=request.error),
             int(retention * 1000),
-            " ".join(request.receipts),
+            Clear(" ".join(request.receipts)),
             json.dumps(request.snapshot) if request.snapshot else "",
             epoch,
         )

@@ -17,13 +17,14 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 
-from steadycrew.core.base import digest
+from steadycrew.core.base import Stored, digest
 from steadycrew.core.packing import pack, unpack
 from steadycrew.core.wire.records import Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import KeptRequest, SlotWrite, Summary
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear, Stamped, pairs
 
 REQUEST, PIECES, GRAPH, SLOT = "request:", "pieces:", "graph:", "slot:"
 SUMMARY, MEMORIES = "summary", "memories"
@@ -52,9 +53,9 @@ class Kept:
         self._redis = connection
         self._head, self._hash = (keys.turn(turn_id) + part for part in ("head", "whole"))
 
-    async def put(self, fields: Mapping[str, str], *, replace: bool = True) -> None:
-        pairs = [part for pair in fields.items() for part in pair]
-        await self._redis.lua(_KEEP, [self._head, self._hash], "HSET" if replace else "HSETNX", *pairs)
+    async def put(self, fields: Mapping[str, str | Stored | Stamped], *, replace: bool = True) -> None:
+        command = Clear("HSET" if replace else "HSETNX")
+        await self._redis.lua(_KEEP, [self._head, self._hash], command, *pairs(fields))
 
     async def get(self, field: str) -> str | None:
         text: str | None = await self._redis.do("HGET", self._hash, field)
@@ -74,7 +75,7 @@ class Kept:
         return {StepId(call): KeptRequest.model_validate_json(text) for call, text in stored.items()}
 
     async def keep_summary(self, summary: Summary) -> None:
-        await self.put({SUMMARY: summary.dumps()})
+        await self.put({SUMMARY: summary})
 
     async def summary(self) -> Summary | None:
         text = await self.get(SUMMARY)
@@ -88,8 +89,8 @@ class Kept:
 
     async def graph_runs(self) -> list[tuple[str, StepId]]:
         """The agent and the frame of each run whose first state is kept, in the turn's order."""
-        pairs = (name.split(":", 1) for name in await self.names(GRAPH))
-        return sorted(((agent, StepId(frame)) for agent, frame in pairs), key=lambda run: run[1].sort_key)
+        runs = (name.split(":", 1) for name in await self.names(GRAPH))
+        return sorted(((agent, StepId(frame)) for agent, frame in runs), key=lambda run: run[1].sort_key)
 
     async def graph(self, agent: str, frame: StepId) -> str | None:
         return await self.get(f"{GRAPH}{agent}:{frame}")
@@ -108,13 +109,13 @@ class Kept:
             for name, text in stored.items()
             for value in (json.loads(unpack(text, b"")) if name.startswith(_PACKED) else [text])
         ]
-        pairs = (value.split("|", 1) for value in values)
-        return [SlotWrite.model_validate_json(text).model_copy(update={"stamp": at}) for at, text in pairs]
+        split = (value.split("|", 1) for value in values)
+        return [SlotWrite.model_validate_json(text).model_copy(update={"stamp": at}) for at, text in split]
 
     async def pack_replaced_slots(self) -> None:
         """A slot's values mostly repeat one another."""
         names = [name for name in await self.names(SLOT) if not name.startswith(_PACKED)]
         if len(names) > 1 and (stored := await self.read(SLOT, names)):
             packed = await pack(json.dumps([*stored.values()]).encode(), b"")
-            fields = [SLOT + _PACKED + digest(names), packed, *(SLOT + name for name in stored)]
+            fields = [Clear(SLOT + _PACKED + digest(names)), packed, *(Clear(SLOT + name) for name in stored)]
             await self._redis.lua(_REPLACE, [self._hash], *fields)

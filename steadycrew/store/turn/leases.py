@@ -37,6 +37,7 @@ from steadycrew.core.wire.records import Record, parse_record
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.parsing import hash_fields
+from steadycrew.store.sealing.arguments import clear
 from steadycrew.store.turn.events import APPEND
 from steadycrew.store.turn.journal import lost, rolled_back
 
@@ -203,7 +204,7 @@ class Lease:
         names = [self._prefix + part for part in ("head", "marks", "journal")]
         sent_at = time.monotonic()
         verdict, *found = await redis.lua(
-            _TAKE, names, self.step, self.holder, LEASE_SECONDS, " ".join(receipts)
+            _TAKE, names, *clear(self.step, self.holder, LEASE_SECONDS, " ".join(receipts))
         )
         if verdict == "busy":
             return None
@@ -223,7 +224,7 @@ class Lease:
         `parts` are the ends of the names of the turn's keys that the body gets, from KEYS[5] on.
         """
         names = [self._prefix + part for part in ("head", "events", "seen", "marks", *parts)]
-        claim = (self.step, self.holder, self._written, self._run, LEASE_SECONDS, mode)
+        claim = clear(self.step, self.holder, self._written, self._run, LEASE_SECONDS, mode)
         verdict, *outcome = await redis.lua(_fenced(body), names, *claim, *args)
         # A late write has an outcome even if the lease is lost. Only a rollback makes it raise then.
         if not outcome or verdict == "rolled back":

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import clear
 from steadycrew.store.turn.leases import Lease
 
 # The start of both scripts below, which checks the `Fence`.
@@ -79,16 +80,16 @@ class OrderedHash:
             await self._redis.lua(script, [self._hash, self._index], "", "", *args)
             return
         names = [self._hash, self._index, fence.key]
-        if not await self._redis.lua(script, names, fence.field, fence.lease.holder, *args):
+        if not await self._redis.lua(script, names, *clear(fence.field, fence.lease.holder), *args):
             raise fence.lease.give_up()
 
     async def put(self, values: Mapping[str, str], unless_set: Mapping[str, str] | None = None) -> None:
         """Set `values`, and those fields of `unless_set` that don't exist yet, in one atomic write."""
         arguments: list[str] = []
         for field, value in values.items():
-            arguments += ["HSET", field, value]
+            arguments += [*clear("HSET", field), value]
         for field, value in (unless_set or {}).items():
-            arguments += ["HSETNX", field, value]
+            arguments += [*clear("HSETNX", field), value]
         if arguments:
             await self._write(_PUT, *arguments)
 
@@ -110,4 +111,4 @@ class OrderedHash:
 
     async def delete(self, fields: Sequence[str]) -> None:
         if fields:
-            await self._write(_DELETE, *fields)
+            await self._write(_DELETE, *clear(*fields))

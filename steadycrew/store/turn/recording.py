@@ -19,6 +19,7 @@ from steadycrew.core.base import changed
 from steadycrew.core.wire.forks import E, Recorded, RecordedCall, RecordedDecision, RecordedWait, Recording
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import clear
 from steadycrew.store.turn.kept import Kept
 from steadycrew.store.turn.leases import Lease
 
@@ -68,7 +69,7 @@ class StoredRecording:
     async def take(self, lease: Lease, kind: type[E], taker: str, among: Sequence[Candidate]) -> E | None:
         """Each entry is taken once, and the same taker gets the same entry again."""
         marks = [f"{_USED}{_LISTS[kind]}:{one.number}" for one in among]
-        taken = await lease.write(self._redis, _TAKE, (), taker, *marks) if marks else None
+        taken = await lease.write(self._redis, _TAKE, (), *clear(taker, *marks)) if marks else None
         stored = await self._kept.get(_ENTRY + taken.removeprefix(_USED)) if taken else None
         return kind.model_validate_json(stored) if stored else None
 
@@ -88,7 +89,7 @@ class StoredRecording:
         return Recording.model_validate(lists)
 
     async def note_asked(self, name: str, decision: RecordedDecision) -> None:
-        await self._kept.put({_DECIDED + name: decision.dumps()})
+        await self._kept.put({_DECIDED + name: decision})
 
     async def asked(self) -> list[RecordedDecision]:
         stored = await self._kept.read(_DECIDED, await self._kept.names(_DECIDED))

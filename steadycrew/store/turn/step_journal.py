@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import cast
 
@@ -13,6 +12,8 @@ from steadycrew.core.wire.records import ToolRecord, parse_record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import Marks
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear, pairs
+from steadycrew.store.sealing.sealed import READABLE
 from steadycrew.store.turn.events import Emission, encoded
 from steadycrew.store.turn.journal import CALL, FACT, Entry, Journal, R
 from steadycrew.store.turn.leases import Lease
@@ -21,9 +22,12 @@ from steadycrew.store.turn.leases import Lease
 # `status`, the keys `head` and `marks`, and the functions `append` (events) and `extend` (the lease).
 
 # Marks never go back to an earlier attempt, even if the network delivers an old request late.
-_ATTEMPTS = """
-local function attempts(stored) return stored and cjson.decode(stored).attempts or 0 end
+_ATTEMPTS = (
+    READABLE
+    + """
+local function attempts(stored) return stored and readable(stored).attempts or 0 end
 """
+)
 
 _MARK = (
     _ATTEMPTS
@@ -44,7 +48,9 @@ local record = redis.call('HGET', KEYS[5], call) or redis.call('HGET', KEYS[5], 
 if record then return {'recorded', record} end
 if status ~= 'running' or stopping then return {'stopping'} end
 local stored = redis.call('HGET', marks, 'call:' .. call)
-if stored ~= started and attempts(stored) >= attempts(started) then return {'overtaken'} end
+local before = stored and readable(stored) or {}
+local is_repeat = before.holder == holder and before.started and attempts(stored) == attempts(started)
+if not is_repeat and attempts(stored) >= attempts(started) then return {'overtaken'} end
 redis.call('HSET', marks, 'call:' .. call, started)
 extend()
 append(cjson.decode(events))
@@ -109,9 +115,9 @@ class StepJournal(Journal):
         The lease, the absence of a record and the count of attempts are checked in the same atomic write.
         If the call has a record after all, that is returned.
         """
-        started = marks.model_copy(update={"holder": self._lease.holder}).dumps()
+        started = marks.model_copy(update={"holder": self._lease.holder})
         outcome, *record = await self._lease.write(
-            self._redis, _START, ["journal"], call, call.made, started, json.dumps(encoded(events))
+            self._redis, _START, ["journal"], call, call.made, started, encoded(events)
         )
         if outcome == "recorded":
             return parse_record(record[0]).of_type(ToolRecord)
@@ -125,20 +131,19 @@ class StepJournal(Journal):
     async def record(self, step: StepId, entry: Entry[R]) -> R:
         """Write the entry, unless the step has a record already. The first record wins, and is returned."""
         extra = {
-            "spend": {name: str(count) for name, count in entry.record.spend if count},
+            "spend": {name: Clear(count) for name, count in entry.record.spend if count},
             # No record has this id.
-            "successor": entry.successor or "#",
-            "predecessor": entry.predecessor or "#",
+            "successor": entry.successor or Clear("#"),
+            "predecessor": entry.predecessor or Clear("#"),
             # Of two parallel writes to a slot, the one with the later stamp wins.
-            "stamp": (entry.record.within_step or step).stamp,
-            "slots": {write.slot.name: changed(write, by=step).dumps() for write in entry.slots},
+            "stamp": Clear((entry.record.within_step or step).stamp),
+            "slots": {write.slot.name: changed(write, by=step) for write in entry.slots},
             "kept": entry.kept,
             "appended": entry.appended,
-            "used": {name: repr(at) for name, at in entry.slots_used_at.items()},
+            "used": {name: Clear(repr(at)) for name, at in entry.slots_used_at.items()},
             "events": encoded(entry.events),
         }
-        beside = [part for name, record in entry.extra_records.items() for part in (name, record.dumps())]
-        arguments = (step, entry.record.dumps(), entry.full_text, json.dumps(extra), *beside)
+        arguments = (Clear(step), entry.record, entry.full_text, extra, *pairs(entry.extra_records))
         earlier = await self._lease.write(
             self._redis,
             _RECORD,
@@ -149,23 +154,24 @@ class StepJournal(Journal):
         return cast(R, parse_record(earlier)) if earlier else entry.record
 
     async def mark(self, call: StepId, marks: Marks) -> None:
-        await self._lease.write(self._redis, _MARK, (), CALL + call, marks.dumps())
+        await self._lease.write(self._redis, _MARK, (), Clear(CALL + call), marks)
 
     async def remember(self, fact: Fact[V], value: V) -> None:
-        await self._lease.write(self._redis, _REMEMBER, (), FACT + fact.key, fact.encode(value))
+        await self._lease.write(self._redis, _REMEMBER, (), Clear(FACT + fact.key), fact.encode(value))
 
     async def append(self, fact: Fact[V], value: V) -> None:
         """Add to the end of a fact's text, even if the lease is lost. A repeated request adds it twice."""
-        await self._lease.write(self._redis, _APPEND, (), FACT + fact.key, fact.encode(value), mode="late")
+        await self._lease.write(
+            self._redis, _APPEND, (), Clear(FACT + fact.key), fact.encode(value), mode="late"
+        )
 
     async def keep(self, fields: Mapping[str, str]) -> None:
         """Set fields of the turn's `Kept`."""
-        pairs = [part for pair in fields.items() for part in pair]
-        await self._lease.write(self._redis, _KEEP, ["whole"], *pairs, mode="check")
+        await self._lease.write(self._redis, _KEEP, ["whole"], *pairs(fields), mode="check")
 
     async def set_flag(self, flag: Flag) -> None:
         await self.remember(flag, 1)
 
     async def publish(self, emissions: Sequence[Emission]) -> None:
         if emissions:
-            await self._lease.write(self._redis, _PUBLISH, (), json.dumps(encoded(emissions)))
+            await self._lease.write(self._redis, _PUBLISH, (), encoded(emissions))

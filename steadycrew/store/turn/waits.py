@@ -6,6 +6,7 @@ from steadycrew.core.wire.data import Event
 from steadycrew.core.wire.waits import PostedWait, WaitEnd
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
+from steadycrew.store.sealing.arguments import Clear
 from steadycrew.store.turn.approvals import HOLD, set_once
 from steadycrew.store.turn.leases import Lease
 
@@ -22,20 +23,18 @@ class PostedWaits:
 
     async def post(self, lease: Lease, posted: PostedWait) -> None:
         event = Event(type="wait", agent=posted.agent, step=posted.step, wait=posted.wait)
-        await set_once(self._redis, lease, _POSTED + posted.id, posted.dumps(), event)
+        await set_once(self._redis, lease, _POSTED + posted.id, posted, event)
 
     async def end(self, lease: Lease, posted: PostedWait, end: WaitEnd) -> WaitEnd:
         """Store how the wait ended, and publish that. If it had ended already, return that earlier end."""
         event = Event(
             type="wait_ended", agent=posted.agent, step=posted.step, wait=posted.wait, decision=end.how
         )
-        return WaitEnd.model_validate_json(
-            await set_once(self._redis, lease, _ENDED + posted.id, end.dumps(), event)
-        )
+        return WaitEnd.model_validate_json(await set_once(self._redis, lease, _ENDED + posted.id, end, event))
 
     async def hold(self, event: str, end: WaitEnd) -> None:
         """Keep a delivery for as long as the turn, however long it takes until a worker is there."""
-        await self._redis.lua(HOLD, [self._hash], _HELD + event, end.dumps())
+        await self._redis.lua(HOLD, [self._hash], Clear(_HELD + event), end)
 
     async def held(self, event: str) -> WaitEnd | None:
         stored = await self._redis.do("HGET", self._hash, _HELD + event)

@@ -1,0 +1,1 @@
+"""Which keys of encryption Redis needs, and changing them."""
