@@ -13,6 +13,7 @@ import temporalio.client
 
 from benchmarks import measures
 from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycrew
+from benchmarks.encryption import encryption
 from benchmarks.kept import kept
 from benchmarks.lists import lists
 from benchmarks.measures import Bench
@@ -35,6 +36,7 @@ MEASURES = {
         streams,
         lists,
         kept,
+        encryption,
     )
 }
 

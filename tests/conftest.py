@@ -15,6 +15,8 @@ from tests.support.provider import Provider
 
 # The tests start many Python processes, and each would compile LangChain anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A developer's own key would encrypt the data of tests that look into Redis.
+os.environ.pop("STEADYCREW_KEYS", None)
 # Google's client then asks no metadata service for credentials. It reads this when it is imported.
 os.environ["NO_GCE_CHECK"] = "true"
 # The garbage collector runs less often, which saves CPU.

@@ -28,6 +28,7 @@ def main():
         "--outage", type=float, metavar="SECONDS", help="also keep each server down once for this long"
     )
     parser.add_argument("--local-steps", action="store_true", help="set execution.local_steps in the crew")
+    parser.add_argument("--encrypted", action="store_true", help="give every process a key")
     parser.add_argument(
         "--no-waits", action="store_true", help="leave out waits and rules, for workers that predate them"
     )

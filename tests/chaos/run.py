@@ -1,11 +1,14 @@
 """One chaos run, from starting the servers to the report."""
 
 import asyncio
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 from steadycrew import Client
+from steadycrew.core.keyring import VARIABLE, new_key
 from tests.chaos.aiming import Aim
 from tests.chaos.checks import CHECKS
 from tests.chaos.evidence import Evidence
@@ -34,6 +37,7 @@ class Options:
     kinds: tuple[str, ...] = tuple(KINDS)
     outage: float = 0
     local_steps: bool = False
+    encrypted: bool = False
     no_waits: bool = False
     workers_from: Path | None = Path(__file__).parents[2]
 
@@ -44,9 +48,11 @@ async def chaos(options, folder, say=print):
     planned = plan(options.seed, options.faults, options.kinds, options.outage)
     aim = Aim(script, ledger, folder / "traps")
     code = options.workers_from and options.workers_from.resolve()
-    with Provider() as provider:
+    keys = {VARIABLE: new_key() if options.encrypted else ""}
+    with Provider() as provider, mock.patch.dict(os.environ, keys):
         provider.respond = model = Model(script, ledger)
         variables = {
+            **keys,
             "CHAOS_PROVIDER": provider.url,
             "CHAOS_LEDGER": str(ledger.path),
             "CHAOS_TRAPS": str(folder / "traps"),

@@ -1,0 +1,204 @@
+"""A wrong key, a missing one and a changed byte each give a clear error, and harm no turn."""
+
+import asyncio
+import signal
+import time
+
+import pytest
+
+from steadycrew.core.keyring import CLEAR, VARIABLE
+from steadycrew.errors import EncryptionError, OldWorkerError, UsageError, WrongKeyError
+from steadycrew.store import keys
+from steadycrew.worker import presence
+from tests.encryption.keyed import NEW, OLD, OTHER, damage, id_of, keys_in_redis, use_keys
+from tests.support.desk import DESK, TOOLS
+from tests.support.lab import eventually
+from tests.support.provider import call, say
+
+
+async def waiting_refund(lab, **options):
+    lab.provider.queue(call("refund", order=1, amount=5), say("Done"))
+    turn = await lab.send(**options)
+    return turn, await lab.approval(turn)
+
+
+async def findings(client):
+    return [(one.status, one.detail) for one in await client.doctor() if one.name == "encryption keys"]
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """A worker that starts doesn't wait to see whether the others are dead."""
+    monkeypatch.setattr(presence, "PRESENT_SECONDS", 0.3)
+
+
+async def test_a_process_without_the_key_refuses_before_it_writes_anything(lab):
+    keyless = lab.client
+    await keyless.crews()
+    right = await use_keys(lab, OLD)
+    await lab.serve(DESK, TOOLS)
+    turn, approval = await waiting_refund(lab)
+    await lab.stop()
+    assert await findings(right) == [("ok", f"On, with the key {id_of(OLD)}.")]
+    before, history = await lab.redis_contents(), await lab.history_bytes(turn)
+
+    for client in (keyless, await use_keys(lab, OTHER)):
+        for attempt in (
+            client.send(lab.name, "Hello"),
+            client.approve(approval.id, reason="Fine"),
+            client.deliver(lab.name, "key", 1),
+            client.schedule(lab.name, "daily", "Hello", cron="@daily"),
+            client.turn(turn.turn_id).cancel(),
+            client.turn(turn.turn_id).state(),
+            client.approvals(),
+            client.delete_session(lab.name, approval.session_id),
+            client.new_token("clerk"),
+        ):
+            with pytest.raises(WrongKeyError, match=f"the key {id_of(OLD)}, and {VARIABLE}"):
+                await attempt
+        assert [status for status, _ in await findings(client)] == ["failed"]
+    with pytest.raises(WrongKeyError):
+        await lab.serve()
+    refused = await lab.cli("send", lab.name, "Hello", env={VARIABLE: ""})
+    assert refused.code == 1 and f"{VARIABLE} is not set here" in refused.err
+    assert (await lab.redis_contents(), await lab.history_bytes(turn)) == (before, history)
+
+    await use_keys(lab, OLD)
+    await lab.serve()
+    await right.approve(approval.id)
+    assert (await turn.result()).output == "Done" and len(lab.ledger("refund")) == 1
+
+
+async def test_no_key_goes_first_until_every_live_worker_has_it(lab, provider, impatient):
+    provider.respond = lambda request: say("Hello")
+    await lab.serve(DESK, TOOLS)
+    hasty = await use_keys(lab, OLD)
+    for attempt in (lab.send, lab.serve, hasty.rotate_keys):
+        with pytest.raises(WrongKeyError, match="these live workers lack it"):
+            await attempt()
+    assert await keys_in_redis(lab) == set() and not await lab.redis.exists(keys.KEYS_IN_USE)
+
+    await use_keys(lab, CLEAR, OLD)
+    await lab.serve()  # Beside the worker that has no key.
+    await lab.run()
+    assert await keys_in_redis(lab) == set()
+    await lab.stop()
+    await lab.serve()
+    assert (await (await hasty.send(lab.name, "Hello")).result()).output == "Hello"
+    assert [status for status, _ in await findings(hasty)] == ["ok", "warning", "warning"]
+    with pytest.raises(WrongKeyError, match="but not on these live workers"):
+        await hasty.rotate_keys()
+
+
+async def test_encryption_is_refused_while_a_worker_that_predates_it_is_live(lab, impatient):
+    await lab.serve(DESK, TOOLS)
+    await lab.stop()
+    await lab.redis.zadd(keys.crew(lab.name) + "workers", {"of-the-release": time.time() + 60})
+    await use_keys(lab, OLD)
+    for attempt in (lab.send, lab.serve):
+        with pytest.raises(OldWorkerError, match="encryption.*of-the-release"):
+            await attempt()
+    assert await keys_in_redis(lab) == set()
+
+
+async def test_a_worker_that_missed_a_new_key_leaves_the_work_to_others(lab, provider):
+    provider.respond = lambda request: say("Hello")
+    await use_keys(lab, OLD)
+    lab.write(DESK, TOOLS)
+    frozen = await lab.spawn()
+    frozen.send_signal(signal.SIGSTOP)
+    await lab.redis.delete(keys.crew(lab.name) + "workers", keys.crew(lab.name) + "workers:reports")
+    await use_keys(lab, NEW, OLD)
+    turn = await lab.send()
+    frozen.send_signal(signal.SIGCONT)
+    await eventually(lambda: "lacks a key" in lab.worker_log())
+
+    async def is_reported():
+        return any("lacks" in detail or "lack it" in detail for _, detail in await findings(lab.client))
+
+    await eventually(is_reported)
+    await lab.kill(frozen, signal.SIGTERM)
+    await lab.serve()
+    assert (await turn.result()).output == "Hello"
+
+
+async def test_a_changed_byte_fails_what_needs_it_and_nothing_else(lab, provider):
+    await use_keys(lab, OLD)
+    await lab.serve(DESK, TOOLS)
+    provider.queue(say("Hello"))
+    other = await lab.run()
+    turn, approval = await waiting_refund(lab, session_id="s")
+    journal = keys.turn(turn.turn_id) + "journal"
+    restore = await damage(
+        lab, journal, next(step for step in await lab.redis.hkeys(journal) if step != "input")
+    )
+
+    shown = await lab.cli("show", turn.turn_id)
+    assert shown.code == 1 and f"{journal} that can't be read. It was changed or damaged" in shown.err
+    assert (await lab.client.rotate_keys()).unreadable == [journal]
+    await lab.temporal.get_workflow_handle(turn.turn_id).signal(
+        "decide", {"approval_id": approval.id, "decision": "approve"}
+    )
+    with pytest.raises(EncryptionError, match="changed or damaged"):
+        await turn.result()
+    assert other.turn_id in [one.turn_id for one in (await lab.client.turns(lab.name)).items]
+    assert lab.ledger("refund") == []
+
+    await restore()
+    assert (await (await lab.client.retry(turn.turn_id)).result()).output == "Done"
+    assert len(lab.ledger("refund")) == 1
+
+
+async def test_a_session_can_be_deleted_however_damaged_it_is(lab, provider):
+    await use_keys(lab, OLD)
+    await lab.serve("agents: {a: {tools: [set_slot, store_memory]}}")
+    provider.queue(
+        call("set_slot", key="k", value="v"), call("store_memory", key="k", value="v"), say("Kept")
+    )
+    turn = await lab.run(session_id="s", user_id="u")
+    for key in await lab.redis.keys():
+        if await lab.redis.type(key) == "hash":
+            for field, value in (await lab.redis.hgetall(key)).items():
+                if "sce1:" in value:
+                    await damage(lab, key, field)
+    assert (await lab.client.turns(lab.name)).items == []
+    assert (await lab.client.delete_user("u")).sessions == 1
+    assert not [key for key in await lab.redis.keys() if turn.turn_id in key or "{user:" in key]
+
+
+async def test_a_lost_key_can_be_given_up(lab, provider):
+    provider.respond = lambda request: say("Hello")
+    await use_keys(lab, OLD)
+    await lab.serve(DESK, TOOLS)
+    lost = await lab.run()
+    client = await use_keys(lab, NEW)
+    with pytest.raises(UsageError, match="isn't lost"):
+        await client.forget_key(id_of(OLD))
+    await lab.stop()
+    assert (await lab.cli("keys", "forget", id_of(OLD))).code == 0
+    await lab.serve()
+    assert (await lab.run()).output == "Hello"
+    with pytest.raises(EncryptionError, match=f"the key '{id_of(OLD)}', which {VARIABLE} lacks"):
+        await client.turn(lost.turn_id).state()
+
+
+async def test_a_turn_whose_history_needs_a_dropped_key_waits_until_that_is_back(lab):
+    await use_keys(lab, OLD)
+    await lab.serve(DESK, TOOLS)
+    turn, approval = await waiting_refund(lab)
+    await lab.stop()
+    await (await use_keys(lab, NEW, OLD)).rotate_keys()
+    client = await use_keys(lab, NEW)
+    await lab.serve()
+    deciding = asyncio.create_task(client.approve(approval.id))
+
+    async def has_failed_a_task():
+        events = (await lab.histories(turn))[0].events
+        return any(event.HasField("workflow_task_failed_event_attributes") for event in events)
+
+    await eventually(has_failed_a_task)
+    await lab.stop()
+    await use_keys(lab, NEW, OLD)
+    await lab.serve()
+    await deciding
+    assert (await client.turn(turn.turn_id).result()).output == "Done"
