@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
-_MAX_CACHED_CHARS = 16_000
+MAX_CACHED_CHARS = 16_000
 
 
 def hash_fields(reply: Sequence[str]) -> dict[str, str]:
@@ -27,6 +27,6 @@ def parse_shared(parse: Callable[[str], T], text: str) -> T:
     Each step reads much the same messages as the step before it, which makes the cache worthwhile. Its key
     is the JSON text itself, so an entry can't be stale.
     """
-    if len(text) > _MAX_CACHED_CHARS:
+    if len(text) > MAX_CACHED_CHARS:
         return parse(text)
     return cast(T, _parse_cached(parse, text))

@@ -18,7 +18,6 @@ import temporalio.worker
 from langchain_core.callbacks import BaseCallbackHandler
 from temporalio import runtime as sdk
 from temporalio.client import Client
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from steadycrew.activities.exits import contain_exits
 from steadycrew.activities.langgraph.self_check import check_interception, install_interception
@@ -37,6 +36,7 @@ from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.open_crews import OpenCrews
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.presence import Presence
+from steadycrew.worker.sandbox import sandbox_for
 from steadycrew.worker.upkeep import Upkeep
 from steadycrew.workflows import TurnWorkflow
 from steadycrew.workflows.notify import NotifyWorkflow
@@ -197,7 +197,7 @@ class Worker:
             task_queue=task_queue(crew.name),
             workflows=[TurnWorkflow],
             activities=activities(runtime),
-            workflow_runner=_sandbox(),
+            workflow_runner=sandbox_for(client.data_converter),
             max_cached_workflows=self._cached,
             max_concurrent_activities=self._steps,
             max_concurrent_local_activities=self._steps,
@@ -217,7 +217,7 @@ class Worker:
             task_queue=queue,
             workflows=[NotifyWorkflow],
             activities=[poster.post],
-            workflow_runner=_sandbox(),
+            workflow_runner=sandbox_for(client.data_converter),
             max_cached_workflows=0,
             workflow_task_poller_behavior=_FEW_POLLS,
             activity_task_poller_behavior=_FEW_POLLS,
@@ -245,13 +245,6 @@ class Worker:
             probes = (answers(OwnStore(runtime.store, crew).healthy()) for crew in crews)
             checks["session_store"] = all(await asyncio.gather(*probes))
         return checks
-
-
-def _sandbox() -> SandboxedWorkflowRunner:
-    # Every module is passed through the sandbox, because the garbage collector can run any library's
-    # finalizer in a workflow's thread. A finalizer that imports, as redis-py's does, would otherwise load its
-    # library anew there, and time the workflow's task out.
-    return SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
 
 
 def load_for_worker(path: str | Path, **options: Any) -> Crew:

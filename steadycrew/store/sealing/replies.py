@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 from steadycrew.core.errors import EncryptionError
 from steadycrew.core.keyring import Keyring
+from steadycrew.store.parsing import MAX_CACHED_CHARS
 from steadycrew.store.sealing.sealed import has_marks, unseal
 
+# Each step reads much the same messages as the one before. The key is the stored text, so none is stale.
+_unseal_cached = lru_cache(maxsize=2048)(unseal)
 passes_over_damage: ContextVar[bool] = ContextVar("steadycrew_passes_over_damage", default=False)
 
 
@@ -34,7 +38,7 @@ def opened(keyring: Keyring, reply: Any, *, skip_damaged: bool = False) -> Any:
         if kind is not str or not has_marks(part):
             return part
         try:
-            return unseal(keyring, part)
+            return (_unseal_cached if len(part) <= MAX_CACHED_CHARS else unseal)(keyring, part)
         except EncryptionError:
             if skip_damaged:
                 return None
