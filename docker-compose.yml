@@ -133,6 +133,7 @@ services:
       TEMPORAL_ADDRESS: temporal:7233
       REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
       SUPPORT_DB: /data/support.db
+      STEADYCREW_KEYS:
       STEADYCREW_URL:
       # A name with no value is passed on from your shell or .env, and stays unset if it is in neither.
       # They are listed, because `env_file: .env` would give the worker PostgreSQL's password too.
@@ -168,6 +169,7 @@ services:
       TEMPORAL_ADDRESS: temporal:7233
       TEMPORAL_UI_URL: http://127.0.0.1:8233
       REDIS_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
+      STEADYCREW_KEYS:
       STEADYCREW_URL:
       STEADYCREW_OIDC_ISSUER:
       STEADYCREW_OIDC_CLIENT_ID:
