@@ -28,6 +28,23 @@ _PARTICLE = re.compile(f"[{_HIRAGANA}]")
 _HAN_PHRASE = re.compile(f"[{_HAN}]{{3,}}")
 # Pronouns, particles and question words, which say nothing of a text's subject.
 _COMMON_HAN = frozenset("我你他她它们們的了是在有不和吗嗎呢吧这這那哪个個一什么麼")
+# The same for English.
+_COMMON_ENGLISH = frozenset(
+    re.findall(
+        r"\w+",
+        "a about an and are as at be by did do does for from has have how i in is it its me my of on or our s"
+        " that the their there this to was we were what when where which who why with you your",
+    )
+)
+# A Korean word of one syllable with its particle, which shares no piece with that word and another particle.
+_SHORT_HANGUL = re.compile(rf"(?<![{_HANGUL}])([{_HANGUL}])(?:[은는이가을를에의도로와과만]|에서|으로)\b")
+# Hebrew joins "and", "the", "in" and the like to the front of a word.
+_HEBREW_PREFIXES = "ובהכלמש"
+# Soft hyphens and joiners, which don't show and don't end a word.
+_WITHIN_WORD = re.compile("[\u00ad\u200c\u200d\u2060]")
+# A word that was broken at the end of a line.
+_HYPHENATED = re.compile(r"\b(\w+)[-\u2010\u00ad] *\n *(\w+)")
+_WRAPPED = re.compile(rf"(?<=[{''.join(_PIECE_LENGTHS)}]) *\n *(?=[{''.join(_PIECE_LENGTHS)}])")
 
 # The marks that people leave out when they type: accents, and the vowel points of Hebrew and Arabic.
 _OPTIONAL_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670]")
@@ -44,7 +61,7 @@ def search_by_words(items: Iterable[T], query: str, text_of: Callable[[T], str])
     """
     wanted = set(words_of(query))
     within_others = set(filter(_matches_within_words, wanted))
-    characters = set("".join(_HAN_PHRASE.findall(_folded(query)))) - _COMMON_HAN
+    characters = _han_characters(_folded(query))
 
     def score(item: T) -> int:
         text = _folded(text_of(item))
@@ -59,12 +76,31 @@ def search_by_words(items: Iterable[T], query: str, text_of: Callable[[T], str])
 
 def words_of(text: str) -> list[str]:
     """The words of `text` without case or accents. Where a script has no spaces, they are pieces of it."""
-    runs = _runs(_folded(text))
-    words = [word for run in runs for word in _UNSPACED.sub(" ", run).split()]
-    for found in _UNSPACED.finditer(" ".join(runs)):
-        length = next(size for size, run in zip(_PIECE_LENGTHS.values(), found.groups(), strict=True) if run)
-        words += [found[0][start : start + length] for start in range(max(1, len(found[0]) - length + 1))]
+    words, unspaced = _by_script(text)
+    words += [piece for run, length in unspaced for piece in _pieces(run, min(length, len(run)))]
     return [word for word in words if not _PARTICLE.fullmatch(word)] or words
+
+
+def words_to_index(text: str) -> list[str]:
+    """The words under which an index must file `text`, for `words_to_look_up` to find it.
+
+    Where a script has no spaces there are pieces of every length, since a query may be one short word.
+    """
+    mended = [start + end for start, end in _HYPHENATED.findall(text)]
+    words, unspaced = _by_script(_WITHIN_WORD.sub("", " ".join([_WRAPPED.sub("", text), *mended])))
+    pieces = [piece for run, length in unspaced for size in range(length) for piece in _pieces(run, size + 1)]
+    return [*words, *pieces, *_inner_words(words)]
+
+
+def words_to_look_up(query: str) -> tuple[list[str], list[str]]:
+    """The words of a query that tell its subject, and then parts of them that may be words too."""
+    query = _WITHIN_WORD.sub("", query)
+    words = words_of(query)
+    # In capitals, "IT" and "WHO" are names.
+    names = set() if query.isupper() else {word.lower() for word in re.findall(r"\b[A-Z]{2,}\b", query)}
+    words = [word for word in words if word not in _COMMON_ENGLISH or word in names] or words
+    folded = _folded(query)
+    return words, [*_inner_words(words), *sorted(_han_characters(folded)), *_SHORT_HANGUL.findall(folded)]
 
 
 def find_word(
@@ -113,6 +149,31 @@ def _matches_within_words(word: str) -> bool:
     return bool(_UNSPACED.match(word)) or len(word) >= (4 if word.isascii() else 3)
 
 
+def _by_script(text: str) -> tuple[list[str], list[tuple[str, int]]]:
+    """The whole words, and each run of a script that has no spaces with the length of its pieces."""
+    spaced = " ".join(_runs(_folded(text)))
+    lengths = list(_PIECE_LENGTHS.values())
+    unspaced = [(found[0], lengths[(found.lastindex or 1) - 1]) for found in _UNSPACED.finditer(spaced)]
+    return _UNSPACED.sub(" ", spaced).split(), unspaced
+
+
+def _pieces(run: str, length: int) -> list[str]:
+    return [run[start : start + length] for start in range(len(run) - length + 1)]
+
+
+def _han_characters(folded: str) -> set[str]:
+    return set("".join(_HAN_PHRASE.findall(folded))) - _COMMON_HAN
+
+
+def _inner_words(words: list[str]) -> list[str]:
+    """The parts of a name like max_rows, and a Hebrew word without what may be its prefixes."""
+    inner = [part for word in words if "_" in word for part in word.split("_") if part]
+    for word in words:
+        while word[0] in _HEBREW_PREFIXES and 3 < len(word) < 20:
+            inner.append(word := word[1:])
+    return inner
+
+
 def _folded(text: str) -> str:
     decomposed = unicodedata.normalize("NFKD", text).casefold()
     return unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", decomposed)).translate(_PLAIN_LETTERS)
@@ -122,6 +183,8 @@ def _runs(text: str) -> list[str]:
     """What lies between the spaces and the punctuation."""
     if text.isascii():
         return re.findall(r"\w+", text)
+    if len(parts := text.split()) > 1:  # Most of them may be ASCII, which is much quicker.
+        return [run for part in parts for run in _runs(part)]
     runs = groupby(text, key=lambda character: character == "_" or _is_letter(character))
     return ["".join(run) for is_word, run in runs if is_word]
 

@@ -15,8 +15,10 @@ def is_pdf(name: str) -> bool:
 
 def pages_of(name: str, data: bytes) -> list[str]:
     """The text of each page of a PDF. A text file is one page. Raises `CrewError` if it can't be read."""
-    if not is_pdf(name):
-        return [decode_text(data, name)]
+    return pdf_pages(name, data) if is_pdf(name) else [decode_text(data, name)]
+
+
+def pdf_pages(name: str, data: bytes) -> list[str]:
     import pypdf  # It is slow to import, and most crews never need it.
 
     try:

@@ -13,6 +13,7 @@ from typing import Any
 from langgraph.pregel import Pregel
 
 from steadycrew.authoring.agents import AgentMiddleware
+from steadycrew.authoring.builtin_tools import check_on_disk
 from steadycrew.core.base import Json
 from steadycrew.core.errors import CrewError
 from steadycrew.core.settings.policy import AgentPolicy, BudgetSettings
@@ -55,6 +56,7 @@ class Compiler:
         self._check_names()
         plugins = self._plugin_loader.crew_plugins(file)
         self._check_functions()
+        self._check_builtin_tools()
 
         main_name = self._main_pipeline_name()
         pipelines, teams = self._teams(main_name)
@@ -125,6 +127,12 @@ class Compiler:
             for key in ("data", "verify", "normalize", "render"):
                 self._plugin_loader.check_function(getattr(task, key), ("pse", key))
         self._plugin_loader.check_guardrails(self._file.guardrails, ())
+
+    def _check_builtin_tools(self) -> None:
+        for name, agent in self._file.agents.items():
+            for position, entry in enumerate(agent.tools):
+                with self._problems.at("agents", name, "tools", position):
+                    check_on_disk(entry.use, self._file.builtin_tools, self._source.folder)
 
     def _budget(self) -> BudgetSettings:
         """The plan keeps the crew's time zone in its budget, where a crew file may also give it."""
