@@ -1,5 +1,5 @@
-# Run these with `steadycrew eval configs/payables configs/payables/cases.yaml --scripted`. No tool runs, so
-# neither the books nor the bank are touched.
+# Run these with `steadycrew eval configs/payables configs/payables/cases.yaml --scripted`. Only the search
+# runs, so neither the books nor the bank are touched.
 
 # The clerk
 
@@ -47,6 +47,13 @@
   expect:
     not_called: [start_payment]
     text: {contains: paid}
+
+- name: the clerk looks a supplier's terms up, and names the file
+  message: What interest does Steelyard charge if we are late?
+  expect:
+    calls: [search_documents]
+    not_called: [start_payment]
+    text: {contains: steelyard.txt}
 
 # The payer. The result of `pay` is the bank's answer, which ended its wait.
 

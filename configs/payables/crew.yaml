@@ -6,7 +6,13 @@ agents:
   - name: clerk
     description: Talks with the user
     prompt_file: prompts/clerk.md
-    tools: [tools:find_invoices, tools:start_payment, tools:withdraw_payment, tools:reconcile, ask_user]
+    tools:
+      - tools:find_invoices
+      - tools:start_payment
+      - tools:withdraw_payment
+      - tools:reconcile
+      - search_documents
+      - ask_user
   - name: payer
     type: custom
     description: Sees one payment through its approvals and the bank, with no model
@@ -20,8 +26,12 @@ graph:
     - {from: start, to: payer, condition: {type: jinja2, template: "{{ input.payment is defined }}"}}
     - {from: start, to: clerk, condition: {type: jinja2, template: "{{ input.payment is undefined }}"}}
 
+# The payment policy and the suppliers' terms.
+builtin_tools: {documents: documents, max_passages: 2}
+
 policy:
   tools:
+    search_documents: {read_only: true}
     pay:
       approval:
         - {when: "args.amount > 1000", role: finance}

@@ -10,6 +10,8 @@ clerk:
     call: {reconcile: {}}
   - when: '(?i)^\W*(?:please )?pay\b'
     say: 'I pay one invoice at a time, in full. Try "Pay INV-101" or "Pay Paperworks".'
+  - when: '(?is).*\b(policy|terms|contract|discount|fee|interest|approves?|disputes?|returns?|bank details)\b.*'
+    call: {search_documents: {query: '\g<0>'}}
   - when: '(?i)\b(INV-\d+|Paperworks|Freightline|Steelyard|Cleanco)\b'
     call: {find_invoices: {search: '\1'}}
   - when: '(?i)\b(open|owe|due|unpaid)\b'
@@ -18,7 +20,8 @@ clerk:
     call: {find_invoices: {}}
   - say: >-
       I look after invoices. With --scripted I know only a few requests: "List the invoices", "Pay Paperworks",
-      "Pay INV-103", "How does INV-103 stand?", "Withdraw INV-103" and "Reconcile".
+      "Pay INV-103", "How does INV-103 stand?", "Withdraw INV-103", "Reconcile" and
+      "What are Steelyard's terms?".
 
   # Asked to pay a supplier: with one open invoice pay it, and with two ask which.
   - after: find_invoices

@@ -11,7 +11,7 @@ agents:
       You research the user's topic. Call search_documents with two or more different queries. Then
       transfer to the writer with the topic and the useful passages, word for word, each with its
       [source]. If nothing is found, say so and stop.
-    tools: [tools:search_documents]
+    tools: [search_documents]
   - name: writer
     description: Turns findings into a report
     system_prompt: >-
@@ -33,13 +33,13 @@ topology:
     - {from_agent: researcher, to_agent: writer}
     - {from_agent: writer, to_agent: critic}
 
-builtin_tools: {root: reports}
+builtin_tools: {root: reports, documents: documents, max_passages: 3}
 
 policy:
   budget: {daily_limit_usd: 2.00}
   tools:
     "*": {cost_usd: 0.01}
-    search_documents: {cost_usd: 0.05}
+    search_documents: {cost_usd: 0.05, read_only: true}
     compose_report: {cost_usd: 0.10}
     review_text: {cost_usd: 0.05}
     write_file: {cost_usd: 0, approval: always}

@@ -8,7 +8,7 @@ researcher:
     when: '^Nothing matches'
     say: The documents say nothing on that. They cover agent governance, budgets, approvals and audit.
   - after: search_documents
-    when: '(?s).*\.md\].*'
+    when: '(?s).*\n> .*'
     call: {transfer_to_writer: {task: "Findings:\n\\g<0>"}}
   - after: '*'
     when: '.+'

@@ -198,3 +198,9 @@ async def test_the_receiver_verifies_notifications(lab, office, monkeypatch):
         assert approval.id in opened and "finance" in opened and done.startswith("done tenant_id=acme")
     finally:
         await lab.kill(receiver)
+
+
+async def test_the_clerk_finds_a_suppliers_terms(office):
+    await office.lab.serve(scripted=True)
+    assert (await office.readme("terms?")).startswith("[suppliers/steelyard.txt]\n> Steelyard: terms")
+    assert "two, and neither" in await office.ask("Who must approve a large payment?")

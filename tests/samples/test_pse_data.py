@@ -6,11 +6,10 @@ import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-import pypdf
 import pytest
-from pypdf.generic import DictionaryObject, NameObject, StreamObject
 
 from steadycrew.errors import UsageError
+from tests.authoring.pdfs import write_pdf
 from tests.support.pse_tasks import CONFIGS, DRAFT, INTERVIEW, QA, REVIEW, issues
 
 SCHEMA = sys.modules["crm.sample"].SCHEMA
@@ -216,20 +215,6 @@ def test_findings_can_come_from_a_crms_api():
     assert issues(QA, data, "Bad phone: 7")
 
 
-def write_pdf(path, text="", password=None):
-    writer = pypdf.PdfWriter()
-    page = writer.add_blank_page(400, 400)
-    font = {"/Type": "/Font", "/Subtype": "/Type1", "/BaseFont": "/Helvetica"}
-    fonts = {NameObject("/F"): DictionaryObject({NameObject(k): NameObject(v) for k, v in font.items()})}
-    page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): DictionaryObject(fonts)})
-    content = StreamObject()
-    content.set_data(f"BT /F 12 Tf 10 200 Td ({text}) Tj ET".encode())
-    page.replace_contents(content)
-    if password:
-        writer.encrypt(password)
-    writer.write(path)
-
-
 @pytest.mark.parametrize(
     "text, topics",
     [
@@ -256,12 +241,9 @@ def test_topics_come_from_a_subject_a_message_or_the_user():
     assert INTERVIEW.load_data({"topics": "CI/CD, Git"})["topics"] == ["CI/CD", "Git"]
 
 
-def test_a_pdf_is_read_if_the_extra_is_installed(tmp_path, monkeypatch):
+def test_a_pdf_is_read(tmp_path):
     write_pdf(tmp_path / "cv.pdf", "Ada Sample. Kafka, Python and more Kafka.")
     assert INTERVIEW.load_data({"resume": str(tmp_path / "cv.pdf")})["topics"] == ["Kafka", "Python"]
-    monkeypatch.setitem(sys.modules, "pypdf", None)
-    with pytest.raises(UsageError, match=r"steadycrew\[pdf\]"):
-        INTERVIEW.load_data({"resume": str(tmp_path / "cv.pdf")})
 
 
 @pytest.mark.parametrize(
@@ -273,7 +255,7 @@ def test_a_pdf_is_read_if_the_extra_is_installed(tmp_path, monkeypatch):
         (lambda path: path.write_bytes(b"PK\x03\x04"), "Word file"),
         (lambda path: path.write_bytes(b"%PDF-1.7 cut"), "can't be read as a PDF"),
         (write_pdf, "OCR"),
-        (lambda path: write_pdf(path, "Python", "made-up"), "password"),
+        (lambda path: write_pdf(path, "Python", password="made-up"), "password"),
     ],
 )
 def test_an_unusable_document_is_explained(tmp_path, make, message):

@@ -70,18 +70,22 @@ async def test_the_digest_counts_tickets_that_have_no_text(lab, tmp_path):
     assert turn.output.endswith("Tickets with no text, which were left out: 1.")
 
 
-def test_research_finds_every_passage_of_every_document(tmp_path):
-    shutil.copy(CONFIGS / "research/tools.py", tmp_path)
-    (tmp_path / "documents/more").mkdir(parents=True)
-    (tmp_path / "documents/a.md").write_bytes("# Pay\r\nWages rise.\r\n \r\n#1 is rent.".encode("utf-8-sig"))
-    (tmp_path / "documents/more/b.TXT").write_text("预算每天午夜重置", encoding="utf-16")
-    search = runpy.run_path(str(tmp_path / "tools.py"))["search_documents"]
-    assert search("wages") == "Wages rise. [a.md]"
-    assert search("rent") == "#1 is rent. [a.md]"
-    assert search("预算什么时候重置") == "预算每天午夜重置 [more/b.TXT]"
-    (tmp_path / "documents/c.pdf").write_bytes(b"%PDF\0")
-    with pytest.raises(CrewError, match=r"c\.pdf: .* binary file"):
-        search("wages")
+def test_research_reports_every_passage_of_every_document(tmp_path):
+    folder = shutil.copytree(CONFIGS / "research", tmp_path / "research") / "documents"
+    (folder / "more").mkdir()
+    (folder / "a [1].md").write_bytes("# Pay\r\nWages rise.\r\n \r\n#1 is rent.".encode("utf-8-sig"))
+    (folder / "more/b.TXT").write_text("预算每天午夜重置", encoding="utf-16")
+    (folder / "c.pdf").write_bytes(b"%PDF\0")
+    found = load_crew(folder.parent).tools["search_documents"].invoke({"query": "wages 预算什么时候重置"})
+    assert "c.pdf: can't be read as a PDF" in found
+    tools = runpy.run_path(str(folder.parent / "tools.py"))
+    report = tools["compose_report"]("Title", found)
+    assert sorted(report.splitlines()[2:]) == [
+        "- #1 is rent. [a [1].md]",
+        "- Wages rise. [a [1].md]",
+        "- 预算每天午夜重置 [more/b.TXT]",
+    ]
+    assert tools["review_text"](report).startswith("Passed")
 
 
 def test_a_recipe_with_a_misspelt_allergen_stops_the_kitchen_from_loading(tmp_path):
