@@ -125,7 +125,8 @@ def test_a_query_is_never_syntax(shelf):
 
 
 def test_a_passage_names_its_headings_or_its_page(shelf):
-    guide = "---\ntitle: Front\n---\nGuide\n=====\n## Setup\n```\n# comment\n```\n## Lonely\n## Use\nRun."
+    guide = "---\ntitle: Front\n---\nGuide\n=====\n## Setup\n```\n# comment\n```\n"
+    guide += "## Lonely\n##\u00a0Use\nRun."
     shelf.write({"guide.md": guide, "deep/er/Holidays.TXT": "Ten days."})
     write_pdf(shelf.folder / "terms.PDF", "Delivery is free.", "", "Interest is high.")
     assert shelf.search("comment") == "[guide.md] Guide > Setup\n> ```\n> # comment\n> ```"

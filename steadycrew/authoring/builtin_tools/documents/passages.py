@@ -61,7 +61,8 @@ def _headings(markdown: str) -> Iterator[tuple[int, str, int, int]]:
 
     # The last line of front matter would otherwise be read as an underlined heading.
     markdown = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), markdown)
-    tokens = MarkdownIt().disable(["inline", "text_join"]).parse(markdown)
+    # Text that was copied from a web page may have a no-break space after its "#".
+    tokens = MarkdownIt().disable(["inline", "text_join"]).parse(markdown.replace("\u00a0", " "))
     for opening, inside in zip(tokens, tokens[1:], strict=False):
         if opening.type == "heading_open" and opening.map and len(inside.content) <= _HEADING_CHARS:
             yield int(opening.tag[1]), " ".join(inside.content.split()), opening.map[0], opening.map[1]
