@@ -13,6 +13,7 @@ import temporalio.client
 
 from benchmarks import measures
 from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycrew
+from benchmarks.documents import documents
 from benchmarks.encryption import encryption
 from benchmarks.kept import kept
 from benchmarks.lists import lists
@@ -37,6 +38,7 @@ MEASURES = {
         lists,
         kept,
         encryption,
+        documents,
     )
 }
 

@@ -36,6 +36,7 @@ from steadycrew.core.wire.views import ApprovalState, ChatTurn, CrewVersion, Ser
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.crew.file.schema import CrewFile
 from steadycrew.server import create_app
+from steadycrew.store.encryption.rotation import Rotation
 from steadycrew.worker.local.servers import Servers
 
 MODULES = (
@@ -63,6 +64,7 @@ RETURNED = (
     Need,
     OpenWait,
     Receipt,
+    Rotation,
     Schedule,
     ScheduleEntry,
     Servers,

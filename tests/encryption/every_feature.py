@@ -11,6 +11,7 @@ from tests.support.provider import call, calls, fail, say
 
 MARKER = "DE89370400440532013000"
 OWNER = {"session_id": "s", "user_id": "u", "tenant_id": "acme"}
+TURNS = ("paying", "counting", "failing", "forked")
 CREW = f"""
 agents:
   clerk:
@@ -132,7 +133,7 @@ async def use_every_feature(lab):
 
 async def read_everything(client, crew):
     """All that those turns left, as a user reads it."""
-    turns = [client.turn(name) for name in ("paying", "counting", "failing", "forked")]
+    turns = [client.turn(name) for name in TURNS]
     read = {
         "turns": [await turn.state() for turn in turns],
         "events": [event for turn in turns async for event in turn.events()],
