@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 import time
 from dataclasses import dataclass, field
@@ -11,7 +12,9 @@ from typing import Any, Generic, TypeVar
 
 from temporalio.service import RPCError
 
+from steadycrew.activities.guardrails.checks import WHOLE_TEXT_RULES, apply_guardrails, guardrails_between
 from steadycrew.activities.runtime import Runtime
+from steadycrew.authoring.attachments import AttachedFile, Attachments, Reader
 from steadycrew.authoring.context import ToolContext
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
@@ -19,13 +22,14 @@ from steadycrew.core.base import Json, digest
 from steadycrew.core.errors import RetryableToolError
 from steadycrew.core.eviction import live_slots
 from steadycrew.core.requests import check_request, unstored_request
+from steadycrew.core.settings.guardrail import Guardrail
 from steadycrew.core.wire.data import AuditEvent, Event, Message
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.plan import Node, Plan, agent_of
 from steadycrew.core.wire.records import CommonFields, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, ModelStep, Step
-from steadycrew.core.wire.stored import Marks, Ticket
+from steadycrew.core.wire.stored import AttachmentInfo, Marks, Ticket
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
@@ -123,7 +127,38 @@ class StepContext(Generic[S]):
             idempotency_key=self.idempotency_key(call),
             approver=approver,
             _start_turn=partial(self._start_turn, set()) if may_send else self._withhold_turn,
+            attachments=self._attachments(call),
         )
+
+    def _attachments(self, call: StepId) -> Attachments:
+        files = [*(self.head.pin.attachments if self.head.pin else ()), *self.ticket.attachments]
+        if not files:
+            return Attachments()
+        rules = guardrails_between(self.plan, self.assignment.node, "input")
+        rules = [rule for rule in rules if rule.type not in WHOLE_TEXT_RULES]
+        reader = Reader(
+            read=self._read_attachment,
+            run_blocking=self.runtime.loops.run_blocking,
+            result_chars=self.plan.limits.max_tool_result_chars,
+            guard=partial(self._guard_attachment, call, rules) if rules else None,
+        )
+        return Attachments(AttachedFile(info, reader) for info in files)
+
+    async def _read_attachment(self, info: AttachmentInfo) -> bytes:
+        return await self.store.session(self.ticket).attachments.read(info)
+
+    async def _guard_attachment(self, call: StepId, rules: list[Guardrail], text: str) -> str:
+        text, warnings = await asyncio.to_thread(
+            apply_guardrails,
+            rules,
+            text,
+            "the attachment",
+            self.crew.code.resolve,
+            remedy="It can't be read.",
+        )
+        for warning in warnings:
+            await self.warn(call, warning, digest(warning))
+        return text
 
     async def _start_turn(
         self, sent: set[str], call_key: str, message: str, session_id: str | None, given: Any

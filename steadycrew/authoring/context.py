@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from steadycrew.authoring.attachments import Attachments
 from steadycrew.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class ToolContext:
     _start_turn: Callable[[str, str, str | None, Any], Awaitable[str]] | None = field(
         default=None, repr=False
     )
+    # The files that were sent with this turn and with the session's earlier ones.
+    attachments: Attachments = field(default_factory=Attachments)
 
     async def send(self, message: str = "", *, session_id: str | None = None, input: Any = None) -> str:
         """Start another turn of this crew, for the same user, tenant and context, and return its id.

@@ -150,6 +150,27 @@ class EndOfWait(Part):
     expired: bool = False
 
 
+class CaseFile(Part):
+    """An attachment. Its content is in one of `path`, `text` and `base64`."""
+
+    name: str | None = Field(None, description="By default, the last part of `path`.")
+    mime_type: str | None = None
+    path: str | None = Field(None, description="Relative to the file of cases.")
+    text: str | None = None
+    base64: str | None = None
+
+    @model_validator(mode="after")
+    def _has_one_content(self) -> Self:
+        if sum(map(self.has, ("path", "text", "base64"))) != 1:
+            raise ValueError("give one of `path`, `text` and `base64`")
+        if not (self.name or self.has("path")):
+            raise ValueError('the key "name" is missing')
+        return self
+
+
+CaseFiles = list[Annotated[CaseFile, shorthand("path")]]
+
+
 class SentMessage(Part):
     """A message that the caller sent before the user's, as in a transcript given to `Client.send`."""
 
@@ -255,8 +276,10 @@ class Case(Part):
     summary: Annotated[EarlierSummary, shorthand("text")] | None = None
     history: list[EarlierTurn] = []
     graph_states: dict[str, str] = Field({}, description="From `record`: what each graph began with.")
+    earlier_attachments: CaseFiles = Field([], description="The files of the turns in `history`.")
     transcript: list[SentMessage] = []
     message: Said = ""
+    attachments: CaseFiles = []
     input: Any = None
     tools: list[ToolResult] = []
     decisions: list[Answer] = []
@@ -274,6 +297,6 @@ def stated(model: type[Part], **fields: Any) -> Json:
 def json_schema() -> Json:
     """The JSON Schema of a file of cases, for editors."""
     schema = TypeAdapter(list[Case]).json_schema()
-    for name in ("EarlierSummary", "ExpectedApproval", "ExpectedCall", "ExpectedText"):
+    for name in ("CaseFile", "EarlierSummary", "ExpectedApproval", "ExpectedCall", "ExpectedText"):
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "steadycrew cases"}

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 
+from steadycrew.cases.attachments import as_entries, why_left_out
 from steadycrew.cases.format import Answer, Case, EarlierSummary, EndOfWait, ExpectedApproval, stated
 from steadycrew.cases.graph_states import sealed_states
 from steadycrew.cases.history import as_earlier_turn, transcript_fields
 from steadycrew.cases.results import as_entry, slot_fields
 from steadycrew.cases.writing import as_yaml
-from steadycrew.core.base import Json, as_text, digest
+from steadycrew.core.base import Json, as_text, digest, text_of
 from steadycrew.core.display import one_line
 from steadycrew.core.errors import TurnConflictError
 from steadycrew.core.settings.sections import SessionSettings
+from steadycrew.core.stored_files import without_labels
 from steadycrew.core.wire.data import Event, Message, Turn
 from steadycrew.core.wire.forks import Recorded, RecordedDecision, Recording
 from steadycrew.core.wire.records import CheckedInputRecord, InputRecord, ToolRecord
@@ -21,6 +23,7 @@ from steadycrew.core.wire.step_ids import INPUT, SUMMARY, StepId
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
 from steadycrew.turns.commit import plan_of
+from steadycrew.turns.forks.attachments import files_of
 from steadycrew.turns.forks.past import read_past, slot_history
 from steadycrew.turns.forks.recording import read_recording
 from steadycrew.turns.reading import read_turn
@@ -50,7 +53,15 @@ async def record_case(store: Store, head: Head, name: str | None) -> str:
     recording = _outside_tools(recording, contents.records)
     decided = [one for one in recording.decisions if one.decision]
     history = [as_earlier_turn(one) for one in past.exchanges]
-    said = first.message.text if first.message else ""
+    said = text_of(without_labels(first.message.content, ticket.attachments)) if first.message else ""
+    message, attached, left_out = first.message.content if first.message else "", {}, None
+    if files := await files_of(store, head):
+        owners = [plan.guardrails, *(node.guardrails for node in plan.nodes.values())] if plan else []
+        left_out = why_left_out(files, is_guarded=any(one.input for one in owners))
+    if files and not left_out:
+        message = without_labels(message, files.own)
+        attached["earlier_attachments"] = await as_entries(files, files.earlier)
+        attached["attachments"] = await as_entries(files, files.own)
     case = stated(
         Case,
         name=name or f"{one_line(said, _NAME_CHARS)} ({ticket.turn_id})".lstrip(),
@@ -65,7 +76,8 @@ async def record_case(store: Store, head: Head, name: str | None) -> str:
             past, history, agents_of(turn), plan.session if plan else SessionSettings()
         ),
         transcript=transcript_fields([Message.model_validate(one) for one in first.details.transcript]),
-        message=first.message.content if first.message else "",
+        message=message,
+        **attached,
         input=first.data,
         tools=_told_apart(recording.calls, [*map(as_entry, recording.calls)]),
         decisions=_told_apart(decided, [*map(_answer, decided)]),
@@ -75,7 +87,8 @@ async def record_case(store: Store, head: Head, name: str | None) -> str:
         ],
         expect=_expectations(turn, recording, events),
     )
-    return as_yaml(case, _DATA_NOTE if "data" in case["expect"] else _NOTES[turn.status])
+    note = _DATA_NOTE if "data" in case["expect"] else _NOTES[turn.status]
+    return as_yaml(case, f"{left_out}\n{note}" if left_out else note)
 
 
 def used(recording: Recording) -> Recording:

@@ -8,10 +8,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from steadycrew.cases.attachments import with_content
 from steadycrew.cases.format import Case
 from steadycrew.cases.graph_states import unsealed_state
 from steadycrew.cases.results import as_recorded
 from steadycrew.core import limits
+from steadycrew.core.base import changed
 from steadycrew.core.errors import CrewError, UsageError
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.text_files import read_text
@@ -84,9 +86,19 @@ def _cases_in(data: Any, problems: Problems) -> list[CaseInFile]:
     cases = []
     for index, fields in enumerate(data):
         if case := validated(Case, fields, problems, at=(index,)):
-            cases.append(CaseInFile(case, index, problems))
+            cases.append(CaseInFile(_with_files(case, index, problems), index, problems))
             _check_parts_agree(case, index, problems)
     return cases
+
+
+def _with_files(case: Case, index: int, problems: Problems) -> Case:
+    for key in ("earlier_attachments", "attachments"):
+        entries = []
+        for number, entry in enumerate(getattr(case, key)):
+            with problems.at(index, key, number):
+                entries.append(with_content(entry, Path(problems.file).parent))
+        case = changed(case, **{key: entries}) if entries else case
+    return case
 
 
 def _check_parts_agree(case: Case, index: int, problems: Problems) -> None:

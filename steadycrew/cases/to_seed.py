@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
+from steadycrew.cases.attachments import files_in
 from steadycrew.cases.format import Answer, Case, SlotValue
 from steadycrew.cases.graph_states import unsealed_state
 from steadycrew.cases.history import as_exchange, transcript_of
 from steadycrew.cases.results import as_recorded
 from steadycrew.core.base import as_text, changed, jsonable
+from steadycrew.core.stored_files import with_labels, without_labels
 from steadycrew.core.wire.data import Slot
 from steadycrew.core.wire.forks import Past, RecordedDecision, RecordedWait, Recording
 from steadycrew.core.wire.protocol import Request
@@ -19,8 +21,11 @@ from steadycrew.turns.forks.seeding import Seed
 
 
 def request_of(case: Case) -> Request:
+    files = files_in(case)
+    own = files.own if files else []
     return Request(
-        message=jsonable(case.message),
+        # A case that was recorded without its files has their labels already.
+        message=with_labels(without_labels(jsonable(case.message), own), own),
         user_id=case.user,
         tenant_id=case.tenant,
         input=jsonable(case.input),
@@ -63,7 +68,8 @@ def seed_of(case: Case, count_tokens: Callable[[str], int]) -> Seed:
         )
         for one in case.waits
     ]
-    return Seed(past, Recording(calls=calls, decisions=[*map(_decision, case.decisions)], waits=waits))
+    recording = Recording(calls=calls, decisions=[*map(_decision, case.decisions)], waits=waits)
+    return Seed(past, recording, files=files_in(case))
 
 
 def _decision(answer: Answer) -> RecordedDecision:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -23,15 +25,17 @@ class NewTurn:
     input: dict[str, Any] | None
     context: dict[str, Any] | None
     max_steps: int | None
+    files: Sequence[Path] = ()
 
     def check(self, crew: Crew) -> None:
         """Make the client's own checks now, so that a bad request is refused before any server starts."""
         from steadycrew.client.requests import build_request
         from steadycrew.client.sending import new_turn_id
         from steadycrew.core.requests import check_request
+        from steadycrew.core.stored_files import uploads_of, with_uploads
 
         request = build_request(
-            self.content,
+            with_uploads(self.content, uploads_of(self.files)),
             session_id=self.session_id,
             user_id=self.user_id,
             tenant_id=self.tenant_id,
@@ -53,6 +57,7 @@ class NewTurn:
             input=self.input,
             context=self.context,
             max_steps=self.max_steps,
+            attachments=self.files,
             # Other workers may serve the crew too. The turn is to run on the version that was loaded here.
             crew_version=crew.version,
         )

@@ -58,6 +58,12 @@ Graph = Annotated[
 Attachments = Annotated[
     list[Path] | None, typer.Option("--attach", metavar="FILE", help="Send a file with the message.")
 ]
+Files = Annotated[
+    list[Path] | None,
+    typer.Option(
+        "--file", metavar="FILE", help="Store a file for tools to read. The model gets only its name."
+    ),
+]
 MaxSteps = Annotated[int | None, typer.Option(help="Lower the crew's step limit for this turn.")]
 Approve = Annotated[
     bool,

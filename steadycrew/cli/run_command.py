@@ -30,6 +30,7 @@ class RunCommand:
     crew_options: CrewOptions
     message: str | None
     attachments: list[Path] | None
+    files: list[Path] | None
     inputs: list[str] | None
     context: list[str] | None
     graph: str | None
@@ -101,6 +102,7 @@ class RunCommand:
             tenant_id=self.tenant_id,
             turn_id=self.turn_id,
             max_steps=self.max_steps,
+            files=self.files or (),
         )
 
     def _check_graph(self, crew: Crew, context: dict[str, Any], output: Output) -> None:
@@ -118,7 +120,7 @@ class RunCommand:
             output.note(f"Running the graph {agent}. With --graph you can choose another: {others}.")
 
     def _mode(self, crew: Crew) -> _Mode:
-        if self.message is not None or self.inputs or self.attachments:
+        if self.message is not None or self.inputs or self.attachments or self.files:
             return "send"
         if self.turn_id is not None:
             return "resume"

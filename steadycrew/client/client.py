@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AsyncExitStack
 from typing import Any, Self
 
 import temporalio.client
 
 from steadycrew.cases.from_turn import record_case
+from steadycrew.client import attachments as files
 from steadycrew.client import (
     deciding,
     deletion,
@@ -31,13 +32,14 @@ from steadycrew.client.requests import build_request
 from steadycrew.client.schedules import ScheduleMethods
 from steadycrew.core.base import Json
 from steadycrew.core.requests import check_id
+from steadycrew.core.stored_files import Attachable, Attachment
 from steadycrew.core.wire.data import (
     Deletion,
     Memory,
     Receipt,
     Session,
 )
-from steadycrew.core.wire.stored import Owner
+from steadycrew.core.wire.stored import AttachmentInfo, Owner
 from steadycrew.core.wire.views import ModelRequest
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.store.session.memories import matching_memories
@@ -86,11 +88,13 @@ class Client(BudgetMethods, CatalogMethods, ListMethods, ScheduleMethods, TokenM
         context: Json | None = None,
         max_steps: int | None = None,
         crew_version: str | None = None,
+        attachments: Iterable[Attachable] | None = None,
     ) -> TurnHandle:
         """Start a turn. `message` is text, content blocks, or a transcript that ends with the user's.
 
         Sending a `turn_id` again gives the same turn. Tools and policy can read `context`; no model sees it.
         `max_steps` lowers the crew's limit. `crew_version` pins a version that some worker has served.
+        `attachments` are paths, (name, bytes) pairs or `Attachment`s. Tools read them. Models get the names.
         """
         request = build_request(
             message,
@@ -104,7 +108,7 @@ class Client(BudgetMethods, CatalogMethods, ListMethods, ScheduleMethods, TokenM
         )
         if turn_id is None:
             turn_id = sending.new_turn_id()
-        ticket = await sending.send(self._connections, crew, turn_id, request)
+        ticket = await sending.send(self._connections, crew, turn_id, request, attachments or ())
         return TurnHandle(self._connections, ticket.turn_id, Viewer())
 
     def turn(
@@ -241,6 +245,26 @@ class Client(BudgetMethods, CatalogMethods, ListMethods, ScheduleMethods, TokenM
         """Read a session: its newest `limit` messages, its open turns, summary, slots and memories."""
         owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
         return await sessions.read_session(self._connections, owner, limit, cursor)
+
+    async def attachments(
+        self, crew: str, session_id: str, *, user_id: str | None = None, tenant_id: str | None = None
+    ) -> list[AttachmentInfo]:
+        """List the files that were sent to a session, oldest first."""
+        owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
+        return await files.of_session(self._connections.store, owner)
+
+    async def attachment(
+        self,
+        crew: str,
+        session_id: str,
+        name: str,
+        *,
+        user_id: str | None = None,
+        tenant_id: str | None = None,
+    ) -> Attachment:
+        """Read one of a session's files, by its id, or else the newest with that name."""
+        owner = await sessions.find_owner(self._connections, crew, session_id, Viewer(user_id, tenant_id))
+        return await files.read(self._connections, owner, name)
 
     async def memories(
         self, crew: str, user_id: str, *, tenant_id: str | None = None, query: str | None = None

@@ -16,6 +16,7 @@ from steadycrew.core.base import changed, digest
 from steadycrew.core.errors import TurnConflictError, UsageError
 from steadycrew.core.graph_choice import starting_agent
 from steadycrew.core.requests import check_id, check_request, input_record, ticket_for
+from steadycrew.core.stored_files import with_labels
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Request
 from steadycrew.core.wire.records import InputRecord
@@ -25,6 +26,7 @@ from steadycrew.store.turn.head import Head
 from steadycrew.turns import features
 from steadycrew.turns.commit import plan_of
 from steadycrew.turns.crew_info import info_from_plan
+from steadycrew.turns.forks.attachments import files_of
 from steadycrew.turns.forks.copying import copied_records, cut_for, why_unfit
 from steadycrew.turns.forks.lineage import live_lineage
 from steadycrew.turns.forks.past import cannot_rerun, read_past, slot_history
@@ -65,7 +67,10 @@ async def fork(
     writes = [one for one in history if one.by and one.by.own_call in copied]
     recording = await read_recording(store, head, contents, history)
     kept = await store.turn(ticket.turn_id).kept.of_records(copied)
-    seed = Seed(past, recording, copied, writes, kept, original=ticket)
+    files = await files_of(store, head)
+    if files:
+        await features.check_workers_know(store, ticket.crew, features.ATTACHMENTS, "fork again")
+    seed = Seed(past, recording, copied, writes, kept, original=ticket, files=files)
     request = _request(ticket, journal[INPUT].of_type(InputRecord), message)
     settings = Fork(of=ticket.turn_id, at=step if cut else None, version=new.version, model=model, live=live)
     for ancestor in lineage:
@@ -83,6 +88,8 @@ def _request(ticket: Ticket, first: InputRecord, message: Any) -> Request:
         context=ticket.context,
         max_steps=None,
     )
+    if message is not None:  # It takes the place of the words, and the files stay.
+        request = changed(request, message=with_labels(request.message, ticket.attachments))
     return changed(request, transcript=request.transcript or first.details.transcript)
 
 
@@ -113,7 +120,9 @@ async def start_fork(
     check_request(turn_id, request, takes_input=info.takes_input)
     if turn_id == settings.of:
         raise UsageError("A fork needs a turn id of its own.")
-    wanted = ticket_for(turn_id, crew, request)
+    own = seed.files.own if seed.files else ()
+    copies = [changed(one, turn_id=turn_id, expires_with_turn=False) for one in own]
+    wanted = ticket_for(turn_id, crew, request, copies)
     fingerprint = digest(wanted.fingerprint, settings.model_dump(exclude={"version"}), length=32)
     turn = store.turn(turn_id)
     ticket = await turn.create(changed(wanted, fork=settings, fingerprint=fingerprint), input_record(request))

@@ -1,4 +1,4 @@
-"""Starting a turn: storing it in Redis, queueing it in its session, and starting its workflow.
+"""Starting a turn: storing it, queueing it in its session, storing its files, and starting its workflow.
 
 Each of these is safe to repeat. So sending the same turn id again finishes a send that was cut off.
 """
@@ -6,15 +6,17 @@ Each of these is safe to repeat. So sending the same turn id again finishes a se
 from __future__ import annotations
 
 import secrets
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 
 from temporalio.client import WorkflowExecutionStatus
 from temporalio.common import WorkflowIDReusePolicy
 from temporalio.exceptions import WorkflowAlreadyStartedError
 
+from steadycrew.client import attachments
 from steadycrew.client.connections import Connections
 from steadycrew.core import limits
-from steadycrew.core.base import Json, as_text, cut, text_of
+from steadycrew.core.base import Json, as_text, changed, cut, text_of
 from steadycrew.core.display import preview, summary
 from steadycrew.core.errors import (
     NotFoundError,
@@ -24,6 +26,7 @@ from steadycrew.core.errors import (
     TurnConflictError,
 )
 from steadycrew.core.requests import check_request, input_record, ticket_for
+from steadycrew.core.stored_files import Attachable, with_uploads
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.protocol import Request
 from steadycrew.core.wire.stored import CrewInfo, Ticket
@@ -40,35 +43,46 @@ def new_turn_id() -> str:
     return f"turn-{secrets.token_hex(8)}"
 
 
-async def send(connections: Connections, crew: str, turn_id: str, request: Request) -> Ticket:
+async def send(
+    connections: Connections, crew: str, turn_id: str, request: Request, files: Iterable[Attachable] = ()
+) -> Ticket:
+    store = connections.store
     info = await _crew_info(connections, crew, request.crew_version)
+    uploads = await attachments.checked(store, info, turn_id, files) if files else []
+    as_given, request = request, changed(request, message=with_uploads(request.message, uploads))
     check_request(turn_id, request, takes_input=info.takes_input)
 
-    turn = connections.store.turn(turn_id)
-    wanted = ticket_for(turn_id, crew, request)
+    turn = store.turn(turn_id)
+    wanted = ticket_for(turn_id, crew, as_given, [one.info for one in uploads])
     ticket = await turn.create(wanted, input_record(request))
     if ticket.fingerprint != wanted.fingerprint:
         raise conflict(turn_id)
     is_new = ticket.created_at == wanted.created_at
-    if not is_new and (await turn.head()).status != "queued":
+    if not is_new and (head := await turn.head()).status != "queued":
+        if head.run is None:  # It was failed because its sending was cut off. A retry will need the files.
+            await attachments.put(store, ticket, uploads)
         return ticket
 
     # The workflow joins the queue too. Joining here keeps turns in order even while no worker is running.
     try:
+        if is_new:
+            await attachments.check_room(store, ticket)
         await connections.session_queue.join(ticket, info.on_busy, check_holder=info.on_busy != "queue")
     except SteadycrewError as error:
         # A turn that the session has refused leaves nothing behind. After a `ServerError` it may be queued.
         if is_new and not isinstance(error, ServerError):
             await turn.delete()
         raise
-    await connections.store.index_turn(ticket)
+    await store.index_turn(ticket)
 
     try:
+        # Only now is the session known to be the sender's, and can a delete find it.
+        added = await attachments.put(store, ticket, uploads)
         await start_workflow(
             connections, ticket, for_history(request, info), WorkflowIDReusePolicy.REJECT_DUPLICATE
         )
     except WorkflowAlreadyStartedError:
-        await _undo_if_id_was_used(connections, ticket)
+        await _undo_if_id_was_used(connections, ticket, added)
     except ServerError as error:
         raise ServerError(
             f'{error.message} To be sure of one turn, send it again with the turn id "{turn_id}".'
@@ -113,11 +127,11 @@ async def _crew_info(connections: Connections, crew: str, version: str | None) -
 
 def conflict(turn_id: str) -> TurnConflictError:
     return TurnConflictError(
-        f'The turn id "{turn_id}" is taken by a request with another owner or message. Use a new id.'
+        f'The turn id "{turn_id}" is taken by a request with another owner, message or file. Use a new id.'
     )
 
 
-async def _undo_if_id_was_used(connections: Connections, ticket: Ticket) -> None:
+async def _undo_if_id_was_used(connections: Connections, ticket: Ticket, added: Sequence[str]) -> None:
     """Temporal has a workflow with this id already. Unless that will run the turn, take the turn back.
 
     Usually this is a repeated send, and all is well. But Temporal remembers an id for longer than Redis
@@ -130,7 +144,9 @@ async def _undo_if_id_was_used(connections: Connections, ticket: Ticket) -> None
     head = await turn.find()
     if head is None or head.run or (same_request and described.status == WorkflowExecutionStatus.RUNNING):
         return
-    next_turn = await connections.store.session(ticket).commit(turn.id)
+    session = connections.store.session(ticket)
+    await session.attachments.discard(added)
+    next_turn = await session.commit(turn.id)
     await connections.workflows.wake(next_turn)
     await connections.store.crews.forget_turn(ticket.crew, turn.id)
     await turn.delete()

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 
+from steadycrew.client import attachments
 from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
-from steadycrew.core.base import Content
+from steadycrew.core.base import Content, changed
 from steadycrew.core.errors import NotFoundError, StateLostError, UsageError
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire.data import Message, Page, Session, Slot, Turn
@@ -116,6 +117,9 @@ async def read_conversation(
         turns[turn.turn_id] = ChatTurn(
             turn_id=turn.turn_id, status=turn.status, message=_asked(turn.messages)
         )
+    for file in await attachments.of_session(connections.store, owner) if meta.has_attachments else ():
+        if sent := turns.get(file.turn_id):
+            turns[file.turn_id] = changed(sent, attachments=[*sent.attachments, file])
     return Page(items=list(turns.values()), next_cursor=str(start) if start else None)
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 HIDDEN_DRAFT = "not shown, since a guardrail or middleware had yet to pass it"
 # Control characters other than tab and newline, line separators, and marks that change the text's direction.
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 # Unicode counts these as printable, but they show as nothing: fillers, variation selectors, blank Braille.
 _BLANKS = re.compile(
     "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]"
@@ -46,7 +46,7 @@ _SUMMARY_BYTES = 300
 
 def printable(text: str) -> str:
     """Spell out the characters that a terminal would act on."""
-    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def inline(text: str) -> str:

@@ -3,6 +3,14 @@
 MB = 1024 * 1024
 
 MESSAGE_BYTES = 32 * MB
+# The attachments of one message, and those of them that it shows to the model. As base64 they are a third
+# larger, and must still fit in the message.
+ATTACHMENTS_BYTES = 32 * MB
+INLINE_ATTACHMENTS_BYTES = 23 * MB
+# The attachments of one session: their size, and their number.
+SESSION_ATTACHMENTS_BYTES = 256 * MB
+SESSION_ATTACHMENTS = 1000
+FILE_NAME_CHARS = 255
 TOOL_RESULT_BYTES = 16 * MB
 # The `context` that a turn is sent with, as JSON.
 CONTEXT_BYTES = 48 * 1024
@@ -34,6 +42,8 @@ CASE_SECONDS = 120.0
 CREW_FILE_BYTES = 1 * MB
 # One file of cases, which may hold attachments.
 CASES_FILE_BYTES = 64 * MB
+# The attachments that `record` writes into a case.
+RECORDED_ATTACHMENTS_BYTES = 8 * MB
 # One prompt file or knowledge file.
 PROMPT_BYTES = 4 * MB
 # The number of values in a YAML file, counted with its aliases expanded.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Sequence
 from itertools import chain
 
 from steadycrew.core import limits
@@ -12,7 +13,7 @@ from steadycrew.core.errors import LimitError, UsageError
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.protocol import Request
 from steadycrew.core.wire.records import InputDetails, InputRecord
-from steadycrew.core.wire.stored import Ticket, default_session
+from steadycrew.core.wire.stored import AttachmentInfo, Ticket, default_session
 
 
 def check_id(kind: str, value: object) -> None:
@@ -44,7 +45,7 @@ def check_request(turn_id: str, request: Request, *, takes_input: bool) -> None:
     if size > limits.MESSAGE_BYTES:
         raise LimitError(
             f"The message is {size / limits.MB:.1f} MB, and the limit is {limits.MESSAGE_BYTES // limits.MB}"
-            " MB. Put the content where a tool can read it, and send its name."
+            " MB. Send large content in `attachments`, or put it where a tool can read it."
         )
     if len(json.dumps(request.context)) > limits.CONTEXT_BYTES:
         raise LimitError(f"The context is over {limits.CONTEXT_BYTES // 1024} kB. Send ids, not documents.")
@@ -64,11 +65,14 @@ def unstored_request(fields: Json) -> Request:
     return request
 
 
-def ticket_for(turn_id: str, crew: str, request: Request) -> Ticket:
+def ticket_for(
+    turn_id: str, crew: str, request: Request, attachments: Sequence[AttachmentInfo] = ()
+) -> Ticket:
     session_id = request.session_id or default_session(turn_id)
     content = request.model_dump(
         exclude={"session_id", "crew_version", "stored", "resume", "retries", "max_steps"}
     )
+    files = [(one.name, one.sha256) for one in attachments]
     return Ticket(
         turn_id=turn_id,
         crew=crew,
@@ -76,8 +80,9 @@ def ticket_for(turn_id: str, crew: str, request: Request) -> Ticket:
         user_id=request.user_id,
         tenant_id=request.tenant_id,
         context=request.context,
-        fingerprint=digest(crew, session_id, content, length=32),
+        fingerprint=digest(crew, session_id, content, *files, length=32),
         created_at=time.time(),
+        attachments=[*attachments],
     )
 
 

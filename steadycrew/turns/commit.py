@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 from steadycrew.core.base import Json
@@ -15,10 +16,12 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest
 from steadycrew.core.wire.stored import Exchange, SlotWrite, is_fork_session
 from steadycrew.store import Store
+from steadycrew.store.session.attachments import LISTED, as_listed
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head, TurnData
 from steadycrew.store.turn.journal import Contents, rolled_back
-from steadycrew.turns.transcript import closing_note, last_shown, transcript
+from steadycrew.turns.transcript import closing_note, is_withheld, last_shown, transcript
+from steadycrew.turns.versions import newest_plan
 
 
 def slot_values(slots: Sequence[Slot]) -> Json:
@@ -71,23 +74,33 @@ async def _commit_session(
     turn, session, plan = store.turn(request.turn), store.session(head.ticket), await plan_of(store, head)
     leave = partial(session.commit, request.turn, epoch=head.epoch)
     if head.pin is None or plan is None:  # It never got to run, or its plan is lost.
-        return await leave()
+        with suppress(StateLostError):
+            plan = plan or await newest_plan(store, head.ticket.crew)
+        return await leave(ttl=_session_ttl(head, plan) if plan else None)
+    ttl = _session_ttl(head, plan)
 
     contents = await turn.journal.everything()
     await turn.events.publish(_last_events(request, contents))
     kept = await _commit_user_slots(store, head, plan, strategy)
     if not plan.session.enabled:
-        return await leave(head.pin.position, ttl=plan.limits.retention_seconds)
+        return await leave(head.pin.position, ttl=ttl)
 
     exchange, full_texts = await _as_exchange(turn, contents, request, plan)
     # With no user to outlast the session, long-term slots stay with it.
     tiers = ("session",) if head.ticket.long_term_owner.user_id else ("session", "long_term")
     slots = [slot for slot in kept if slot.tier in tiers]
-    ttl, retention = plan.session.ttl_seconds, plan.limits.retention_seconds
-    if is_fork_session(head.ticket.session_id):
-        # It is a copy of a customer's, which nobody would think to delete.
-        ttl = min(ttl or retention, retention)
+    attached = [one for one in head.ticket.attachments if not one.expires_with_turn]
+    if attached and not is_withheld(contents.records, plan.guards_input):
+        full_texts[LISTED] = as_listed([*head.pin.attachments, *attached])
     return await leave(head.pin.position, exchange, slots, full_texts, ttl)
+
+
+def _session_ttl(head: Head, plan: Plan) -> float | None:
+    ttl, retention = plan.session.ttl_seconds, plan.limits.retention_seconds
+    if not plan.session.enabled:
+        return retention
+    # A fork's is a copy of a customer's, which nobody would think to delete.
+    return min(ttl or retention, retention) if is_fork_session(head.ticket.session_id) else ttl
 
 
 def _last_events(request: CommitRequest, contents: Contents) -> list[Emission]:

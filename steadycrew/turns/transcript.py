@@ -86,12 +86,17 @@ def _is_agents_reply(record: Record) -> bool:
     return record.result.end == "reply" and not record.draft
 
 
+def is_withheld(journal: Records, guards_input: bool) -> bool:
+    """Whether the user's message has yet to pass the input guardrails."""
+    return guards_input and not any(isinstance(one, CheckedInputRecord) for one in journal.values())
+
+
 def _user_messages(journal: Records, guards_input: bool) -> list[Line]:
+    if is_withheld(journal, guards_input):
+        return [(NO_STEP, Message(role="user", content=WITHHELD))]
     record: Record | None = next(
         (one for one in journal.values() if isinstance(one, CheckedInputRecord)), None
     )
-    if guards_input and record is None:
-        return [(NO_STEP, Message(role="user", content=WITHHELD))]
     record = record or journal.get(INPUT)
     if not isinstance(record, InputRecord):
         return []

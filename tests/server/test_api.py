@@ -168,13 +168,13 @@ async def test_attachments_reach_the_model_and_a_bad_one_is_named(lab, web, prov
     provider.queue("Read")
     customer = await web.caller("customer")
 
-    def attached(name, data):
-        return [{"name": name, "base64": base64.b64encode(data).decode()}]
+    def attached(name, data, **more):
+        return [{"name": name, "base64": base64.b64encode(data).decode(), **more}]
 
     sent = ok(await send(customer, lab, attachments=attached("notes.txt", "Größe\r\n".encode("utf-16"))))
     await lab.client.turn(sent["turn_id"]).result()
     assert "[Attached file: notes.txt]\nGröße\n" in provider.requests[0].last
-    for files in (attached("sheet.xlsx", b"PK\0\0"), [{"name": "sheet.xlsx", "base64": "?"}]):
+    for files in (attached("sheet.xlsx", b"PK\0\0", inline=True), [{"name": "sheet.xlsx", "base64": "?"}]):
         refused = await send(customer, lab, attachments=files)
         assert refused.status_code == 400 and "sheet.xlsx" in refused.text
 

@@ -26,6 +26,7 @@ from steadycrew.activities.waiting.approvals import (
     refusal_text,
     withdraw_unknown_outcome,
 )
+from steadycrew.authoring.builtin_tools.attachments import read_attachment
 from steadycrew.authoring.slots import Slots
 from steadycrew.core.base import Json, as_text, changed, sentence
 from steadycrew.core.errors import RetryableToolError, ToolChangedError
@@ -104,9 +105,11 @@ class _Stages:
             if not self._context.is_nested:
                 return await self._refuse_arguments(error)
             checked = self._call.args
+        stated = self._rule.read_only
+        is_read_only = self._request.tool is read_attachment if stated is None else stated
         return await Replay(self._context, self._call).outcome(
             is_gated=self._approval.reason(checked) is not None,
-            is_read_only=bool(self._rule.read_only and self._newest_rule.read_only is not False),
+            is_read_only=is_read_only and self._newest_rule.read_only is not False,
         )
 
     async def _apply_earlier_approval(self) -> ToolRecord | None:

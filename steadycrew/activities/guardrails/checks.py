@@ -8,11 +8,12 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from steadycrew.activities.guardrails.sensitive import PII, SECRETS, Finder
 from steadycrew.core.errors import GuardrailError
 from steadycrew.core.settings.guardrail import Guardrail
+from steadycrew.core.wire.plan import Plan
 from steadycrew.core.words import find_word
 
 # These judge a whole text, and make no sense for one string inside structured data.
@@ -29,6 +30,12 @@ class _Failure(NamedTuple):
     cause: str
     # The text to go on with, if the rule's action is `redact`.
     redacted: str = ""
+
+
+def guardrails_between(plan: Plan, node: str, side: Literal["input", "output"]) -> list[Guardrail]:
+    """Those between the user and the agent: the crew's, its entry's, and the agent's own."""
+    agents = [plan.nodes[key].guardrails for key in dict.fromkeys([plan.entry, node]) if key in plan.nodes]
+    return [rule for owner in (plan.guardrails, *agents) for rule in getattr(owner, side)]
 
 
 def apply_guardrails(

@@ -97,18 +97,19 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
     if meta.summary:
         await turn.kept.keep_summary(meta.summary)
     position = meta.length if plan.session.enabled else 0
+    files = await session.attachments.listed() if meta.has_attachments and plan.session.enabled else []
+    pin = Pin(position=position, keeps_past=True, attachments=files)
     if ticket.fork:  # It was given its slots, and the memories that the original saw.
-        return Pin(position=position, memories=await turn.kept.memories(), keeps_past=True), []
+        return changed(pin, memories=await turn.kept.memories()), []
     lasting = await user.slots() if user else []
     # Where both have a slot of one name, the newer stands.
     newest = {slot.name: slot for slot in sorted([*lasting, *slots], key=lambda slot: slot.updated_at)}
-    pin = Pin(
-        position=position,
+    pin = changed(
+        pin,
         memories="\n".join(
             f"- {memory.key}: {cut(as_text(memory.value), _MEMORY_CHARS)}" for memory in memories
         ),
         lasting=[slot.name for slot in lasting],
-        keeps_past=True,
     )
     return pin, [SlotWrite(slot=slot) for slot in newest.values()]
 

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import asyncio
 import json
-from typing import Any, Literal
+from typing import Any
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.guardrails.checks import WHOLE_TEXT_RULES, apply_guardrails
+from steadycrew.activities.guardrails.checks import WHOLE_TEXT_RULES, apply_guardrails, guardrails_between
 from steadycrew.activities.waiting.approvals import Question, ask
 from steadycrew.activities.waiting.events import WaitResult
 from steadycrew.core.base import as_text, changed, map_text
 from steadycrew.core.errors import DecisionError, GuardrailError, SteadycrewError
 from steadycrew.core.settings.guardrail import Guardrail
-from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Step
@@ -26,7 +25,9 @@ async def wait_for_answer(context: StepContext[Step], call: StepId, wait: Stored
     """Return the user's answer. If there is none yet, post the question and raise `WaitForAny`."""
     node = context.assignment.node
     # The user reads the question, so it is checked as a reply is. It is only a piece of one, though.
-    checks = [rule for rule in _guardrails(context.plan, node, "output") if rule.type not in WHOLE_TEXT_RULES]
+    checks = [
+        rule for rule in guardrails_between(context.plan, node, "output") if rule.type not in WHOLE_TEXT_RULES
+    ]
     try:
         asked = await _guarded(
             context, checks, {"question": wait.question, "choices": wait.choices}, "the question"
@@ -34,7 +35,7 @@ async def wait_for_answer(context: StepContext[Step], call: StepId, wait: Stored
     except GuardrailError as error:
         return WaitResult(f"The question was not asked. {error.message}", is_error=True)
     await check_workers_know(context.store, context.ticket.crew, WAITS, "retry the turn")
-    guards_answer = bool(_guardrails(context.plan, node, "input"))
+    guards_answer = bool(guardrails_between(context.plan, node, "input"))
     question = Question(
         "question", asked["question"], ["value", "reject"], payload=asked, guards_answer=guards_answer
     )
@@ -62,7 +63,7 @@ async def checked_answer(context: StepContext[Step], pending: Pending, decision:
         if not as_text(value).strip():
             raise DecisionError("the answer is empty. To decline the question, use `reject`.")
         value = _chosen(as_text(value), choices) if choices else value
-    checks = _guardrails(context.plan, pending.node, "input")
+    checks = guardrails_between(context.plan, pending.node, "input")
     remedy = "Change the text."  # The user reads this, and can't change a guardrail.
     try:
         value = await _guarded(context, checks, value, "the answer", remedy=remedy)
@@ -77,12 +78,6 @@ def _chosen(answer: str, choices: list[str]) -> str:
     if not alike:
         raise DecisionError(f"the answer must be one of: {', '.join(choices)}.")
     return answer if answer in alike else alike[0]
-
-
-def _guardrails(plan: Plan, node: str, side: Literal["input", "output"]) -> list[Guardrail]:
-    """Those between the user and the agent: the crew's, its entry's, and the agent's own."""
-    owners = [plan.guardrails, *(plan.nodes[key].guardrails for key in dict.fromkeys([plan.entry, node]))]
-    return [rule for owner in owners for rule in getattr(owner, side)]
 
 
 async def _guarded(

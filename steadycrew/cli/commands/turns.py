@@ -55,6 +55,7 @@ def send(
     context: options.Contexts = None,
     graph: options.Graph = None,
     attach: options.Attachments = None,
+    files: options.Files = None,
     max_steps: options.MaxSteps = None,
     approve: options.Approve = False,
     by: options.By = None,
@@ -82,6 +83,7 @@ def send(
             input=parsed_input,
             context=parsed_context,
             max_steps=max_steps,
+            attachments=files,
         )
         if no_wait:
             await print_started(client, output, turn)

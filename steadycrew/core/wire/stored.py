@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import Field, computed_field
 
 from steadycrew.core.base import Frozen, Json, changed, digest, stored_as
 from steadycrew.core.settings.policy import BudgetSettings
@@ -13,6 +13,8 @@ from steadycrew.core.wire.ballots import Ballot
 from steadycrew.core.wire.data import Approval, Message, Slot
 from steadycrew.core.wire.protocol import approval_id
 from steadycrew.core.wire.step_ids import StepId
+
+_AS_LETTERS = str.maketrans("0123456789", "ghjkmnpqrs")
 
 
 class Owner(Frozen):
@@ -44,6 +46,26 @@ class Fork(Frozen):
     live: bool = False
 
 
+class AttachmentInfo(Frozen):
+    """A file that was sent with a turn, without its content."""
+
+    name: str
+    mime_type: str
+    size: int
+    sha256: str
+    turn_id: str = ""
+    # The turn's message holds its content too.
+    inline: bool = False
+    # Its crew keeps no sessions.
+    expires_with_turn: bool = False
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def id(self) -> str:
+        """Tells files of one name apart. It has no digits, which a guardrail could take for a number."""
+        return digest(self.name, self.sha256, length=10).translate(_AS_LETTERS)
+
+
 class Ticket(Owner):
     """What is fixed about a turn once it is sent."""
 
@@ -53,6 +75,7 @@ class Ticket(Owner):
     created_at: float
     context: Json = {}
     fork: Fork | None = None
+    attachments: list[AttachmentInfo] = []
 
     @property
     def owner(self) -> Owner:
@@ -95,6 +118,8 @@ class Pin(Frozen):
     lasting: list[str] = []
     # The turn keeps all that it began with, and each value of its slots. Those of the first release don't.
     keeps_past: bool = False
+    # The files of the session's earlier turns.
+    attachments: list[AttachmentInfo] = []
 
 
 class Marks(Frozen):

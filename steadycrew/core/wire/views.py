@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from steadycrew.core.base import Content, Frozen, Json
 from steadycrew.core.wire.data import Approval, Message, Need, Status
+from steadycrew.core.wire.stored import AttachmentInfo
 
 
 class ModelRequest(Frozen):
@@ -51,6 +52,7 @@ class ChatTurn(Frozen):
     status: Status
     message: Content = ""
     reply: str = ""
+    attachments: list[AttachmentInfo] = []
 
 
 class ApprovalState(Frozen):

@@ -16,6 +16,7 @@ from langgraph.pregel import Pregel
 
 from steadycrew.authoring import builtin_tools
 from steadycrew.authoring.agents import AgentConfig, BaseAgent
+from steadycrew.authoring.builtin_tools.attachments import read_attachment
 from steadycrew.authoring.builtin_tools.session import SESSION_TOOLS
 from steadycrew.core.base import Json
 from steadycrew.core.errors import AgentError, CrewError, ModelError
@@ -88,12 +89,14 @@ class LiveObjects:
     def _make_tool(self, source: str) -> BaseTool:
         if source in builtin_tools.NAMES:
             return builtin_tools.builtin_tool(source, self._source.file.builtin_tools, self._source.folder)
+        if source == read_attachment.name:
+            return read_attachment
         if source in SESSION_TOOLS:
             return as_tool(SESSION_TOOLS[source], source)
         if source.startswith(MCP_PREFIX) and "/" in source:
             raise CrewError("no MCP server of the crew offers it.")
         if ":" not in source and "." not in source:
-            built_in = nearest(source, [*builtin_tools.NAMES, *SESSION_TOOLS])
+            built_in = nearest(source, [*builtin_tools.NAMES, *SESSION_TOOLS, read_attachment.name])
             raise CrewError(
                 f'there is no built-in tool "{source}". For your own, write tools:{source}.{built_in}'
             )

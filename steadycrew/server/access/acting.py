@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, AsyncIterator
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import aclosing, suppress
 from typing import Annotated, Any, Literal, cast
 
@@ -23,6 +24,7 @@ from steadycrew.core.errors import (
     UsageError,
 )
 from steadycrew.core.requests import check_id
+from steadycrew.core.stored_files import Attachment
 from steadycrew.core.wire.data import Approval, Event, Page, Receipt, Turn
 from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.access.rights import Rights
@@ -64,18 +66,23 @@ class Acting:
         """The id that an idempotency key stands for in `scope`, such as a crew. No other caller gets it."""
         return f"turn-{digest(scope, self.caller.tenant_id, self.caller.id, key, length=32)}"
 
-    async def send(self, crew: str, new: NewTurn, key: str | None = None) -> str:
+    async def send(
+        self, crew: str, new: NewTurn, key: str | None = None, files: Sequence[Attachment] = ()
+    ) -> str:
         """Returns the turn's id. With an idempotency `key`, the same request again is the same turn."""
         check_id("idempotency key", key)
         user_id, tenant_id = self.rights.user(new.user_id), self.rights.tenant(new.tenant_id)
         if not self.rights.acts_for_users:
             check_plain(new)
         self.rights.check_session(new.session_id)
+        if new.attachments:
+            files = await asyncio.to_thread(new.files)
         is_keyed = key is not None and new.turn_id is None
         try:
             turn = await self.client.send(
                 crew,
-                new.content(),
+                new.message,
+                attachments=files,
                 user_id=user_id or self.caller.id,
                 tenant_id=tenant_id,
                 turn_id=self.turn_id_for(crew, str(key)) if is_keyed else new.turn_id,

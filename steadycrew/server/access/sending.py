@@ -8,16 +8,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from steadycrew.core import limits
-from steadycrew.core.attachments import attachment_block, label_block
+from steadycrew.core import limits, stored_files
 from steadycrew.core.base import Content, Json
-from steadycrew.core.display import inline
-from steadycrew.core.errors import LimitError, UsageError
+from steadycrew.core.errors import UsageError
 from steadycrew.core.roles import ROLES
 from steadycrew.server.errors import forbidden
 
-# As base64 they are a third larger, and must still fit in a message.
-_FILES_BYTES = 23 * limits.MB
 _FOR_SERVICES = ("context", "turn_id", "crew_version")
 _NOT_THE_USERS = ("system", "developer", "tool", "function")
 _OWN_WORDS = "System and tool messages take the role service. Send only the user's and the assistant's."
@@ -25,12 +21,18 @@ _MEDIA_FIELDS = {"type", "base64", "mime_type", "filename"}
 
 
 class Attachment(BaseModel):
-    """A PDF, an image, a sound or a text file. The ending of `name` says which."""
+    """Any file. It is stored with the session, for tools to read."""
 
     model_config = ConfigDict(extra="forbid")
 
-    name: str = Field(min_length=1, max_length=255)
+    name: str = Field(min_length=1, max_length=limits.FILE_NAME_CHARS)
     base64: str
+    mime_type: str | None = Field(None, description="By default, the ending of `name` says.")
+    inline: bool | None = Field(
+        None,
+        description="Put its content in the message too. By default that is done if the crew has no"
+        " `read_attachment`, and the file is a PDF, an image, a sound or text.",
+    )
 
 
 class NewTurn(BaseModel):
@@ -49,38 +51,11 @@ class NewTurn(BaseModel):
     turn_id: str | None = None
     crew_version: str | None = None
 
-    def content(self) -> Content:
-        """The message with its attachments."""
-        files = [(one.name, _from_base64(one)) for one in self.attachments]
-        if files and isinstance(self.message, list) and _is_transcript(self.message):
-            *earlier, last = self.message
-            if isinstance(last, dict):
-                return [*earlier, last | {"content": with_files(last.get("content") or "", files)}]
-        return with_files(self.message, files)
-
-
-def with_files(content: Content, files: list[tuple[str, bytes]]) -> Content:
-    if not files:
-        return content
-    blocks = (
-        [*content] if isinstance(content, list) else [{"type": "text", "text": content}] if content else []
-    )
-    if sum(len(data) for _, data in files) > _FILES_BYTES:
-        raise LimitError(
-            f"A message takes at most {_FILES_BYTES // limits.MB} MB of files. Send fewer, or smaller ones."
-        )
-    for given, data in files:
-        name = inline(" ".join(given.split()))
-        try:
-            block = attachment_block(name, data)
-        except UsageError:
-            raise UsageError(
-                f"{name} can't be attached, as it is no PDF, image, sound or UTF-8 text. Save a document as"
-                ' PDF, and a spreadsheet as "CSV UTF-8".'
-            ) from None
-        # Models take no name with an image or a sound, and the conversation is to show it.
-        blocks += [label_block(name), block] if block["type"] in ("image", "audio") else [block]
-    return blocks
+    def files(self) -> list[stored_files.Attachment]:
+        return [
+            stored_files.Attachment(one.name, _from_base64(one), one.mime_type, one.inline)
+            for one in self.attachments
+        ]
 
 
 def _from_base64(attachment: Attachment) -> bytes:

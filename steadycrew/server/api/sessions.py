@@ -1,11 +1,15 @@
-"""Sessions, memories, and deleting them."""
+"""Sessions, their attachments, memories, and deleting them."""
 
 from __future__ import annotations
 
-from fastapi import APIRouter
+from urllib.parse import quote
 
+from fastapi import APIRouter, Response
+
+from steadycrew.core.stored_files import UNKNOWN_TYPE
 from steadycrew.core.wire.data import ENDED, Deletion, Memory, Page, Session
 from steadycrew.core.wire.listed import SessionSummary
+from steadycrew.core.wire.stored import AttachmentInfo
 from steadycrew.server.access.acting import AsCaller, AsOperator
 from steadycrew.server.access.visible import VisibleSession, messages_of, visible_turn
 from steadycrew.server.api.parameters import Cursor, Limit, TenantId, UserId
@@ -65,6 +69,41 @@ async def delete_session(
 ) -> Deletion:
     """Cancel its live turns, and remove its data, its histories and its personal audit fields."""
     return await acting.client.delete_session(crew, session_id, **acting.rights.ids(user_id, tenant_id))
+
+
+@router.get("/crews/{crew}/attachments")
+async def attachments(
+    crew: str, session_id: str, acting: AsCaller, user_id: UserId = None, tenant_id: TenantId = None
+) -> Page[AttachmentInfo]:
+    """The files that were sent to a session, oldest first."""
+    acting.rights.check_session(session_id)
+    return Page(
+        items=await acting.client.attachments(crew, session_id, **acting.rights.ids(user_id, tenant_id))
+    )
+
+
+@router.get(
+    "/crews/{crew}/attachments/{name}",
+    response_class=Response,
+    responses={200: {"content": {UNKNOWN_TYPE: {}}}},
+)
+async def attachment(
+    crew: str,
+    name: str,
+    session_id: str,
+    acting: AsCaller,
+    user_id: UserId = None,
+    tenant_id: TenantId = None,
+) -> Response:
+    """Download one of a session's files, by its id, or else the newest with that name."""
+    acting.rights.check_session(session_id)
+    file = await acting.client.attachment(crew, session_id, name, **acting.rights.ids(user_id, tenant_id))
+    # Whatever its own type, a browser must not run it as a page or a script of this origin.
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
+        "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'; sandbox",
+    }
+    return Response(file.data, media_type=UNKNOWN_TYPE, headers=headers)
 
 
 @router.get("/crews/{crew}/memories")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import secrets
 from collections.abc import AsyncGenerator
@@ -14,11 +15,13 @@ from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 
 from steadycrew.core.base import digest
 from steadycrew.core.errors import DecisionError, UsageError
+from steadycrew.core.stored_files import Attachment
 from steadycrew.core.wire.data import ENDED
+from steadycrew.core.wire.stored import AttachmentInfo
 from steadycrew.core.wire.views import ChatTurn
 from steadycrew.server.access.acting import Acting, AsCaller
 from steadycrew.server.access.following import Asking, Reply, follow, reply_so_far
-from steadycrew.server.access.sending import NewTurn, with_files
+from steadycrew.server.access.sending import NewTurn
 from steadycrew.server.console.inbox import Card
 from steadycrew.server.console.pages import page, render, then_show, url
 from steadycrew.server.errors import not_found
@@ -57,7 +60,13 @@ async def chat(request: Request, crew: str, session_id: str, acting: AsCaller, c
     found = await acting.client.conversation(crew, session_id, cursor=cursor or None, **acting.rights.own_ids)
     replies = await asyncio.gather(*(_reply_of(acting, turn) for turn in found.items))
     turns = list(zip(found.items, replies, strict=True))
-    return await _chat_page(request, acting, crew, session_id, turns=turns, earlier=found.next_cursor)
+
+    def address_of(file: AttachmentInfo) -> str:
+        parts = ("v1", "crews", crew, "attachments", file.id)
+        return url(request, *parts, session_id=session_id, user_id=acting.caller.id)
+
+    values = {"turns": turns, "earlier": found.next_cursor, "address_of": address_of}
+    return await _chat_page(request, acting, crew, session_id, **values)
 
 
 async def _reply_of(acting: Acting, turn: ChatTurn) -> Drawn:
@@ -96,7 +105,9 @@ async def say(
 ) -> Response:
     """The page adds the id of each `question` that it shows. The message is then the first one's answer."""
     message = message.replace("\r\n", "\n").strip()
-    attached = [(file.filename, await file.read()) for file in files or () if file.filename]
+    attached = [
+        Attachment(file.filename, await file.read(), inline=None) for file in files or () if file.filename
+    ]
     if question and attached:
         raise UsageError("An answer is text alone. Send the file once the question is answered.")
     if question:
@@ -105,9 +116,14 @@ async def say(
                 "That question was settled meanwhile. Send this again if it is a new message."
             )
     else:
-        content = with_files(message, attached)
-        await acting.send(crew, NewTurn(message=content, session_id=session_id), digest(key, content))
+        key = await asyncio.to_thread(_key_of, key, message, attached)
+        await acting.send(crew, NewTurn(message=message, session_id=session_id), key, attached)
     return then_show(request, url(request, "chat", crew, session_id))
+
+
+def _key_of(form_key: str, message: str, files: list[Attachment]) -> str:
+    """The same form may be sent again with other content, which is then another turn."""
+    return digest(form_key, message, *((one.name, hashlib.sha256(one.data).hexdigest()) for one in files))
 
 
 @router.get("/replies/{turn_id:path}")

@@ -15,7 +15,9 @@ from markupsafe import Markup
 from steadycrew.core.attachments import labelled_file
 from steadycrew.core.base import Content, cut, strict_json
 from steadycrew.core.display import inline
+from steadycrew.core.stored_files import without_labels
 from steadycrew.core.wire.ballots import needs_text
+from steadycrew.core.wire.stored import AttachmentInfo
 
 _WORD_BREAK = re.compile(r"_+|(?<=[a-z0-9])(?=[A-Z])")
 _MEDIA = ("image", "audio")
@@ -98,8 +100,9 @@ class Said(NamedTuple):
     files: list[tuple[str, str]]
 
 
-def said(content: Content) -> Said:
-    """A user's message: their words, and its files."""
+def said(content: Content, stored: Sequence[AttachmentInfo] = ()) -> Said:
+    """A user's message: their words, and its files other than the `stored` ones."""
+    content = without_labels(content, stored)
     texts, files, has_label = [], [], False
     for one in [content] if isinstance(content, str) else content:
         block = one if isinstance(one, dict) else {"type": "words", "text": one}
@@ -111,7 +114,8 @@ def said(content: Content) -> Said:
         elif not (has_label and block.get("type") in _MEDIA):
             files.append((inline(str(block.get("filename") or block.get("type"))), ""))
         has_label = file is not None
-    return Said("\n".join(texts), files)
+    names = {name for one in stored if one.inline for name in (one.name, inline(one.name))}
+    return Said("\n".join(texts), [file for file in files if file[0] not in names])
 
 
 def when(time: datetime | None, style: str = "relative") -> Markup:

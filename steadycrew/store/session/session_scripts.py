@@ -9,7 +9,7 @@ KEY_PARTS = (
     "turns",  # set: every turn that has joined
     "exchanges",  # list: one `Exchange` for each turn that was committed
     "slots",  # hash: the session's slots
-    "whole",  # hash: the full text of each message that was truncated
+    "whole",  # hash: the full text of each message that was truncated, and the session's attachments
     "graph",  # with the next, an `OrderedHash` of LangGraph checkpoints
     "graph:index",
     # These normally belong to the user. A session with no user has its own: see `keys.long_term`.

@@ -13,6 +13,7 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import parse_shared
 from steadycrew.store.session import session_scripts
+from steadycrew.store.session.attachments import LISTED, StoredAttachments
 from steadycrew.store.session.graph_states import GraphStates
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.turn.leases import Lease
@@ -32,6 +33,7 @@ class SessionMeta(Frozen):
     summary: Summary | None = None
     # How many of the exchanges the crew's own `session.store` has received.
     exported: int = 0
+    has_attachments: bool = False
 
 
 class MovedOn(Exception):
@@ -58,6 +60,10 @@ class SessionData:
     @property
     def graphs(self) -> GraphStates:
         return GraphStates(self._redis, self._owner)
+
+    @property
+    def attachments(self) -> StoredAttachments:
+        return StoredAttachments(self._redis, self._owner)
 
     async def copy_long_term(self, source: Owner) -> None:
         """Give a fork's session its own copy of the memories and the store that `source` has now."""
@@ -155,6 +161,7 @@ class SessionData:
             last=fields.get("last"),
             summary=Summary.model_validate_json(fields["summary"]) if "summary" in fields else None,
             exported=int(fields.get("exported", 0)),
+            has_attachments=LISTED in fields,
         )
 
     async def exchanges(self, start: int, stop: int) -> list[Exchange]:
@@ -190,7 +197,11 @@ class SessionData:
         await self._set_meta("summary", summary.dumps())
 
     async def set_owner(self, user_id: str | None) -> None:
-        """Correct the session's owner, when the crew's own `session.store` knows it as another user's."""
+        """Correct the session's owner, when the crew's own `session.store` knows it as another user's.
+
+        The session has no exchanges yet, so all that `whole` can hold is the files of the wrong user.
+        """
+        await self._redis.do("DEL", self._prefix + "whole")
         await self._set_meta("user", user_id or "")
 
     async def mark_exported(self, count: int) -> None:

@@ -10,6 +10,7 @@ from steadycrew.core.wire.records import GraphRecord, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.stored import SlotWrite, Ticket
 from steadycrew.store import Store
+from steadycrew.turns.forks.attachments import Files, copy_files
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Seed:
     slot_writes: Sequence[SlotWrite] = ()
     kept: dict[str, str] = field(default_factory=dict)
     original: Ticket | None = None
+    files: Files | None = None
 
 
 async def plant(store: Store, ticket: Ticket, seed: Seed) -> None:
@@ -30,6 +32,8 @@ async def plant(store: Store, ticket: Ticket, seed: Seed) -> None:
     if seed.original:
         await store.turn_index(seed.original).add_fork(ticket)
         await session.copy_long_term(seed.original.long_term_owner)
+    if seed.files:
+        await copy_files(store, ticket, seed.files)
     await session.fill(past.exchanges, [], past.summary)
     for agent, state in past.graphs.items():
         await session.graphs.put(agent, state)
