@@ -9,6 +9,8 @@ from steadycrew.moved_modules import keep_old_names
 
 if TYPE_CHECKING:
     from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
+    from steadycrew.authoring.attachments import AttachedFile
+    from steadycrew.authoring.builtin_tools.attachments import read_attachment
     from steadycrew.authoring.context import ToolContext, tool_context
     from steadycrew.authoring.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
     from steadycrew.authoring.waits import Wait, WaitTimeoutError, ask_user
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from steadycrew.client.handle import TurnHandle
     from steadycrew.core.errors import RetryableToolError, SteadycrewError
     from steadycrew.core.eviction import EvictionStrategy
+    from steadycrew.core.stored_files import Attachment
     from steadycrew.core.wire.data import (
         Approval,
         AuditEvent,
@@ -44,6 +47,8 @@ __all__ = [
     "AgentMiddleware",
     "AgentResponse",
     "Approval",
+    "AttachedFile",
+    "Attachment",
     "AuditEvent",
     "BaseAgent",
     "Client",
@@ -76,6 +81,7 @@ __all__ = [
     "ask_user",
     "load_crew",
     "local_servers",
+    "read_attachment",
     "tool_context",
 ]
 
@@ -87,6 +93,9 @@ _HOMES = {
     "core.errors": "RetryableToolError SteadycrewError",
     "core.eviction": "EvictionStrategy",
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
+    "core.stored_files": "Attachment",
+    "authoring.attachments": "AttachedFile",
+    "authoring.builtin_tools.attachments": "read_attachment",
     "authoring.context": "ToolContext tool_context",
     "authoring.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
     "authoring.waits": "Wait WaitTimeoutError ask_user",
