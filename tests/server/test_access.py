@@ -70,8 +70,8 @@ ROUTES = {
     "POST /v1/approvals/{approval_id}/decision": (ITS_DECIDERS, set(), {"decision": "answer", "value": 1}),
     "GET /v1/crews/{crew}/sessions": (ANYONE, ITS_READERS),
     "GET /v1/crews/{crew}/sessions/{session_id}": (ITS_READERS, ITS_READERS),
-    "GET /v1/crews/{crew}/attachments": (ITS_READERS, ITS_READERS, "?session_id=owned/s"),
-    "GET /v1/crews/{crew}/attachments/{name}": (ITS_READERS, ITS_READERS, "?session_id=owned/s"),
+    "GET /v1/crews/{crew}/attachments": (ITS_READERS, ITS_READERS, "?session_id=owned"),
+    "GET /v1/crews/{crew}/attachments/{name}": (ITS_READERS, ITS_READERS, "?session_id=owned"),
     "GET /v1/crews/{crew}/memories": (ITS_OPERATORS, set(), IN_TENANT + "&user_id=owner"),
     "POST /v1/crews/{crew}/deliveries": (SERVICES, set(), {"key": "k"}),
     "GET /v1/crews/{crew}/audit": (OPERATORS, ITS_OPERATORS),
@@ -126,14 +126,12 @@ async def test_each_route_lets_in_only_its_callers_and_shows_each_only_their_own
     owner = {"user_id": "owner", "tenant_id": web.tenant}
     provider.queue(call("refund", order=1, amount=5), "Done", call("refund", order=2, amount=5))
     # All of the owner's data has the word "owned" in its id.
-    files = [("owned", b"owned")]
-    ended = await lab.send(
-        "owned", turn_id=f"owned/{lab.name}", session_id="owned/s", attachments=files, **owner
-    )
+    ended = await lab.send("owned", turn_id=f"owned/{lab.name}", session_id="owned/s", **owner)
     await lab.client.approve((await lab.approval(ended)).id, by="f", roles=["finance"])
     await ended.result()
+    files = [("owned", b"owned")]
     approval = await lab.approval(
-        await lab.send("owned", turn_id=f"owned-{lab.name}", session_id="owned", **owner)
+        await lab.send("owned", turn_id=f"owned-{lab.name}", session_id="owned", attachments=files, **owner)
     )
     await lab.client.schedule(lab.name, "owned", "Hello", cron="@yearly", **owner)
 
