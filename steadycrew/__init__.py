@@ -9,7 +9,6 @@ from steadycrew.moved_modules import keep_old_names
 
 if TYPE_CHECKING:
     from steadycrew.authoring.agents import AgentMiddleware, AgentResponse, BaseAgent, OrchestratorState
-    from steadycrew.authoring.attachments import AttachedFile
     from steadycrew.authoring.builtin_tools.attachments import read_attachment
     from steadycrew.authoring.context import ToolContext, tool_context
     from steadycrew.authoring.plugins import Commit, KnowledgeLoader, RateLimiter, SessionStore, TokenCounter
@@ -47,7 +46,6 @@ __all__ = [
     "AgentMiddleware",
     "AgentResponse",
     "Approval",
-    "AttachedFile",
     "Attachment",
     "AuditEvent",
     "BaseAgent",
@@ -94,7 +92,6 @@ _HOMES = {
     "core.eviction": "EvictionStrategy",
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
     "core.stored_files": "Attachment",
-    "authoring.attachments": "AttachedFile",
     "authoring.builtin_tools.attachments": "read_attachment",
     "authoring.context": "ToolContext tool_context",
     "authoring.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",
