@@ -10,6 +10,7 @@ from tests.support.payments import waits_of
 from tests.support.provider import call, calls, fail, say
 
 MARKER = "DE89370400440532013000"
+FILE = f"{MARKER}.txt"
 OWNER = {"session_id": "s", "user_id": "u", "tenant_id": "acme"}
 TURNS = ("paying", "counting", "failing", "forked")
 CREW = f"""
@@ -17,7 +18,7 @@ agents:
   clerk:
     type: supervisor
     system_prompt: The account is {MARKER}.
-    tools: [bank:note_down, bank:pay, bank:wire, bank:crash, ask_user, store_memory]
+    tools: [bank:note_down, bank:pay, bank:wire, bank:crash, ask_user, store_memory, read_attachment]
   counter: {{type: graph, graph: bank:counter}}
   broken: {{type: custom, handler: bank:broken}}
 policy:
@@ -81,13 +82,15 @@ async def _calls_and_waits(lab):
         fail(500, message=MARKER),
         calls(("note_down", {"text": MARKER}), ("crash", {"why": MARKER})),
         calls(("note_down", {"text": f"{MARKER}!"}), ("store_memory", {"key": "iban", "value": MARKER})),
+        call("read_attachment", name=FILE),
         call("ask_user", question=f"{MARKER}?"),
         call("wire", to=MARKER),
         call("wire", to=f"{MARKER}!"),
         call("pay", to=MARKER),
         say(f"Paid {MARKER}"),
     )
-    turn = await lab.send(f"Pay {MARKER}", context={"account": MARKER}, turn_id="paying", **OWNER)
+    sent = {"context": {"account": MARKER}, "attachments": [(FILE, f"Pay to {MARKER}".encode())]}
+    turn = await lab.send(f"Pay {MARKER}", turn_id="paying", **sent, **OWNER)
     await client.answer((await lab.approval(turn)).id, MARKER)
     wire = await lab.approval(turn)
     with pytest.raises(DecisionError):
@@ -141,4 +144,6 @@ async def read_everything(client, crew):
         "session": [await client.session(crew, **OWNER)],
         "audit": (await client.audit(crew)).items,
     }
+    file = await client.attachment(crew, "s", FILE)
+    assert await file.aread() == f"Pay to {MARKER}".encode()
     return {name: [json.loads(one.model_dump_json()) for one in found] for name, found in read.items()}

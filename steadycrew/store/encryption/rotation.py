@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from itertools import chain
 
 from steadycrew.core.base import Frozen
 from steadycrew.core.errors import EncryptionError, UsageError, WrongKeyError
@@ -21,7 +22,8 @@ from steadycrew.store.sealing.sealed import Sealed, parts_of, seal
 
 _MOST_PASSES = 10
 _KEYS_AT_ONCE = 8
-_VALUES_AT_ONCE = 50
+_VALUES_AT_ONCE = 20
+_CHARS_AT_ONCE = 1_000_000
 
 # Each takes one key. ARGV, for each value: where it is, what it was, what it is to be.
 _REPLACE = {
@@ -139,18 +141,19 @@ class Rotator:
         if kind == "stream" and not places:  # The audit log can be very long, and its content is kept apart.
             return
         async for values in self._values(key, kind):
-            changes: list[object] = []
+            changes: list[tuple[str | int, str, str]] = []
             for where, old in values.items():
                 try:
-                    new = self._renewed(old, place_of(str(where), places))
+                    if (new := self._renewed(old, place_of(str(where), places))) != old:
+                        changes.append((where, old, new))
                 except (EncryptionError, ValueError):
                     self._unreadable.add(key)
-                    continue
-                changes += [where, old, new] if new != old else []
-            if changes:
+            # Large values, such as an attachment's pieces, go one by one, so that Redis isn't held up.
+            is_large = kind != "stream" and sum(len(old) for _, old, _ in changes) > _CHARS_AT_ONCE
+            for batch in [[one] for one in changes] if is_large else filter(None, [changes]):
                 await self._use.before_writing()
-                await self._redis.lua(_REPLACE[kind], [key], *clear(*changes))
-                self._rewritten += len(changes) // 3
+                await self._redis.lua(_REPLACE[kind], [key], *clear(*chain(*batch)))
+                self._rewritten += len(batch)
 
     async def _values(self, key: str, kind: str) -> AsyncIterator[dict[str | int, str]]:
         """Batches of the key's values as they are stored, each by its field, its index or its id."""

@@ -9,6 +9,7 @@ import json
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from steadycrew import local_servers
 from steadycrew.core.keyring import new_key
@@ -36,7 +37,13 @@ async def record(lab, folder):
 
 async def main(folder):
     folder.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as home, Provider() as provider:
+    with (
+        tempfile.TemporaryDirectory() as home,
+        Provider() as provider,
+        # Neither this machine's name nor its paths belong in a recording, even encrypted.
+        mock.patch("socket.gethostname", lambda: "recorder"),
+        mock.patch("traceback.format_tb", lambda _: []),
+    ):
         async with (
             local_servers(home) as servers,
             Lab(servers.temporal_address, servers.redis_url, provider, Path(home)) as lab,
