@@ -145,5 +145,5 @@ async def read_everything(client, crew):
         "audit": (await client.audit(crew)).items,
     }
     file = await client.attachment(crew, "s", FILE)
-    assert await file.aread() == f"Pay to {MARKER}".encode()
+    assert file.data == f"Pay to {MARKER}".encode()
     return {name: [json.loads(one.model_dump_json()) for one in found] for name, found in read.items()}
