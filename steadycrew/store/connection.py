@@ -118,7 +118,7 @@ class Connection:
     """
 
     # The `Store` that has this connection sets it.
-    key_checks: KeyChecks
+    key_checks: KeyChecks | None = None
 
     def __init__(self, url: str, keyring: Keyring, *, cluster: bool, outage_timeout: float | None) -> None:
         self.keyring = keyring
@@ -234,7 +234,7 @@ class Connection:
         self._outage_ended_at = time.monotonic()
 
     async def _check_may_write(self, sealer: Sealer) -> None:
-        if sealer.has_content:
+        if sealer.has_content and self.key_checks:
             await self.key_checks.before_writing()
 
     async def _opened(self, answer: Any, command: Sequence[Any]) -> Any:
@@ -242,7 +242,8 @@ class Connection:
             return opened(self.keyring, answer)
         except EncryptionError as error:
             cause = error.message
-        await self.key_checks.check()  # If a key that is in use is missing, that is the true cause.
+        if self.key_checks:  # If a key that is in use is missing, that is the true cause.
+            await self.key_checks.check()
         message = f"Redis has a value under {command[1]} that can't be read. {cause}"
         if not passes_over_damage.get():
             raise EncryptionError(message)

@@ -38,7 +38,7 @@ class HeldConnection(Connection):
     """Hands each request to the schedule, in place of sending it."""
 
     def __init__(self, real, held):
-        self._real, self._held = real, held
+        self._real, self._held, self.keyring = real, held, real.keyring
 
     def hold(self, request):
         self._held.append((request, answer := asyncio.get_running_loop().create_future()))
