@@ -93,6 +93,7 @@ async def delete_user(connections: Connections, user_id: str, tenant_id: str | N
         memories = await store.memories(owner(session_id="")).all()
         done += Deletion(memories=len(memories), slots=len(await user.slots()))
         await store.ledger(crew).forget("user", owner(session_id=""))
+        await store.reports(crew).forget_user(tenant_id or "", user_id)
         await _delete_in_own_store(connections, info, tenant_id, user_id=user_id)
         await user.delete()
     return done
@@ -125,12 +126,15 @@ async def _check_no_tenant_is_needed(connections: Connections, crews: list[str],
     Otherwise a caller who forgot to name the tenant would see a delete succeed that had deleted nothing.
     """
     store = connections.store
-    scheduled = {
-        one.tenant_id for crew in crews for one in await store.schedules(crew).all() if one.user_id == user_id
-    }
-    if None in scheduled or any([await store.user(crew, None, user_id).exists() for crew in crews]):
+    known_in: set[str] = set()
+    for crew in crews:
+        known_in |= {
+            one.tenant_id or "" for one in await store.schedules(crew).all() if one.user_id == user_id
+        }
+        known_in |= await store.reports(crew).tenants_of(user_id)
+    if "" in known_in or any([await store.user(crew, None, user_id).exists() for crew in crews]):
         return
-    tenants = set(filter(None, scheduled)) | {
+    tenants = known_in | {
         tenant
         for crew in crews
         for tenant in await store.crews.tenants(crew)

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.money import nanos
-from steadycrew.core.wire.plan import BOUND, SCRIPTED
+from steadycrew.core.wire.plan import BOUND, SCRIPTED, Plan
 from steadycrew.providers.catalog import provider_named
 from steadycrew.providers.usage import TokenCounts
 
@@ -17,6 +17,18 @@ _MILLION = 1_000_000
 def cost_of(settings: ModelSettings, input_tokens: int, output_tokens: int) -> int | None:
     """The cost at the standard rates, with nothing cached."""
     return cost_of_counts(settings, TokenCounts(input_tokens, output_tokens))
+
+
+def unpriced_models(plan: Plan) -> list[tuple[str, str]]:
+    """Each agent's name, with that of a model of it whose price isn't known."""
+    return [
+        (name, model.name)
+        for name, node in plan.nodes.items()
+        # A custom agent inherits the crew's model, but may never call it.
+        if node.model is not None and node.role != "custom"
+        for model in node.model.with_fallbacks()
+        if cost_of(model, 1, 1) is None
+    ]
 
 
 def cost_of_counts(settings: ModelSettings, tokens: TokenCounts) -> int | None:

@@ -18,7 +18,9 @@ from steadycrew.store.crew.crews import Crews
 from steadycrew.store.crew.deliveries import Deliveries
 from steadycrew.store.crew.ledger import Ledger
 from steadycrew.store.crew.permits import Permits
+from steadycrew.store.crew.reports import Reports
 from steadycrew.store.crew.schedules import ScheduleIndex
+from steadycrew.store.crew.tenant_limits import TenantLimits
 from steadycrew.store.crew.workers import Workers
 from steadycrew.store.lists.crew_lists import CrewLists
 from steadycrew.store.session.memories import Memories
@@ -43,6 +45,8 @@ class Store:
         self.turn = lru_cache(maxsize=1024)(partial(TurnData, connection))
         # `store.lists(crew)` is cached so that all readers of a list share its lock.
         self.lists = lru_cache(maxsize=1024)(partial(CrewLists, connection))
+        # `store.tenant_limits(crew)` is cached so that all calls share its list of tenants.
+        self.tenant_limits = lru_cache(maxsize=1024)(partial(TenantLimits, connection))
 
     @classmethod
     async def connect(cls, url: str, *, outage_timeout: float | None) -> Store:
@@ -77,6 +81,9 @@ class Store:
 
     def ledger(self, crew: str) -> Ledger:
         return Ledger(self.connection, crew)
+
+    def reports(self, crew: str) -> Reports:
+        return Reports(self.connection, crew)
 
     def deliveries(self, crew: str) -> Deliveries:
         return Deliveries(self.connection, crew)

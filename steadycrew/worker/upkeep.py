@@ -56,6 +56,7 @@ class Upkeep:
             self._pass_on_deliveries,
             self._pass_on_deletions,
             self._keep_lists,
+            self._watch_tenant_limits,
         ):
             tasks.start(self._repeat(chore))
         try:
@@ -123,6 +124,9 @@ class Upkeep:
             async for turn_ids in lists.turns.open_turns({}, Span(), 100):
                 await lists.turns.verify(turn_ids)
             self._has_verified_turns.add(crew.name)
+
+    async def _watch_tenant_limits(self, crew: Crew) -> None:
+        await self._runtime.store.tenant_limits(crew.name).refresh()
 
     async def _pass_on_deliveries(self, crew: Crew) -> None:
         await pass_on_overdue(self._runtime.store, self._runtime.workflows, crew.name)

@@ -36,6 +36,16 @@ def _charge(context: StepContext[Step], call: StepId, what: str, amount: int) ->
     return Charge(context.ticket, context.plan.policy.budget, call, context.agent, what, amount)
 
 
+async def has_budget(context: StepContext[Step]) -> bool:
+    """Whether any limit holds for the turn: one of its crew's, or one that its tenant has of its own."""
+    ticket = context.ticket
+    if context.plan.policy.budget.limited:
+        return True
+    return ticket.tenant_id is not None and await context.store.tenant_limits(ticket.crew).has(
+        ticket.tenant_id
+    )
+
+
 def _explain(refusal: Refusal, amount: int) -> str:
     window = "" if refusal.window == "total" else f"{refusal.window} "
     spent, limit, cost = (format_usd(dollars(part)) for part in (refusal.spent, refusal.limit, amount))
@@ -65,9 +75,11 @@ async def pay_for_tool(
 async def reserved(
     context: StepContext[Step], call: StepId, model: ModelSettings, input_tokens: int
 ) -> AsyncIterator[None]:
-    """Reserve the most that the call should cost. If a reply comes, the reservation stands until `settle`."""
-    budget = context.plan.policy.budget
-    amount = cost_of(model, input_tokens, output_limit(model) or _ASSUMED_OUTPUT) if budget.limited else 0
+    """For a turn that `has_budget`, reserve the most that the call should cost.
+
+    If a reply comes, the reservation stands until `settle`.
+    """
+    amount = cost_of(model, input_tokens, output_limit(model) or _ASSUMED_OUTPUT)
     if amount is None:
         raise BudgetExceededError(
             f'The crew has a budget, and the price of "{model.name}" isn\'t known. Give the agent a `model`'
@@ -79,7 +91,7 @@ async def reserved(
     charge = _charge(context, call, f"model:{model.name}", amount)
     reserve = partial(context.store.ledger(context.ticket.crew).reserve, charge, _HOLD_SECONDS)
     if refusal := await _outwait_reservations(reserve):
-        await _ask_or_refuse(context, call, model.name, _explain(refusal, amount))
+        await _ask_or_refuse(context, call, model.name, _explain(refusal, amount), refusal.scope)
         await reserve(force=True)
     try:
         async with renewing(partial(reserve, force=True), _HOLD_SECONDS):
@@ -89,13 +101,18 @@ async def reserved(
         raise
 
 
-async def _ask_or_refuse(context: StepContext[Step], call: StepId, model: str, cause: str) -> None:
+async def _ask_or_refuse(
+    context: StepContext[Step], call: StepId, model: str, cause: str, scope: str
+) -> None:
     budget, epoch = context.plan.policy.budget, context.step.epoch
     if budget.on_exceeded == "fail" or context.is_nested:
         await context.audit("deny", call, key=f"/{epoch}", model=model, by="budget", reason=f"{cause}.")
+        remedy = "raise policy.budget and send it anew"
+        if scope == "tenant" and context.ticket.tenant_id:
+            remedy = "after raising the limit with `steadycrew tenant-limit set`"
         raise BudgetExceededError(
-            f"{cause} in reserve for {model}. Retry the turn when the budget has reset, or raise"
-            " policy.budget and send it anew. A `max_tokens` in the model's params makes the reserve smaller."
+            f"{cause} in reserve for {model}. Retry the turn when the budget has reset, or {remedy}."
+            " A `max_tokens` in the model's params makes the reserve smaller."
         )
     if await _approved_before_retry(context, call):
         return
@@ -122,6 +139,6 @@ async def release(context: StepContext[Step], call: StepId) -> None:
 
 async def settle(context: StepContext[Step], call: StepId, record: Record) -> None:
     """Charge what a recorded model call really cost. Repeating this charges nothing more."""
-    if isinstance(record, ModelRecord) and (record.spend.cost or context.plan.policy.budget.limited):
+    if isinstance(record, ModelRecord) and (record.spend.cost or await has_budget(context)):
         charge = _charge(context, call, f"model:{record.details.model}", record.spend.cost)
         await context.store.ledger(context.ticket.crew).settle(charge)

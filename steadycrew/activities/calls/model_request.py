@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
 import structlog
@@ -12,7 +13,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from steadycrew.activities.calls.budget import reserved
+from steadycrew.activities.calls.budget import has_budget, reserved
 from steadycrew.activities.calls.rate_limits import permitted
 from steadycrew.activities.calls.text_stream import TextStream, text_listener
 from steadycrew.activities.context import StepContext
@@ -84,10 +85,11 @@ async def request_within_limits(
 ) -> Reply:
     """Reserve the cost, wait for a permit, send the request, and count what it used."""
     policy, reader = context.plan.policy, ChunkReader(stream.add, text_listener.get())
-    estimate = estimate_tokens(context, prompt) if policy.budget.limited or policy.rate_limits else 0
+    is_limited = await has_budget(context)
+    estimate = estimate_tokens(context, prompt) if is_limited or policy.rate_limits else 0
     # Tokenizers differ, so the reservation allows for a third more input than was estimated.
     async with (
-        reserved(context, call, model, estimate * 4 // 3),
+        reserved(context, call, model, estimate * 4 // 3) if is_limited else nullcontext(),
         permitted(context, call, model, estimate) as permit,
     ):
         await context.journal.confirm_lease()

@@ -1,4 +1,4 @@
-"""The commands on what is stored: `session`, `user`, `audit`, `budget` and `doctor`."""
+"""The commands on what is stored: `session`, `user`, `audit` and `doctor`."""
 
 from __future__ import annotations
 
@@ -197,34 +197,6 @@ def _audit_row(event: AuditEvent) -> tuple[object, ...]:
         one_line(event.reason) if event.reason else None,
         brief_call(event.tool, event.args) if event.tool else None,
     )
-
-
-@app.command()
-def budget(
-    name: options.CrewName,
-    period: Annotated[
-        str | None, typer.Option(help="A day, as 2030-01-31, or a month, as 2030-01. By default today.")
-    ] = None,
-    as_json: options.AsJson = False,
-) -> None:
-    """Show a crew's spend by agent, model and tool."""
-
-    async def command(client: Client, output: Output) -> None:
-        from steadycrew.core.wire.money import format_usd
-
-        report = await client.budget(name, period)
-        output.document(report)
-        limit = "" if report.limit_usd is None else f" of {format_usd(report.limit_usd)}"
-        held = f", and {format_usd(report.reserved_usd)} reserved" if report.reserved_usd else ""
-        spent = f"{format_usd(report.spent_usd)}{limit} spent{held}"
-        output.result(f"{report.crew} on {report.period} ({report.timezone}): {spent}.")
-        groups = {"agent": report.by_agent, "model": report.by_model, "tool": report.by_tool}
-        rows = [
-            (kind, item, format_usd(usd)) for kind, group in groups.items() for item, usd in group.items()
-        ]
-        output.table(("BY", "NAME", "SPENT"), rows, "Nothing was spent.")
-
-    with_client(command, as_json)
 
 
 @app.command()

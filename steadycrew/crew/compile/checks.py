@@ -18,7 +18,7 @@ from steadycrew.crew.compile.tool_warnings import warn_about_tools
 from steadycrew.crew.file.problems import Place, Problems
 from steadycrew.crew.file.schema import CrewFile
 from steadycrew.crew.templates import check_expression
-from steadycrew.providers.prices import cost_of
+from steadycrew.providers.prices import unpriced_models
 
 _GATE_VARIABLES = {"args", "context", "agent", "user_id", "tenant_id"}
 
@@ -129,18 +129,13 @@ def check_prices(plan: Plan, file: CrewFile, problems: Problems) -> None:
     """A budget can only be enforced if the price of every model is known."""
     if not plan.policy.budget.limited:
         return
-    for name, node in plan.nodes.items():
-        # A custom agent inherits the crew's model, but may never call it.
-        if node.model is None or node.role == "custom":
-            continue
+    for name, model in unpriced_models(plan):
         has_own_model = name in file.agents and file.agents[name].model
-        for model in node.model.with_fallbacks():
-            if cost_of(model, 1, 1) is None:
-                problems.add(
-                    ("agents", name, "model") if has_own_model else ("model",),
-                    f'the crew has a budget, and the price of "{model.name}" isn\'t known. Give the model'
-                    " `price: {input_per_million_usd: ..., output_per_million_usd: ...}`.",
-                )
+        problems.add(
+            ("agents", name, "model") if has_own_model else ("model",),
+            f'the crew has a budget, and the price of "{model}" isn\'t known. Give the model'
+            " `price: {input_per_million_usd: ..., output_per_million_usd: ...}`.",
+        )
 
 
 def check_rate_limits(plan: Plan, problems: Problems, *, models_overridden: bool) -> None:

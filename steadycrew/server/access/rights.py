@@ -54,6 +54,10 @@ class Rights:
         if not self.spans_tenants:
             raise forbidden("This covers every tenant, so it takes an operator who has no tenant.")
 
+    def need_to_set_limits(self) -> None:
+        if not self.spans_tenants:
+            raise forbidden("A tenant's limits are set by an operator who has no tenant. Ask one.")
+
     def tenant(self, asked: str | None = None) -> str | None:
         """The tenant to act in, if the request names `asked`."""
         check_id("tenant id", asked)

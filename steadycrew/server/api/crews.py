@@ -8,15 +8,17 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict
 
 from steadycrew.client.doctor import Check
-from steadycrew.core.wire.data import AuditEvent, BudgetReport, Page
+from steadycrew.core.wire.data import AuditEvent, Page
 from steadycrew.core.wire.views import ServedCrew
 from steadycrew.core.wire.waits import Delivery
 from steadycrew.server.access.acting import AsCaller, AsOperator
+from steadycrew.server.api import costs
 from steadycrew.server.api.parameters import Cursor, Limit, TenantId, Time, UserId
 from steadycrew.server.auth.callers import Caller
 from steadycrew.server.errors import forbidden, not_found
 
 router = APIRouter(tags=["crews"])
+router.include_router(costs.router)
 
 
 class VisibleCrew(BaseModel):
@@ -99,13 +101,6 @@ async def audit(
         cursor=cursor,
         **acting.rights.ids(user_id, tenant_id),
     )
-
-
-@router.get("/crews/{crew}/budget")
-async def budget(crew: str, acting: AsOperator, period: str | None = None) -> BudgetReport:
-    """What the crew has spent in a day, as 2030-01-31, or a month, as 2030-01. The default is today."""
-    acting.rights.need_all_tenants()
-    return await acting.client.budget(crew, period)
 
 
 @router.get("/doctor")

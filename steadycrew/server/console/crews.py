@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import math
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
 from steadycrew.client.client import Client
+from steadycrew.core.costs import CostReport, CostRow
+from steadycrew.core.errors import NotFoundError, UsageError
 from steadycrew.core.wire.data import BudgetReport
-from steadycrew.server.access.acting import AsOperator
+from steadycrew.server.access.acting import Acting, AsOperator
+from steadycrew.server.api.costs import tenant_limits
 from steadycrew.server.api.schedules import steer_schedule
 from steadycrew.server.console.pages import page, then_show, url
 from steadycrew.server.console.turns import AGES, filters_of, since
@@ -41,17 +45,53 @@ class Spend:
         return next(step * unit for step in (1, 2, 4, 6, 8, 10) if step * unit >= most * 0.999999)
 
 
-async def _spend(client: Client, crew: str) -> Spend:
-    today = await client.budget(crew)
+@dataclass(frozen=True)
+class Costs:
+    """What was asked for, and its report or else why there is none."""
+
+    by: Literal["tenant", "user"]
+    period: str
+    tenant_id: str | None
+    report: CostReport | None = None
+    problem: str = ""
+
+    @property
+    def shown(self) -> list[CostRow]:
+        return self.report.rows[:_PAGE] if self.report else []
+
+
+async def _spend(client: Client, crew: str, tenant_id: str | None) -> Spend:
+    async def if_kept(period: str) -> BudgetReport | None:
+        with suppress(NotFoundError):
+            return await client.budget(crew, period, tenant_id=tenant_id)
+        return None
+
+    today = await client.budget(crew, tenant_id=tenant_id)
     earlier = [str(date.fromisoformat(today.period) - timedelta(back)) for back in range(_DAYS - 1, 0, -1)]
-    month, *days = await asyncio.gather(*(client.budget(crew, one) for one in (today.period[:7], *earlier)))
-    return Spend([*days, today], month)
+    days = await asyncio.gather(*map(if_kept, earlier))
+    return Spend(
+        [*filter(None, days), today], await client.budget(crew, today.period[:7], tenant_id=tenant_id)
+    )
+
+
+async def _costs(request: Request, acting: Acting, crew: str, month: str) -> Costs:
+    given = filters_of(request, "by", "period", "tenant_id")
+    asked = Costs(
+        "tenant" if acting.rights.spans_tenants and given["by"] != "user" else "user",
+        given["period"] or month,
+        acting.rights.tenant(given["tenant_id"]),
+    )
+    try:
+        report = await acting.client.budget(crew, asked.period, by=asked.by, tenant_id=asked.tenant_id)
+    except (UsageError, NotFoundError) as error:
+        return replace(asked, problem=error.message)
+    return replace(asked, report=report)
 
 
 @router.get("/crews")
 async def crews_page(request: Request, acting: AsOperator) -> Response:
-    crews = (await acting.client.crews()).items
-    today = {one.name: await acting.client.budget(one.name) for one in crews if acting.rights.spans_tenants}
+    crews, tenant_id = (await acting.client.crews()).items, acting.rights.tenant()
+    today = {one.name: await acting.client.budget(one.name, tenant_id=tenant_id) for one in crews}
     return await page(request, "crews", acting, crews=crews, today=today)
 
 
@@ -61,13 +101,16 @@ async def crew_page(request: Request, name: str, acting: AsOperator, cursor: str
     crew = next((one for one in (await client.crews()).items if one.name == name), None)
     if crew is None:
         raise not_found()
+    spend = await _spend(client, name, rights.tenant())
     return await page(
         request,
         "crew",
         acting,
         crew=crew,
         schedules=await client.schedules(name, limit=_PAGE, cursor=cursor or None, **rights.ids()),
-        spend=await _spend(client, name) if rights.spans_tenants else None,
+        spend=spend,
+        costs=await _costs(request, acting, name, spend.month.period),
+        limits=(await tenant_limits(name, acting)).items,
     )
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from steadycrew.store.index.entries import (
     time_and_id,
 )
 from steadycrew.store.index.index import Index, Reading
+from steadycrew.store.scanning import scan
 from steadycrew.store.session.turn_index import TTL_SECONDS, turn_index_key
 
 
@@ -43,23 +44,11 @@ class SessionList(Index):
         if not await was_searched():
             async with self._backlog_lock:
                 if not await was_searched():
-                    async for ids in self._search_keys():
+                    # Of a session whose turns have expired, earlier releases kept no list.
+                    async for ids in scan(self._redis, keys.sessions_of(self.crew), "}:meta"):
                         await self.note_changed(*ids)
                     await self._redis.do("HSET", progress, "sessions_searched", 1)
         await super().catch_up()
-
-    async def _search_keys(self) -> AsyncIterator[list[str]]:
-        """All of the crew's sessions. Of one whose turns have expired, earlier releases kept no list."""
-        start, end = keys.sessions_of(self.crew), "}:meta"
-        # A cluster sends each SCAN to all of its nodes, and answers with a cursor for each. Those are
-        # followed one node at a time. The node None stands for a single server, or for the first request.
-        cursors: dict[str | None, int] = {None: 0}
-        while cursors:
-            node, cursor = cursors.popitem()
-            following, names = await self._redis.do("SCAN", cursor, "MATCH", f"{start}*{end}", "COUNT", 2000)
-            following = following if isinstance(following, dict) else {None: following}
-            cursors |= {one: at for one, at in following.items() if at and node in (None, one)}
-            yield [name.removeprefix(start).removesuffix(end) for name in names]
 
     async def _read(self, ids: Sequence[str]) -> list[Reading]:
         live = await self._find_live(ids)

@@ -62,8 +62,9 @@ class StepRecorder(Recorder):
         return is_governed(context, name, source=name)
 
     def governs_models(self) -> bool:
-        policy = self._context.plan.policy
-        return bool(policy.budget.limited or policy.rate_limits or policy.rate_limiter)
+        policy, ticket = self._context.plan.policy, self._context.ticket
+        has_own_limit = ticket.tenant_id in self._context.store.tenant_limits(ticket.crew).known
+        return bool(has_own_limit or policy.budget.limited or policy.rate_limits or policy.rate_limiter)
 
     def note_unsaved_graph(self, namespace: str) -> None:
         self._calls.namespaces.unsaved.add(namespace)
