@@ -8,7 +8,18 @@ from __future__ import annotations
 
 import typer
 
-from steadycrew.cli.commands import approvals, crews, evals, forks, records, schedules, serving, tokens, turns
+from steadycrew.cli.commands import (
+    approvals,
+    costs,
+    crews,
+    evals,
+    forks,
+    records,
+    schedules,
+    serving,
+    tokens,
+    turns,
+)
 
 app = typer.Typer(
     name="steadycrew",
@@ -19,7 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (serving, turns, forks, evals, approvals, schedules, records, crews, tokens):
+for commands in (serving, turns, forks, evals, approvals, schedules, records, costs, crews, tokens):
     app.add_typer(commands.app)
 
 

@@ -9,8 +9,9 @@ from steadycrew.core.errors import OldWorkerError
 from steadycrew.store import Store
 
 RULES, WAITS, LISTS, FORKS = "approval rules", "waits", "indexed lists", "forks"
+TENANT_LIMITS = "tenants' own limits"
 # Workers report these names, so they are stored data.
-KNOWN = [WAITS, RULES, LISTS, FORKS]
+KNOWN = [WAITS, RULES, LISTS, FORKS, TENANT_LIMITS]
 # A worker that lacks `LISTS` only makes some lists slower to read.
 REFUSED_WITHOUT = [WAITS, RULES]
 
