@@ -34,7 +34,7 @@ def graph(model: BaseChatModel, tools: list[Any]) -> Any:
     return create_agent(model, tools)
 
 
-class _Model(BaseChatModel):
+class CountingModel(BaseChatModel):
     """Calls the tool as often as the user's message says, and then answers."""
 
     _llm_type = property(lambda self: "counting")
@@ -70,7 +70,7 @@ async def kept(bench: Bench) -> None:
         folder.mkdir()
         (folder / "crew.yaml").write_text(_CREW % agent)
         addresses = {"temporal": bench.temporal, "redis": bench.environment["REDIS_URL"]}
-        async with Worker(load_crew(folder, model=_Model()), **addresses):
+        async with Worker(load_crew(folder, model=CountingModel()), **addresses):
 
             async def run(
                 calls: int, result: int, slot: int = 0, crew: str = folder.name, **ids: str

@@ -12,19 +12,17 @@ import json
 import time
 from functools import partial
 
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from steadycrew.client.connections import Connections
 from steadycrew.core.base import changed
 from steadycrew.core.errors import UsageError
-from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
 from steadycrew.core.wire.stored import CrewInfo, Owner
 from steadycrew.store.crew.deliveries import EventKey
 from steadycrew.store.index.entries import session_item
+from steadycrew.turns.histories import delete_history, is_turn_of
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5
@@ -219,33 +217,23 @@ async def _delete_histories(connections: Connections, crew: str, turn_id: str) -
     """Temporal also terminates a run that is still open."""
     runs = await _runs(connections, crew, turn_id)
     for run_id in runs:
-        execution = WorkflowExecution(workflow_id=turn_id, run_id=run_id)
-        request = DeleteWorkflowExecutionRequest(
-            namespace=connections.temporal.namespace, workflow_execution=execution
-        )
         with contextlib.suppress(RPCError):
-            await connections.rpc(
-                partial(connections.temporal.workflow_service.delete_workflow_execution, request)
-            )
+            await connections.rpc(partial(delete_history, connections.temporal, turn_id, run_id))
     return len(runs)
 
 
 async def _runs(connections: Connections, crew: str, turn_id: str) -> set[str]:
-    """The ids of the turn's workflow runs. Each retry, and each continue-as-new, adds one.
-
-    Once the turn's history has expired, its id may be taken by a workflow that isn't ours to delete.
-    """
-    ours = (protocol.WORKFLOW, protocol.task_queue(crew))
+    """The ids of the turn's workflow runs. Each retry, and each continue-as-new, adds one."""
     query = f"WorkflowId = {json.dumps(turn_id, ensure_ascii=False)}"
 
     async def listed() -> set[str]:
         runs = connections.temporal.list_workflows(query)
-        return {run.run_id async for run in runs if (run.workflow_type, run.task_queue) == ours}
+        return {run.run_id async for run in runs if is_turn_of(crew, run)}
 
     newest: set[str] = set()
     with contextlib.suppress(RPCError):
         run = await connections.rpc(connections.workflow(turn_id).describe)
-        newest = {run.run_id} if (run.workflow_type, run.task_queue) == ours else set()
+        newest = {run.run_id} if is_turn_of(crew, run) else set()
     # Temporal's list of workflows lags behind. Once it shows the newest run, it shows the earlier ones too.
     deadline = time.monotonic() + _LISTING_SECONDS
     while not newest <= (runs := await connections.rpc(listed)) and time.monotonic() < deadline:

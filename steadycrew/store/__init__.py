@@ -22,6 +22,7 @@ from steadycrew.store.crew.reports import Reports
 from steadycrew.store.crew.schedules import ScheduleIndex
 from steadycrew.store.crew.tenant_limits import TenantLimits
 from steadycrew.store.crew.workers import Workers
+from steadycrew.store.leftovers import Leftovers
 from steadycrew.store.lists.crew_lists import CrewLists
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
@@ -58,11 +59,9 @@ class Store:
 
     async def index_turn(self, ticket: Ticket) -> None:
         """List the turn under its crew and its session, and the session under its user."""
-        writes = [self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket)]
-        if ticket.user_id:
-            user = self.user(ticket.crew, ticket.tenant_id, ticket.user_id)
-            writes.append(user.add_session(ticket.session_id))
-        await asyncio.gather(*writes)
+        await asyncio.gather(self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket))
+        if ticket.user_id:  # Last, since trimming takes a session that has no turn out of this index.
+            await self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)
 
     def session(self, owner: Owner) -> SessionData:
         return SessionData(self.connection, owner)
@@ -72,6 +71,9 @@ class Store:
 
     def user(self, crew: str, tenant_id: str | None, user_id: str) -> UserData:
         return UserData(self.connection, crew, tenant_id, user_id)
+
+    def leftovers(self, crew: str) -> Leftovers:
+        return Leftovers(self.connection, crew)
 
     def memories(self, owner: Owner) -> Memories:
         return Memories(self.connection, owner)

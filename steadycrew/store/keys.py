@@ -51,6 +51,11 @@ def user(crew_name: str, tenant_id: str | None, user_id: str) -> str:
     return _tag("user", crew_name, tenant_id, user_id)
 
 
+def users_of(crew_name: str) -> str:
+    """How the prefix of each of the crew's users starts."""
+    return _tag("user", crew_name).removesuffix("}:") + ":"
+
+
 def long_term(owner: Owner) -> str:
     """Where memories and a graph's store live: with the user, or with the session if there is no user."""
     return user(owner.crew, owner.tenant_id, owner.user_id) if owner.user_id else session(owner)

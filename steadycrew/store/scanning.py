@@ -2,9 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import TypeVar
 
 from steadycrew.store.connection import Connection
+
+T = TypeVar("T")
+_BATCH = 200
+
+
+def in_batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """Each is small enough not to hold up Redis, or the event loop that reads the answers."""
+    return (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
 
 
 async def scan(connection: Connection, start: str, end: str = "") -> AsyncIterator[list[str]]:
@@ -17,5 +26,5 @@ async def scan(connection: Connection, start: str, end: str = "") -> AsyncIterat
         following, names = await connection.do("SCAN", cursor, "MATCH", f"{start}*{end}", "COUNT", 2000)
         following = following if isinstance(following, dict) else {None: following}
         cursors |= {one: at for one, at in following.items() if at and node in (None, one)}
-        if names:
-            yield [name.removeprefix(start).removesuffix(end) for name in names]
+        for batch in in_batches(names):
+            yield [name.removeprefix(start).removesuffix(end) for name in batch]

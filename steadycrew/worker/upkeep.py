@@ -23,6 +23,7 @@ from steadycrew.turns import features
 from steadycrew.turns.deliveries import pass_on_overdue
 from steadycrew.turns.schedules import Schedules
 from steadycrew.turns.versions import rule_entries
+from steadycrew.worker.trimming.passes import trim_if_due
 
 log = structlog.get_logger("steadycrew")
 
@@ -36,6 +37,7 @@ Chore = Callable[[Crew], Awaitable[None]]
 class Upkeep:
     def __init__(self, runtime: Runtime, temporal: Client) -> None:
         self._runtime = runtime
+        self._temporal = temporal
         self._schedules = Schedules(runtime.store, temporal)
         # The crews for which this worker has done each of the newest version's chores. One that is reloaded
         # is another object, and has them done again.
@@ -57,6 +59,7 @@ class Upkeep:
             self._pass_on_deletions,
             self._keep_lists,
             self._watch_tenant_limits,
+            self._trim,
         ):
             tasks.start(self._repeat(chore))
         try:
@@ -127,6 +130,10 @@ class Upkeep:
 
     async def _watch_tenant_limits(self, crew: Crew) -> None:
         await self._runtime.store.tenant_limits(crew.name).refresh()
+
+    async def _trim(self, crew: Crew) -> None:
+        if self._is_newest(crew):
+            await trim_if_due(self._runtime.store, self._temporal, crew)
 
     async def _pass_on_deliveries(self, crew: Crew) -> None:
         await pass_on_overdue(self._runtime.store, self._runtime.workflows, crew.name)

@@ -73,7 +73,11 @@ ROUTES = {
     "GET /v1/crews/{crew}/memories": (ITS_OPERATORS, set(), IN_TENANT + "&user_id=owner"),
     "POST /v1/crews/{crew}/deliveries": (SERVICES, set(), {"key": "k"}),
     "GET /v1/crews/{crew}/audit": (OPERATORS, ITS_OPERATORS),
-    "GET /v1/crews/{crew}/budget": ({"admin"}, set()),
+    "GET /v1/crews/{crew}/budget": (OPERATORS, set()),
+    "GET /v1/crews/{crew}/tenant-limits": (OPERATORS, set()),
+    "GET /v1/crews/{crew}/tenant-limits/{tenant_id}": (ITS_OPERATORS, set()),
+    "PUT /v1/crews/{crew}/tenant-limits/{tenant_id}": ({"admin"}, set(), {}),
+    "DELETE /v1/crews/{crew}/tenant-limits/{tenant_id}": ({"admin"}, set()),
     "GET /v1/crews/{crew}/schedules": (OPERATORS, ITS_OPERATORS),
     "PUT /v1/crews/{crew}/schedules/{name}": (OPERATORS, set(), {}),
     "POST /v1/crews/{crew}/schedules/{name}/{action}": (ITS_OPERATORS, ITS_OPERATORS),
@@ -138,7 +142,7 @@ async def test_each_route_lets_in_only_its_callers_and_shows_each_only_their_own
         tenant = {"": web.tenant, "other": f"other-{web.tenant}", "loose": None}[place]
         callers[name] = await web.caller(caller_id, *roles, tenant=None if name == "admin" else tenant)
     ids = {"crew": lab.name, "turn_id": ended.turn_id, "approval_id": approval.id, "session_id": "owned/s"}
-    ids |= {"schedule": "owned", "user_id": "owner", "path": "base.css"}
+    ids |= {"schedule": "owned", "user_id": "owner", "path": "base.css", "tenant_id": web.tenant}
 
     wrong = []
     for route, (allowed, sees, *sent) in ROUTES.items():

@@ -127,6 +127,19 @@ class Limits(Setting):
     retention_seconds: Period = 7 * 86400.0
 
 
+class Retention(Setting):
+    """How long to keep what outlasts a turn, in seconds. Null keeps it."""
+
+    # An audit event, from when it was logged.
+    audit_seconds: Period | None = None
+    # The report of a day's or a month's spend, from when that ended.
+    spend_seconds: Period | None = None
+    # A turn's history in Temporal, from when it ended. Temporal's namespace has a retention of its own too.
+    history_seconds: Period | None = None
+    # A version of the crew that no turn uses, from when it was last served.
+    version_seconds: Period | None = None
+
+
 class Budget(Setting):
     max_tokens: Count = 4096
 

@@ -16,6 +16,7 @@ from steadycrew.core.settings.sections import (
     Guardrails,
     Limits,
     ModelSettings,
+    Retention,
     Retry,
     SessionSettings,
     SlotSettings,
@@ -248,6 +249,7 @@ class Plan(Frozen):
     schedules: dict[str, ScheduleSettings] = Field({}, exclude_if=lambda named: not named)
     # The events that each webhook is told of, by its `Webhook.id`.
     notify: dict[str, list[EventType]] = Field({}, exclude_if=lambda webhooks: not webhooks)
+    retention: Retention = Field(Retention(), exclude_if=lambda kept: kept == Retention())
 
     @cached_property
     def version(self) -> str:

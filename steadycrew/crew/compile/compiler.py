@@ -83,6 +83,7 @@ class Compiler:
             pipelines=pipelines,
             default_return=file.topology.default_return,
             limits=file.limits,
+            retention=file.retention,
             retry=file.retry,
             timeout=file.timeout,
             # Plug-ins are left out of the plan. They are code, which no turn is pinned to, and their

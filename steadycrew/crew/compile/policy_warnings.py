@@ -234,13 +234,8 @@ def _budget_faults(policy: Policy) -> Iterator[tuple[str, str]]:
     budget = policy.budget
     if not budget.limited and (budget.approvers or budget.on_exceeded == "ask"):
         field = "approvers" if budget.approvers else "on_exceeded"
-        yield (
-            field,
-            (
-                "nobody is ever asked, since the budget has no limit. Add one, such as daily_limit_usd, or give"
-                " a tenant its own."
-            ),
-        )
+        remedy = "Add one, such as daily_limit_usd, or give a tenant its own."
+        yield field, f"nobody is ever asked, since the budget has no limit. {remedy}"
     elif budget.approvers and budget.on_exceeded == "fail":
         yield (
             "approvers",

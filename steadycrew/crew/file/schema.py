@@ -25,6 +25,7 @@ from steadycrew.core.settings.sections import (
     Model,
     Period,
     Plugin,
+    Retention,
     Retry,
     Seconds,
     SessionSettings,
@@ -292,6 +293,7 @@ class CrewFile(Setting):
     prompts: PromptLibrary = PromptLibrary()
     policy: Policy = Policy()
     limits: Limits = Limits()
+    retention: Retention = Retention()
     retry: Retry = Retry()
     timeout: Timeouts = Timeouts()
     context: SlotSettings = SlotSettings()

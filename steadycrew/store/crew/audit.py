@@ -1,7 +1,7 @@
 """A crew's audit log.
 
-The events are in a stream that never expires. Their personal fields are kept apart, in a hash for each turn,
-so that deleting a session or a user can remove those and leave the events.
+The events are in a stream, which only `trim` shortens. Their personal fields are kept apart, in a hash for
+each turn, so that deleting a session or a user can remove those and leave the events.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from steadycrew.core.wire.data import AuditEvent
 from steadycrew.core.wire.stored import Ticket
 from steadycrew.store import keys
-from steadycrew.store.connection import Connection
+from steadycrew.store.connection import NOW, Connection
 from steadycrew.store.index.scripts import INDEX, index_keys
 from steadycrew.store.session.turn_index import turn_index_key
 
@@ -21,8 +21,8 @@ _PERSONAL = {"session_id", "user_id", "args", "reason"}
 # Defines the Lua function `audit()`, which appends an event unless its idempotency key was used before.
 # The script's KEYS must start with `audit_keys`, and its ARGV with `audit_arguments`.
 #
-# A delete finds the personal fields through the session's turn index. They never expire, so from now on
-# the index must not expire either.
+# A delete finds the personal fields through the session's turn index. They have no time to live, so from
+# now on the index must have none either.
 AUDIT = """
 local function audit()
   local once, log, personal_fields, turn_index = unpack(KEYS, 1, 4)
@@ -52,6 +52,27 @@ local ids = redis.call('HKEYS', KEYS[1])
 redis.call('DEL', KEYS[1])
 for _, id in ipairs(ids) do changed(index_at(2, 0), id) end
 return ids
+"""
+)
+
+# KEYS: the log. ARGV: an age in seconds. Returns the oldest events that are older, as XRANGE does.
+_OLDER = (
+    NOW
+    + "return redis.call('XRANGE', KEYS[1], '-', string.format('%.0f', (now - ARGV[1]) * 1000), 'COUNT', 200)"
+)
+
+# Removes events, with their personal fields and their entries in the index.
+# KEYS: the log's `index_keys`, the log, then the personal fields of each event's turn. ARGV: the events' ids.
+_REMOVE = (
+    INDEX
+    + """
+local index = index_at(1, 0)
+for i, id in ipairs(ARGV) do
+  redis.call('HDEL', KEYS[4 + i], id)
+  redis.call('XDEL', KEYS[4], id)
+  redis.call('ZREM', index.due, id)
+  file(index, id, '')
+end
 """
 )
 
@@ -101,3 +122,11 @@ class AuditLog:
         """Remove the personal fields of a turn's events, and return the ids of those that had some."""
         names = [f"{self._prefix}audit:{turn_id}", *index_keys(self._crew, "audit")]
         return list(await self._redis.lua(_STRIP, names))
+
+    async def trim(self, seconds: float) -> None:
+        """Remove all of each event that is older than this."""
+        log = self._prefix + "audit"
+        while old := await self._redis.lua(_OLDER, [log], seconds):
+            personal = [f"{log}:{json.loads(event)['turn_id']}" for _, (_, event) in old]
+            names = [*index_keys(self._crew, "audit"), log, *personal]
+            await self._redis.lua(_REMOVE, names, *(event_id for event_id, _ in old))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 from collections.abc import Sequence
 
 from steadycrew.core.errors import StateLostError
@@ -18,13 +19,13 @@ from steadycrew.store.index.scripts import INDEX, SWEEP, index_keys
 _WORKERS = NOW + "return redis.call('ZCOUNT', KEYS[1], now, '+inf')"
 
 # The start of each script that changes a crew's turns or its inbox. They return nothing.
-# KEYS: the `index_keys` of the turns, the inbox and the sessions, the crew's tenants, the turn's
-# idempotency keys. ARGV: the turn's id, and then those that the script names.
+# KEYS: the `index_keys` of the turns, the inbox and the sessions, the crew's tenants, those that are
+# watched, the turn's idempotency keys. ARGV: the turn's id, and then those that the script names.
 _LISTS = (
     INDEX
     + """
 local turn_index, inbox_index, session_index = index_at(1, 2), index_at(8, 1), index_at(13, 0)
-local tenants, once = KEYS[16], KEYS[17]
+local tenants, watched_tenants, once = unpack(KEYS, 16)
 -- The turns by when they were sent, the ended ones by when they expire, and the open approvals.
 local turns, expiring, inbox = KEYS[4], KEYS[6], KEYS[11]
 local turn = ARGV[1]
@@ -36,7 +37,10 @@ _ADD_TURN = (
     + """
 local session, created_at, tenant, reopened = unpack(ARGV, 2)
 redis.call('ZADD', turns, created_at, turn)
-if tenant ~= '' then redis.call('SADD', tenants, tenant) end
+if tenant ~= '' then
+  redis.call('SADD', tenants, tenant)
+  redis.call('SREM', watched_tenants, tenant)
+end
 if reopened == '1' then
   redis.call('ZREM', expiring, turn)
   redis.call('PERSIST', once)
@@ -90,6 +94,26 @@ changed(inbox_index, approval)
 changed(turn_index, turn)
 """
 )
+
+# Two sets: the crew's tenants, and those that have sent no turn since a watch began, with that watch's token.
+_TENANTS = ("tenants", "tenants:watched")
+
+# Begins a watch, and ends any other. KEYS: _TENANTS. ARGV: the token.
+# The DEL comes first, so that a full Redis doesn't refuse the script.
+_WATCH_TENANTS = """
+redis.call('DEL', KEYS[2])
+if redis.call('SUNIONSTORE', KEYS[2], KEYS[1]) > 0 then redis.call('SADD', KEYS[2], ARGV[1]) end
+"""
+
+# Ends a watch, and removes those of the tenants that have sent no turn during it.
+# KEYS: _TENANTS. ARGV: the token, then the tenants.
+_FORGET_TENANTS = """
+if redis.call('SISMEMBER', KEYS[2], ARGV[1]) == 0 then return end
+for i = 2, #ARGV do
+  if redis.call('SISMEMBER', KEYS[2], ARGV[i]) == 1 then redis.call('SREM', KEYS[1], ARGV[i]) end
+end
+redis.call('DEL', KEYS[2])
+"""
 
 
 class Crews:
@@ -150,6 +174,16 @@ class Crews:
     async def tenants(self, crew: str) -> list[str]:
         return sorted(await self._redis.do("SMEMBERS", keys.crew(crew) + "tenants"))
 
+    async def watch_tenants(self, crew: str) -> str:
+        """Call this before finding out which tenants have nothing left. The token is no valid id."""
+        token = f"\n{secrets.token_hex(8)}"
+        await self._redis.lua(_WATCH_TENANTS, [keys.crew(crew) + part for part in _TENANTS], token)
+        return token
+
+    async def forget_tenants(self, crew: str, token: str, tenants: Sequence[str]) -> None:
+        """Any that has sent a turn since `watch_tenants` gave the token stays."""
+        await self._redis.lua(_FORGET_TENANTS, [keys.crew(crew) + part for part in _TENANTS], token, *tenants)
+
     async def add_turn(self, ticket: Ticket, *, reopened: bool = False) -> None:
         """List the turn and its tenant. For a turn that was `reopened` by a retry, undo `end_turn` too."""
         arguments = (session_item(ticket), ticket.created_at, ticket.tenant_id or "", int(reopened))
@@ -176,7 +210,7 @@ class Crews:
         await self._change_lists(_SET_IN_INBOX, crew, turn_of(approval_id), approval_id, "")
 
     async def _change_lists(self, script: str, crew: str, turn_id: str, *arguments: object) -> None:
-        others = [keys.crew(crew) + part for part in ("tenants", f"once:{turn_id}")]
+        others = [keys.crew(crew) + part for part in (*_TENANTS, f"once:{turn_id}")]
         names = [
             *index_keys(crew, "turns"),
             *index_keys(crew, "inbox"),

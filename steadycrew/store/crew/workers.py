@@ -13,6 +13,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.stored import Namespace, WorkerReport
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.scanning import scan
 
 # A worker counts as live for this long after each report.
 PRESENT_SECONDS = 6.0
@@ -130,6 +131,52 @@ return redis.call('SET', KEYS[1], now, 'EX', 600)
 """
 )
 
+# Gives a worker the lease for a pass of trimming, if its version is the newest and no later one has been
+# served lately. A version's pass is due when the lease, or the pause after its last pass, has run out.
+# KEYS: the lease, versions, versions:served, newest. ARGV: named in the script's first line.
+# Returns OK or nil. The DEL comes first, so that a full Redis doesn't refuse the script.
+_CLAIM_TRIMMING = (
+    NOW
+    + """
+local version, lease_ms, lately = unpack(ARGV)
+if redis.call('GET', KEYS[1]) == version or redis.call('GET', KEYS[4]) ~= version then return false end
+local rank = redis.call('ZRANK', KEYS[2], version) or -1
+for _, later in ipairs(redis.call('ZRANGE', KEYS[2], rank + 1, -1)) do
+  if (redis.call('HGET', KEYS[3], later) or 0) + lately > now then return false end
+end
+redis.call('DEL', KEYS[1])
+return redis.call('SET', KEYS[1], version, 'PX', lease_ms)
+"""
+)
+
+# KEYS: the lease. ARGV: the version that claimed it, milliseconds.
+_PUT_OFF_TRIMMING = (
+    "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('PEXPIRE', KEYS[1], ARGV[2]) end"
+)
+
+# KEYS: versions, versions:served, newest. ARGV: a number of seconds, then versions.
+# Returns those that aren't the newest, and have been neither registered nor served in that time.
+_UNSERVED = (
+    NOW
+    + """
+local found = {}
+for i = 2, #ARGV do
+  local registered, served = redis.call('ZSCORE', KEYS[1], ARGV[i]), redis.call('HGET', KEYS[2], ARGV[i])
+  local last = math.max(registered or 0, served or 0)
+  if last + ARGV[1] < now and ARGV[i] ~= redis.call('GET', KEYS[3]) then table.insert(found, ARGV[i]) end
+end
+return found
+"""
+)
+
+# KEYS: versions, versions:served, newest, the version's plan. ARGV: the version.
+_FORGET_VERSION = """
+if redis.call('GET', KEYS[3]) == ARGV[1] then return end
+redis.call('ZREM', KEYS[1], ARGV[1])
+redis.call('HDEL', KEYS[2], ARGV[1])
+redis.call('DEL', KEYS[4])
+"""
+
 
 @dataclass(frozen=True)
 class Acknowledged:
@@ -148,6 +195,7 @@ class Workers:
         self._redis = connection
         self._prefix = keys.crew(crew)
         self._keys = [self._prefix + part for part in _KEY_PARTS]
+        self._version_keys = [self._prefix + part for part in ("versions", "versions:served", "newest")]
 
     async def register(self, plan: Plan, first_at: float | None) -> float:
         """Store a version, and return the time when it was first registered.
@@ -237,3 +285,24 @@ class Workers:
     async def claim_sweep(self, needed_since: float) -> bool:
         """Whether this worker is to sweep the crew's turns. It isn't if another has begun since then."""
         return bool(await self._redis.lua(_CLAIM_SWEEP, [self._prefix + "swept"], needed_since))
+
+    async def claim_trimming(self, version: str, lease: float, lately: float) -> bool:
+        """Whether this worker is to trim the crew's data now. Both times are in seconds."""
+        names = [self._prefix + "trimmed", *self._version_keys]
+        return bool(await self._redis.lua(_CLAIM_TRIMMING, names, version, int(lease * 1000), lately))
+
+    async def put_off_trimming(self, version: str, seconds: float) -> None:
+        await self._redis.lua(_PUT_OFF_TRIMMING, [self._prefix + "trimmed"], version, int(seconds * 1000))
+
+    async def unserved_for(self, seconds: float) -> set[str]:
+        """The stored versions that no worker has served for this long. The newest is never one."""
+        found: set[str] = set()
+        async for versions in scan(self._redis, self._prefix + "plan:"):
+            found.update(await self._redis.lua(_UNSERVED, self._version_keys, seconds, *versions))
+        return found - {report.version for report in await self.live()}
+
+    async def forget_version(self, version: str) -> None:
+        """A worker that comes to serve it stores it again."""
+        await self._redis.lua(
+            _FORGET_VERSION, [*self._version_keys, f"{self._prefix}plan:{version}"], version
+        )

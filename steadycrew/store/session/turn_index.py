@@ -1,7 +1,8 @@
 """An index of the turns that were sent to a session, from which a delete finds them.
 
 A session can expire while its turns' histories in Temporal, and their audit events, remain. The index is
-therefore kept with the crew's keys, where it outlasts the session.
+therefore kept with the crew's keys, where it outlasts the session. `worker.trimming` removes a turn once
+nothing else is left of it.
 """
 
 from __future__ import annotations
@@ -13,10 +14,12 @@ from steadycrew.store.connection import Connection
 
 # This is longer than Temporal Cloud can keep a history.
 TTL_SECONDS = 400 * 86400
+# After the key of an index, this names the sessions that were forked from its session.
+FORKS = ":forks"
 
 # Adds a turn, and renews the index's time to live.
 # KEYS: the index. ARGV: the turn's id, its user's id or '', the time to live in seconds. Returns nothing.
-# Audit events never expire, so writing one removes the index's time to live. It must not be set again.
+# Audit events may be kept for ever, so writing one removes the index's time to live for good.
 _ADD = """
 local is_permanent = redis.call('TTL', KEYS[1]) == -1
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
@@ -24,15 +27,20 @@ if not is_permanent then redis.call('EXPIRE', KEYS[1], ARGV[3]) end
 """
 
 
+def turn_indexes_of(crew: str) -> str:
+    """How the key of each of the crew's turn indexes starts."""
+    return keys.crew(crew) + "trail:"
+
+
 def turn_index_key(crew: str, tenant_id: str | None, session_id: str | None) -> str:
-    return f"{keys.crew(crew)}trail:{digest(tenant_id, session_id)}"
+    return turn_indexes_of(crew) + digest(tenant_id, session_id)
 
 
 class TurnIndex:
     def __init__(self, connection: Connection, owner: Owner) -> None:
         self._redis = connection
         self._key = turn_index_key(owner.crew, owner.tenant_id, owner.session_id)
-        self._forks = f"{self._key}:forks"
+        self._forks = self._key + FORKS
 
     async def add(self, ticket: Ticket) -> None:
         await self._redis.lua(_ADD, [self._key], ticket.turn_id, ticket.user_id or "", TTL_SECONDS)

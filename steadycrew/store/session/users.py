@@ -75,8 +75,8 @@ class UserData:
     async def add_session(self, session_id: str) -> None:
         await self._redis.do("SADD", self._sessions, session_id)
 
-    async def remove_session(self, session_id: str) -> None:
-        await self._redis.do("SREM", self._sessions, session_id)
+    async def remove_session(self, *session_ids: str) -> None:
+        await self._redis.do("SREM", self._sessions, *session_ids)
 
     async def sessions(self) -> list[str]:
         return sorted(await self._redis.do("SMEMBERS", self._sessions))

@@ -1,0 +1,1 @@
+"""Removing what a crew no longer keeps, and the entries of indexes that lead to nothing."""
