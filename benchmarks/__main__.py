@@ -17,6 +17,7 @@ from benchmarks.kept import kept
 from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
+from benchmarks.storage import storage
 from benchmarks.streams import streams
 from benchmarks.waiting import waiting
 from steadycrew import Client, local_servers
@@ -35,6 +36,7 @@ MEASURES = {
         streams,
         lists,
         kept,
+        storage,
     )
 }
 
