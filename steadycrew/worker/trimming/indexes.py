@@ -46,8 +46,9 @@ class IndexTrimmer:
     async def _trim_sessions(self) -> None:
         """Give an expiry to the sessions that lack one, such as those from before `session.ttl_seconds`."""
         plan = self._crew.plan
-        # A crew with no `retention` hasn't asked for any of its older data to be removed.
-        ttl = plan.session.ttl_seconds if plan.retention != Retention() else None
+        ttl = plan.session.ttl_seconds if plan.session.enabled else plan.limits.retention_seconds
+        if plan.retention == Retention():  # The crew hasn't asked for any of its older data to be removed.
+            ttl = None
         async for owner, expires in self._leftovers.sessions():
             self._tenants_in_use.add(owner.tenant_id)
             seconds = plan.limits.retention_seconds if is_fork_session(owner.session_id) else ttl

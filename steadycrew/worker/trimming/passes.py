@@ -23,7 +23,7 @@ from steadycrew.worker.trimming.indexes import IndexTrimmer
 _LEASE_SECONDS = 60.0
 _LONGEST_PAUSE_SECONDS = 86400.0
 # The pause is at least this many times as long as the pass took.
-_PAUSE_PER_WORK = 20
+_PAUSE_PER_WORK = 5
 # While a later version's workers restart, an earlier one is the newest. It must not trim what they keep.
 _RESTART_SECONDS = 300
 
@@ -36,13 +36,13 @@ async def trim_if_due(store: Store, temporal: Client, crew: Crew) -> None:
     began, put_off = time.monotonic(), partial(workers.put_off_trimming, crew.version)
     async with renewing(partial(put_off, _LEASE_SECONDS), _LEASE_SECONDS):
         await trim(store, temporal, crew)
-    await put_off(max(_pause(crew.plan), _PAUSE_PER_WORK * (time.monotonic() - began)))
+    pause = max(_shortest_retention(crew.plan) / 10, _PAUSE_PER_WORK * (time.monotonic() - began))
+    await put_off(min(pause, _LONGEST_PAUSE_SECONDS))
 
 
-def _pause(plan: Plan) -> float:
-    """A tenth of the shortest time for which the crew keeps anything."""
+def _shortest_retention(plan: Plan) -> float:
     periods = [plan.limits.retention_seconds, plan.session.ttl_seconds, *dict(plan.retention).values()]
-    return min(_LONGEST_PAUSE_SECONDS, *(seconds / 10 for seconds in periods if seconds))
+    return float(min(filter(None, periods)))
 
 
 async def trim(store: Store, temporal: Client, crew: Crew) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 from steadycrew import load_crew
 from steadycrew.errors import CrewError, NotFoundError
+from steadycrew.store import keys
 from steadycrew.worker import upkeep
 from steadycrew.worker.trimming import passes
 from tests.compatibility.dump import restore
@@ -17,7 +18,7 @@ from tests.support.lab import Lab, eventually
 from tests.support.redises import redis_cluster
 
 CREW = """
-agents: {a: {tools: [tools:pay, tools:remember]}}
+agents: {a: {tools: [tools:pay, tools:remember, ask_user]}}
 policy:
   tools: {pay: {cost_usd: 1}}
   budget: {turn: {limit_usd: 5}, limit_usd: %d}
@@ -38,6 +39,7 @@ FILES = {
     "script.yaml": """
     a:
       - {when: '^pay$', call: {pay: {}}}
+      - {when: '^ask$', call: {ask_user: {question: 'Why?'}}}
       - {when: '^remember$', call: {remember: {seconds: 1000}}}
       - {when: '^briefly$', call: {remember: {seconds: 0.1}}}
       - {after: '*', when: '.+', say: '\\g<0>'}
@@ -85,6 +87,12 @@ async def trim_now(lab, crew):
 async def every_kind_of_turn(lab):
     owners = [{"tenant_id": tenant, "user_id": user} for tenant in (None, "a:b}") for user in (None, "ü*:")]
     await asyncio.gather(*(lab.run(text, **owner) for text in ("Hi", "pay", "briefly") for owner in owners))
+    odd_id = f"{lab.name} \"'\\%_ü),"
+    asking, queued = [await lab.send("ask", session_id="s", turn_id=odd_id + str(n)) for n in range(2)]
+    await lab.approval(asking)
+    await asking.cancel()
+    await lab.client.answer((await lab.approval(queued)).id, "Because")
+    await lab.client.deliver(lab.name, "key", "value")
     original = await lab.send("pay", **owners[-1])
     await original.result()
     await (await lab.client.fork(original.turn_id)).result()
@@ -119,10 +127,11 @@ async def test_nothing_is_left_in_a_cluster(servers, provider, tmp_path):
 async def test_a_delete_finds_whatever_is_still_kept(side_by_side):
     async def after_trimming(lab, settings, message):
         crew = await serve(lab, CREW % 5 + settings)
-        turn = await lab.run(message, session_id="s", user_id=lab.name, tenant_id="acme")
+        odd_id = f"{lab.name} \"'\\%_ü),"
+        turn = await lab.run(message, turn_id=odd_id, session_id="s", user_id=lab.name, tenant_id="acme")
 
         async def has_expired():
-            return not await lab.redis.exists(f"sc1:{{turn:{turn.turn_id}}}:head")
+            return not await lab.redis.exists(keys.turn(turn.turn_id) + "head")
 
         await eventually(has_expired)
         for _ in range(3):  # Each pass may free the next index.
