@@ -20,7 +20,6 @@ from steadycrew.core.requests import check_id
 from steadycrew.core.settings.policy import SpendLimits
 from steadycrew.core.wire.data import BudgetReport, Page
 from steadycrew.core.wire.stored import CrewInfo
-from steadycrew.providers.prices import unpriced_models
 from steadycrew.turns import features
 
 Amount = Decimal | float | str
@@ -99,6 +98,8 @@ class BudgetMethods:
 
         Once this returns they hold for every call, in turns that are under way too.
         """
+        from steadycrew.providers.prices import unpriced_models  # It imports LangChain, which is slow.
+
         check_id("tenant id", tenant_id or "")
         own = _limits(
             daily_limit_usd=daily_limit_usd, monthly_limit_usd=monthly_limit_usd, limit_usd=limit_usd
