@@ -19,6 +19,7 @@ from benchmarks.kept import kept
 from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
+from benchmarks.storage import storage
 from benchmarks.streams import streams
 from benchmarks.waiting import waiting
 from steadycrew import Client, local_servers
@@ -39,6 +40,7 @@ MEASURES = {
         kept,
         encryption,
         documents,
+        storage,
     )
 }
 

@@ -10,6 +10,7 @@ import typer
 
 from steadycrew.cli.commands import (
     approvals,
+    costs,
     crews,
     evals,
     forks,
@@ -30,7 +31,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (serving, turns, forks, evals, approvals, schedules, records, crews, tokens, keys):
+for commands in (serving, turns, forks, evals, approvals, schedules, records, costs, crews, tokens, keys):
     app.add_typer(commands.app)
 
 

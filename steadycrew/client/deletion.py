@@ -12,19 +12,16 @@ import json
 import time
 from functools import partial
 
-from temporalio.api.common.v1 import WorkflowExecution
-from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
-from temporalio.client import WorkflowFailureError
 from temporalio.service import RPCError
 
 from steadycrew.client.connections import Connections
 from steadycrew.core.base import changed
 from steadycrew.core.errors import UsageError
-from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import Deletion
 from steadycrew.core.wire.stored import CrewInfo, Owner
 from steadycrew.store.crew.deliveries import EventKey
 from steadycrew.store.index.entries import session_item
+from steadycrew.turns.histories import delete_history, is_turn_of
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5
@@ -93,6 +90,7 @@ async def delete_user(connections: Connections, user_id: str, tenant_id: str | N
         memories = await store.memories(owner(session_id="")).all()
         done += Deletion(memories=len(memories), slots=len(await user.slots()))
         await store.ledger(crew).forget("user", owner(session_id=""))
+        await store.reports(crew).forget_user(tenant_id or "", user_id)
         await _delete_in_own_store(connections, info, tenant_id, user_id=user_id)
         await user.delete()
     return done
@@ -125,12 +123,15 @@ async def _check_no_tenant_is_needed(connections: Connections, crews: list[str],
     Otherwise a caller who forgot to name the tenant would see a delete succeed that had deleted nothing.
     """
     store = connections.store
-    scheduled = {
-        one.tenant_id for crew in crews for one in await store.schedules(crew).all() if one.user_id == user_id
-    }
-    if None in scheduled or any([await store.user(crew, None, user_id).exists() for crew in crews]):
+    known_in: set[str] = set()
+    for crew in crews:
+        known_in |= {
+            one.tenant_id or "" for one in await store.schedules(crew).all() if one.user_id == user_id
+        }
+        known_in |= await store.reports(crew).tenants_of(user_id)
+    if "" in known_in or any([await store.user(crew, None, user_id).exists() for crew in crews]):
         return
-    tenants = set(filter(None, scheduled)) | {
+    tenants = known_in | {
         tenant
         for crew in crews
         for tenant in await store.crews.tenants(crew)
@@ -183,9 +184,10 @@ async def _stop_all(connections: Connections, queue: list[str]) -> None:
         head = await connections.store.turn(turn_id).find()
         # It takes a worker to act on a cancel, so with none there is no point in waiting.
         has_worker = head is not None and await connections.store.crews.workers(head.ticket.crew) > 0
-        with contextlib.suppress(WorkflowFailureError, RPCError):
+        with contextlib.suppress(RPCError):
             try:
-                await asyncio.wait_for(workflow.result(), _CANCEL_SECONDS if has_worker else 0.1)
+                closed = connections.workflows.until_closed(turn_id)
+                await asyncio.wait_for(closed, _CANCEL_SECONDS if has_worker else 0.1)
             except TimeoutError:
                 await connections.rpc(lambda: workflow.terminate(reason="its session was deleted"))
 
@@ -215,33 +217,23 @@ async def _delete_histories(connections: Connections, crew: str, turn_id: str) -
     """Temporal also terminates a run that is still open."""
     runs = await _runs(connections, crew, turn_id)
     for run_id in runs:
-        execution = WorkflowExecution(workflow_id=turn_id, run_id=run_id)
-        request = DeleteWorkflowExecutionRequest(
-            namespace=connections.temporal.namespace, workflow_execution=execution
-        )
         with contextlib.suppress(RPCError):
-            await connections.rpc(
-                partial(connections.temporal.workflow_service.delete_workflow_execution, request)
-            )
+            await connections.rpc(partial(delete_history, connections.temporal, turn_id, run_id))
     return len(runs)
 
 
 async def _runs(connections: Connections, crew: str, turn_id: str) -> set[str]:
-    """The ids of the turn's workflow runs. Each retry, and each continue-as-new, adds one.
-
-    Once the turn's history has expired, its id may be taken by a workflow that isn't ours to delete.
-    """
-    ours = (protocol.WORKFLOW, protocol.task_queue(crew))
+    """The ids of the turn's workflow runs. Each retry, and each continue-as-new, adds one."""
     query = f"WorkflowId = {json.dumps(turn_id, ensure_ascii=False)}"
 
     async def listed() -> set[str]:
         runs = connections.temporal.list_workflows(query)
-        return {run.run_id async for run in runs if (run.workflow_type, run.task_queue) == ours}
+        return {run.run_id async for run in runs if is_turn_of(crew, run)}
 
     newest: set[str] = set()
     with contextlib.suppress(RPCError):
         run = await connections.rpc(connections.workflow(turn_id).describe)
-        newest = {run.run_id} if (run.workflow_type, run.task_queue) == ours else set()
+        newest = {run.run_id} if is_turn_of(crew, run) else set()
     # Temporal's list of workflows lags behind. Once it shows the newest run, it shows the earlier ones too.
     deadline = time.monotonic() + _LISTING_SECONDS
     while not newest <= (runs := await connections.rpc(listed)) and time.monotonic() < deadline:

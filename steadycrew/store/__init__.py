@@ -18,9 +18,12 @@ from steadycrew.store.crew.crews import Crews
 from steadycrew.store.crew.deliveries import Deliveries
 from steadycrew.store.crew.ledger import Ledger
 from steadycrew.store.crew.permits import Permits
+from steadycrew.store.crew.reports import Reports
 from steadycrew.store.crew.schedules import ScheduleIndex
+from steadycrew.store.crew.tenant_limits import TenantLimits
 from steadycrew.store.crew.workers import Workers
 from steadycrew.store.encryption.key_use import KeyUse
+from steadycrew.store.leftovers import Leftovers
 from steadycrew.store.lists.crew_lists import CrewLists
 from steadycrew.store.session.memories import Memories
 from steadycrew.store.session.sessions import SessionData
@@ -45,6 +48,8 @@ class Store:
         self.turn = lru_cache(maxsize=1024)(partial(TurnData, connection))
         # `store.lists(crew)` is cached so that all readers of a list share its lock.
         self.lists = lru_cache(maxsize=1024)(partial(CrewLists, connection))
+        # `store.tenant_limits(crew)` is cached so that all calls share its list of tenants.
+        self.tenant_limits = lru_cache(maxsize=1024)(partial(TenantLimits, connection))
 
     @classmethod
     async def connect(cls, url: str, *, outage_timeout: float | None) -> Store:
@@ -56,11 +61,9 @@ class Store:
 
     async def index_turn(self, ticket: Ticket) -> None:
         """List the turn under its crew and its session, and the session under its user."""
-        writes = [self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket)]
-        if ticket.user_id:
-            user = self.user(ticket.crew, ticket.tenant_id, ticket.user_id)
-            writes.append(user.add_session(ticket.session_id))
-        await asyncio.gather(*writes)
+        await asyncio.gather(self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket))
+        if ticket.user_id:  # Last, since trimming takes a session that has no turn out of this index.
+            await self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)
 
     def session(self, owner: Owner) -> SessionData:
         return SessionData(self.connection, owner)
@@ -71,6 +74,9 @@ class Store:
     def user(self, crew: str, tenant_id: str | None, user_id: str) -> UserData:
         return UserData(self.connection, crew, tenant_id, user_id)
 
+    def leftovers(self, crew: str) -> Leftovers:
+        return Leftovers(self.connection, crew)
+
     def memories(self, owner: Owner) -> Memories:
         return Memories(self.connection, owner)
 
@@ -79,6 +85,9 @@ class Store:
 
     def ledger(self, crew: str) -> Ledger:
         return Ledger(self.connection, crew)
+
+    def reports(self, crew: str) -> Reports:
+        return Reports(self.connection, crew)
 
     def deliveries(self, crew: str) -> Deliveries:
         return Deliveries(self.connection, crew)

@@ -6,7 +6,7 @@ import asyncio
 import hashlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -205,18 +205,6 @@ class Connection:
     async def as_stored(self, *command: Any) -> Any:
         """Nothing is encrypted or opened. Only the code of encryption itself may use this."""
         return await self._with_retries(lambda: self._redis.execute_command(*command), self._outage_timeout)
-
-    async def scan(self, pattern: str) -> AsyncIterator[list[str]]:
-        """Batches of the names of the keys that match, on all nodes."""
-        # A cluster sends each SCAN to all of its nodes, and answers with a cursor for each. Those are
-        # followed one node at a time. The node None stands for a single server, or for the first request.
-        cursors: dict[str | None, int] = {None: 0}
-        while cursors:
-            node, cursor = cursors.popitem()
-            following, names = await self.do("SCAN", cursor, "MATCH", pattern, "COUNT", 2000)
-            following = following if isinstance(following, dict) else {None: following}
-            cursors |= {one: at for one, at in following.items() if at and node in (None, one)}
-            yield names
 
     async def report(self, *command: str) -> dict[str, Any]:
         """The answer to INFO or CONFIG GET. It is empty if the host refuses the command."""

@@ -13,11 +13,13 @@ from langchain_core.tools import StructuredTool
 from pydantic import BaseModel
 
 from steadycrew import Client
+from steadycrew.authoring.attachments import AttachedFile, Attachments
 from steadycrew.authoring.session import SessionHandle
 from steadycrew.authoring.slots import Slots
 from steadycrew.cases.format import Case
 from steadycrew.cli import app
 from steadycrew.client.doctor import Check
+from steadycrew.core.costs import CostReport, CostRow, TenantLimit
 from steadycrew.core.wire.data import (
     BudgetReport,
     Deletion,
@@ -31,6 +33,7 @@ from steadycrew.core.wire.data import (
 )
 from steadycrew.core.wire.protocol import Decision
 from steadycrew.core.wire.schedules import Schedule, ScheduleEntry
+from steadycrew.core.wire.stored import AttachmentInfo
 from steadycrew.core.wire.tokens import NewToken, Token
 from steadycrew.core.wire.views import ApprovalState, ChatTurn, CrewVersion, ServedCrew
 from steadycrew.core.wire.waits import Delivery
@@ -50,7 +53,13 @@ MODULES = (
 # These classes aren't exported, but programs are handed their instances, so their members are public too.
 RETURNED = (
     ApprovalState,
+    AttachedFile,
+    AttachmentInfo,
+    Attachments,
     ChatTurn,
+    CostReport,
+    CostRow,
+    TenantLimit,
     CrewVersion,
     NewToken,
     ServedCrew,
@@ -77,7 +86,16 @@ RETURNED = (
 # A crew's other methods and properties are for the worker.
 PUBLIC_ON_A_CREW = ("version", "warnings", "describe", "draw", "native_graph")
 # Programs get these from steadycrew and never make one, so their constructors aren't public.
-NEVER_CONSTRUCTED = ("Client", "Crew", "SessionHandle", "Slots", "TurnHandle", "TurnWorkflow")
+NEVER_CONSTRUCTED = (
+    "AttachedFile",
+    "Attachments",
+    "Client",
+    "Crew",
+    "SessionHandle",
+    "Slots",
+    "TurnHandle",
+    "TurnWorkflow",
+)
 
 
 def _function(name, function):

@@ -49,7 +49,7 @@ def rotate(as_json: options.AsJson = False) -> None:
                 noted_at = time.monotonic()
                 output.note(f"Values rewritten so far: {count:,}")
 
-        done = await client.rotate_keys(note_progress)
+        done = await client.rotate_keys(on_progress=note_progress)
         output.document(done)
         state = "in clear" if done.key == "clear" else f"under the key {done.key}"
         output.result(f"Redis's data is {state}. Values rewritten: {done.rewritten:,}.")

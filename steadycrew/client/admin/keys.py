@@ -15,14 +15,14 @@ from steadycrew.store.encryption.rotation import Rotation, Rotator
 class KeyMethods:
     _connections: Connections
 
-    async def rotate_keys(self, on_progress: Callable[[int], object] = lambda _: None) -> Rotation:
+    async def rotate_keys(self, *, on_progress: Callable[[int], object] | None = None) -> Rotation:
         """Rewrite all that Redis holds under the first key in STEADYCREW_KEYS, while workers run.
 
         If it is cut off, call it again. `on_progress` is given the count of values rewritten so far.
         Temporal's histories and schedules still need the keys that they were written with.
         """
         store = self._connections.store
-        return await Rotator(store.connection, store.key_use, on_progress).rotate()
+        return await Rotator(store.connection, store.key_use, on_progress or (lambda _: None)).rotate()
 
     async def forget_key(self, key_id: str) -> None:
         """Let processes work without a key that is lost. What it encrypted stays unreadable."""

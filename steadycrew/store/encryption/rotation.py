@@ -17,9 +17,11 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.encryption.key_use import FRESH_SECONDS, KeyUse
 from steadycrew.store.encryption.places import Place, place_of, places_in
+from steadycrew.store.scanning import scan
 from steadycrew.store.sealing.arguments import clear, readable_part
 from steadycrew.store.sealing.sealed import Sealed, parts_of, seal
 
+_PREFIX = f"{keys.FORMAT}:"
 _MOST_PASSES = 10
 _KEYS_AT_ONCE = 8
 _VALUES_AT_ONCE = 20
@@ -129,7 +131,8 @@ class Rotator:
                 await self._rewrite(key, kind)
 
         self._unreadable.clear()
-        async for names in self._redis.scan(f"{keys.FORMAT}:*"):
+        async for ends in scan(self._redis, _PREFIX):
+            names = [_PREFIX + end for end in ends]
             kinds = await self._redis.many([("TYPE", name) for name in names])
             found = [(name, kind) for name, kind in zip(names, kinds, strict=True) if kind in _REPLACE]
             await asyncio.gather(*(rewrite(*one) for one in found))
