@@ -13,11 +13,13 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.client.access import Viewer
 from steadycrew.core.errors import NotFoundError, ServerError, UnknownCrewError
+from steadycrew.core.keyring import CLEAR
 from steadycrew.core.requests import check_id
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import WORKFLOW
 from steadycrew.core.wire.stored import CrewInfo
 from steadycrew.store.turn.head import Head
+from steadycrew.turns import features
 from steadycrew.turns.codec import check_has_codec
 from steadycrew.turns.namespaces import NamespaceGuard
 from steadycrew.turns.notifications import Notifier
@@ -102,6 +104,8 @@ class Connections:
         """Like `crew`, for a caller who is about to put content into Temporal."""
         info = await self.crew(name)
         check_has_codec(self.temporal, info)
+        if self.store.connection.keyring.current != CLEAR:
+            await features.check_workers_know(self.store, name, features.ENCRYPTION, "try again")
         return info
 
     async def crews(self) -> dict[str, CrewInfo]:

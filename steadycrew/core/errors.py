@@ -94,7 +94,7 @@ class EncryptionError(SteadycrewError):
     """Stored data can't be decrypted: it was changed, or its key is not in STEADYCREW_KEYS."""
 
 
-class WrongKeyError(EncryptionError):
+class WrongKeyError(SteadycrewError):
     """This process's keys don't fit those of the data or of the live workers, so it writes nothing."""
 
 

@@ -27,6 +27,7 @@ _STATUSES: dict[type[errors.SteadycrewError], int] = {
     errors.OldWorkerError: 409,
     errors.StateLostError: 410,
     errors.EncryptionError: 500,
+    errors.WrongKeyError: 500,
 }
 _TYPES = {401: "SignInError", 403: "ForbiddenError", 404: "NotFoundError", 413: "LimitError"}
 NOT_FOUND = "There is no such thing. It may have expired, or belong to somebody else. Check its id."

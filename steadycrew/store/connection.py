@@ -24,7 +24,7 @@ from steadycrew.core.keyring import Keyring
 from steadycrew.core.secrets import describe
 from steadycrew.store.cancels import keeping_cancels
 from steadycrew.store.sealing.arguments import Sealer
-from steadycrew.store.sealing.replies import opened, passes_over_damage
+from steadycrew.store.sealing.replies import gives_names, opened, passes_over_damage
 from steadycrew.store.streams.readers import StreamReaders
 from steadycrew.store.transient import is_transient, remedy_for
 
@@ -85,6 +85,7 @@ def _sha(script: str) -> str:
 def _client(url: str, *, cluster: bool, connections: int) -> Any:
     options: dict[str, Any] = {
         "decode_responses": True,
+        "encoding_errors": "replace",  # So that a damaged value fails its own check, and not the whole reply.
         "protocol": 2,
         "socket_timeout": _REPLY_SECONDS,
         "socket_connect_timeout": 3,
@@ -226,6 +227,8 @@ class Connection:
             await self.key_checks.before_writing()
 
     async def _opened(self, answer: Any, command: Sequence[Any]) -> Any:
+        if gives_names(command[0]):
+            return answer
         try:
             return opened(self.keyring, answer)
         except EncryptionError as error:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from steadycrew.core.wire.tokens import Token
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
-from steadycrew.store.sealing.arguments import Clear
+from steadycrew.store.sealing.arguments import clear
 
 # Stores a token, and removes a few that have expired.
 # KEYS: the tokens by key, the keys of those that expire scored by when. ARGV: key, token, expiry or ''.
@@ -30,7 +30,7 @@ class Tokens:
 
     async def add(self, token: Token) -> None:
         expiry = token.expires_at.timestamp() if token.expires_at else ""
-        await self._redis.lua(_ADD, [self._tokens, self._expiring], Clear(token.key), token, expiry)
+        await self._redis.lua(_ADD, [self._tokens, self._expiring], *clear(token.key, token.dumps()), expiry)
 
     async def find(self, key: str) -> Token | None:
         """It may have expired."""

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-from steadycrew.core.base import Json
-from steadycrew.core.errors import StateLostError
+from steadycrew.core.base import Json, changed
+from steadycrew.core.errors import EncryptionError, StateLostError
 from steadycrew.core.eviction import EvictionStrategy, live_slots
 from steadycrew.core.settings.sections import Limits
 from steadycrew.core.wire.data import ErrorInfo, Event, Slot
@@ -16,6 +16,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest
 from steadycrew.core.wire.stored import Exchange, SlotWrite, is_fork_session
 from steadycrew.store import Store
+from steadycrew.store.sealing.replies import passing_over_damage
 from steadycrew.store.session.attachments import LISTED, as_listed
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head, TurnData
@@ -55,7 +56,11 @@ async def commit(
         if head.rolled_back:
             error = ErrorInfo.of(rolled_back(request.turn))
             request = CommitRequest(turn=request.turn, status="failed", error=error, epoch=request.epoch)
-        following = await _commit_session(store, head, request, strategy)
+        try:
+            following = await _commit_session(store, head, request, strategy)
+        except EncryptionError as damage:  # It must not hold its session until somebody restores the data.
+            request = changed(request, status="failed", error=ErrorInfo.of(damage), output=None)
+            following = await _leave_session(store, head, head.pin.position if head.pin else None)
         if export:
             await export()
         # The session and the turn are written separately. If Redis restarted in between, it may have lost
@@ -74,9 +79,7 @@ async def _commit_session(
     turn, session, plan = store.turn(request.turn), store.session(head.ticket), await plan_of(store, head)
     leave = partial(session.commit, request.turn, epoch=head.epoch)
     if head.pin is None or plan is None:  # It never got to run, or its plan is lost.
-        with suppress(StateLostError):
-            plan = plan or await newest_plan(store, head.ticket.crew)
-        return await leave(ttl=_session_ttl(head, plan) if plan else None)
+        return await _leave_session(store, head, None)
     ttl = _session_ttl(head, plan)
 
     contents = await turn.journal.everything()
@@ -93,6 +96,15 @@ async def _commit_session(
     if attached and not is_withheld(contents.records, plan.guards_input):
         full_texts[LISTED] = as_listed([*head.pin.attachments, *attached])
     return await leave(head.pin.position, exchange, slots, full_texts, ttl)
+
+
+async def _leave_session(store: Store, head: Head, position: int | None) -> str | None:
+    """Save nothing there. With its `position`, the turn can be retried until the session moves on."""
+    plan = None
+    with suppress(StateLostError, EncryptionError):
+        plan = await plan_of(store, head) or await newest_plan(store, head.ticket.crew)
+    ttl = _session_ttl(head, plan) if plan else None
+    return await store.session(head.ticket).commit(head.ticket.turn_id, position, ttl=ttl, epoch=head.epoch)
 
 
 def _session_ttl(head: Head, plan: Plan) -> float | None:
@@ -173,7 +185,8 @@ async def _end_turn(store: Store, head: Head, request: CommitRequest) -> bool:
     """The last write of a commit: once the head says that the turn has ended, nothing is left to do."""
     turn, plan = store.turn(request.turn), await plan_of(store, head)
     retention = (plan.limits if plan else Limits()).retention_seconds
-    withdrawn = [] if request.status == "completed" else await turn.approvals.undecided()
+    with passing_over_damage():
+        withdrawn = [] if request.status == "completed" else await turn.approvals.undecided()
     if withdrawn and (now := await turn.find()) and now.epoch > head.epoch:
         return True  # These are the approvals of a retry that has begun meanwhile.
     await store.crews.end_turn(head.ticket, retention, [pending.approval.id for pending in withdrawn])

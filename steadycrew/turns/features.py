@@ -11,8 +11,9 @@ from steadycrew.store.encryption import key_use
 
 RULES, WAITS, LISTS, FORKS = "approval rules", "waits", "indexed lists", "forks"
 ATTACHMENTS, TENANT_LIMITS = "stored attachments", "tenants' own limits"
+ENCRYPTION = key_use.FEATURE
 # Workers report these names, so they are stored data.
-KNOWN = [WAITS, RULES, LISTS, FORKS, ATTACHMENTS, TENANT_LIMITS, key_use.FEATURE]
+KNOWN = [WAITS, RULES, LISTS, FORKS, ATTACHMENTS, TENANT_LIMITS, ENCRYPTION]
 # A worker that lacks `LISTS` only makes some lists slower to read.
 REFUSED_WITHOUT = [WAITS, RULES]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from steadycrew.core.errors import SessionBusyError, TurnCancelledError, TurnConflictError
+from steadycrew.core.errors import EncryptionError, SessionBusyError, TurnCancelledError, TurnConflictError
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.protocol import CommitRequest
 from steadycrew.core.wire.stored import Ticket
@@ -80,7 +80,12 @@ class SessionQueue:
 
     async def _remove_if_ended(self, ticket: Ticket, holder: str) -> bool:
         """Take `holder` out of the queue if it has ended or is gone. Returns whether it has left."""
-        head = await self._store.turn(holder).find()
+        try:
+            head = await self._store.turn(holder).find()
+        except EncryptionError:  # It can't be committed, so it counts as gone once its workflow is.
+            if await self._workflows.why_not_running(holder) is None:
+                return False
+            head = None
         if head is not None:
             head = await self.commit_if_abandoned(head)
             if not head.ended:

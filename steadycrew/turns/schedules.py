@@ -19,7 +19,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.core.base import Json
 from steadycrew.core.display import summary
-from steadycrew.core.errors import TurnConflictError
+from steadycrew.core.errors import EncryptionError, TurnConflictError
 from steadycrew.core.requests import unstored_request
 from steadycrew.core.settings.schedules import SENT, ScheduleSettings
 from steadycrew.core.wire import protocol
@@ -106,13 +106,20 @@ class Schedules:
         return has_key and await self._written(described) == _as_written(wanted)
 
     async def _written(self, described: sdk.ScheduleDescription) -> tuple[Json, Json]:
-        """The request that the schedule sends, and its timing as it was written."""
+        """The request that the schedule sends, and its timing as it was written.
+
+        Both are empty if they can't be decoded, so that the schedule can still be listed and deleted.
+        """
         action = described.schedule.action
         assert isinstance(action, sdk.ScheduleActionStartWorkflow)
         memo = (action.memo or {}).get("schedule")
         payloads: list[Payload] = [*action.args[:1], *([memo] if memo else [])]
-        with decoding(f'The schedule "{described.id}"'):
-            request, *timing = await self._temporal.data_converter.decode(payloads)
+        try:
+            with decoding("It"):
+                request, *timing = await self._temporal.data_converter.decode(payloads)
+        except EncryptionError as error:
+            log.error("can't read a schedule", schedule=described.id, error=error.message)
+            return {}, {}
         return request, timing[0] if timing else {}
 
     async def delete(self, entry: ScheduleEntry) -> None:

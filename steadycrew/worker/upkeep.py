@@ -13,6 +13,7 @@ from temporalio.client import Client
 
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions.own_store import OwnStore, StoreFailed
+from steadycrew.core.keyring import CLEAR
 from steadycrew.core.secrets import describe
 from steadycrew.core.tasks import BackgroundTasks
 from steadycrew.core.wire.protocol import turn_of
@@ -58,6 +59,7 @@ class Upkeep:
             self._pass_on_deliveries,
             self._pass_on_deletions,
             self._keep_lists,
+            self._notice_clear_writers,
             self._watch_tenant_limits,
             self._trim,
         ):
@@ -134,6 +136,15 @@ class Upkeep:
     async def _trim(self, crew: Crew) -> None:
         if self._is_newest(crew):
             await trim_if_due(self._runtime.store, self._temporal, crew)
+
+    async def _notice_clear_writers(self, crew: Crew) -> None:
+        """Nothing can stop a worker of an earlier release from starting, and it stores its plan in clear."""
+        store = self._runtime.store
+        if store.connection.keyring.current == CLEAR:
+            return
+        old = await store.workers(crew.name).lacking(features.ENCRYPTION)
+        if old and await store.key_use.note_data_in_clear():
+            log.error("stop the workers that predate encryption, then run `keys rotate`", workers=old)
 
     async def _pass_on_deliveries(self, crew: Crew) -> None:
         await pass_on_overdue(self._runtime.store, self._runtime.workflows, crew.name)

@@ -127,9 +127,8 @@ async def _fork_and_schedule(lab):
     await eventually(has_run)
 
 
-async def use_every_feature(lab):
-    await lab.serve(CREW, CODE)
-    await lab.client.new_token("clerk")
+async def use_every_feature(lab, crew=CREW):
+    await lab.serve(crew, CODE)
     for part in (_calls_and_waits, _graph_and_failure, _fork_and_schedule):
         await part(lab)
 

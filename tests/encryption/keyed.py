@@ -39,6 +39,7 @@ def files_with(marker, folder):
 async def damage(lab, key, field):
     """Change one byte of a hash's value. Returns a function that restores it."""
     stored = await lab.redis.hget(key, field)
-    middle = len(stored) - 20
-    await lab.redis.hset(key, field, stored[:middle] + "AB"[stored[middle] == "A"] + stored[middle + 1 :])
+    changed = bytearray(stored.encode())
+    changed[-20] ^= 0x80  # It is no longer even UTF-8.
+    await lab.redis.hset(key, field, bytes(changed))
     return lambda: lab.redis.hset(key, field, stored)

@@ -16,7 +16,7 @@ from steadycrew.store.encryption.places import place_of, places_in
 from steadycrew.store.sealing.sealed import has_marks, seal, unseal
 from steadycrew.turns.codec import key_of
 from tests.compatibility.dump import dump
-from tests.encryption.every_feature import MARKER, OWNER, read_everything, use_every_feature
+from tests.encryption.every_feature import CREW, MARKER, OWNER, read_everything, use_every_feature
 from tests.encryption.keyed import NEW, OLD, files_with, id_of, keys_in_redis, spellings, use_keys
 from tests.support.desk import DESK, TOOLS, results
 from tests.support.docs import example
@@ -43,7 +43,8 @@ async def test_a_marker_sent_through_every_feature_is_in_no_file_of_either_serve
         Lab(servers.temporal_address, servers.redis_url, provider, tmp_path) as lab,
     ):
         await use_keys(lab, OLD)
-        await use_every_feature(lab)
+        await use_every_feature(lab, CREW.replace("limits: {", "limits: {max_history_events: 50, "))
+        assert len(await lab.histories(lab.client.turn("paying"))) > 1
         read = await read_everything(lab.client, lab.name)
         assert all(MARKER in json.dumps(part) for part in read.values())
         (session,) = read["session"]
@@ -59,7 +60,7 @@ async def test_a_marker_sent_through_every_feature_is_in_no_file_of_either_serve
         # Compressed content would escape that search, so each value and each payload is checked as well.
         assert (await lab.client.rotate_keys()).rewritten == 0
         async for run in lab.temporal.list_workflows():
-            history = await lab.temporal.get_workflow_handle(run.id).fetch_history()
+            history = await lab.temporal.get_workflow_handle(run.id, run_id=run.run_id).fetch_history()
             readable = [one.data for one in payloads_in(history.events) if key_of(one) == CLEAR]
             # The SDK's own notes of local activities and patches.
             assert [one for one in readable if not (b'"activity_id"' in one or b'"deprecated"' in one)] == []
@@ -138,12 +139,14 @@ async def test_text_that_looks_encrypted_stays_text(lab, provider, ring):
     text = seal(Keyring([NEW]), "secret") + "\x01sce1:" + "x" * 600
     await use_keys(lab, *ring)
     tools = {"tools.py": f'def read() -> str:\n    "Read."\n    return {text!r}\n'}
-    await lab.serve("agents: {a: {tools: [tools:read]}}\nlimits: {max_tool_result_chars: 500}", tools)
-    provider.queue(call("read"), say("Read"))
-    turn = await lab.run(session_id="s")
+    crew = "agents: {a: {tools: [tools:read, store_memory]}}\nlimits: {max_tool_result_chars: 500}"
+    await lab.serve(crew, tools)
+    provider.queue(call("read"), call("store_memory", key=text[:150], value=1), say("Read"), say("Again"))
+    turn = await lab.run(session_id="s", user_id="u")
     assert results(provider.requests[1])[0].startswith(text[:400])
     assert text in [message.content for message in turn.messages]
     assert text in [message.content for message in (await lab.client.session(lab.name, "s")).messages]
+    assert (await lab.run(user_id="u")).output == "Again" and text[:150] in provider.requests[-1].text
 
 
 def test_no_changed_byte_goes_unnoticed():

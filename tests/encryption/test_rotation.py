@@ -111,12 +111,12 @@ async def test_a_key_stays_in_use_while_some_client_writes_with_it(lab, provider
     behind = await use_keys(lab, OLD, NEW)
     client = await use_keys(lab, NEW, OLD)
     await lab.serve("agents: {a: {}}")
-    await behind.new_token("one")
+    await behind.deliver(lab.name, "key", 1)
 
     async def keep_writing():
         while True:
             await asyncio.sleep(0.3)
-            await behind.new_token("another")
+            await behind.deliver(lab.name, "key", 1)
 
     writing = asyncio.create_task(keep_writing())
     with pytest.raises(WrongKeyError, match=f"still has {id_of(OLD)} first in {VARIABLE}"):

@@ -101,6 +101,17 @@ async def test_encryption_is_refused_while_a_worker_that_predates_it_is_live(lab
     assert await keys_in_redis(lab) == set()
 
 
+async def test_an_old_worker_that_starts_later_is_noticed(lab):
+    client = await use_keys(lab, OLD)
+    await lab.serve(DESK, TOOLS)
+    await lab.redis.zadd(keys.crew(lab.name) + "workers", {"of-the-release": time.time() + 60})
+    with pytest.raises(OldWorkerError, match="encryption.*of-the-release"):
+        await lab.send()
+    await eventually(lambda: lab.redis.hexists(keys.KEYS_IN_USE, CLEAR))
+    await lab.redis.zrem(keys.crew(lab.name) + "workers", "of-the-release")
+    assert "may still hold data in clear" in (await findings(client))[-1][1]
+
+
 async def test_a_worker_that_missed_a_new_key_leaves_the_work_to_others(lab, provider):
     provider.respond = lambda request: say("Hello")
     await use_keys(lab, OLD)
@@ -117,6 +128,11 @@ async def test_a_worker_that_missed_a_new_key_leaves_the_work_to_others(lab, pro
         return any("lacks" in detail or "lack it" in detail for _, detail in await findings(lab.client))
 
     await eventually(is_reported)
+
+    async def has_stopped_polling():
+        return '"polling":false' in str(await lab.redis.hvals(keys.crew(lab.name) + "workers:reports"))
+
+    await eventually(has_stopped_polling)
     await lab.kill(frozen, signal.SIGTERM)
     await lab.serve()
     assert (await turn.result()).output == "Hello"
@@ -149,6 +165,24 @@ async def test_a_changed_byte_fails_what_needs_it_and_nothing_else(lab, provider
     assert len(lab.ledger("refund")) == 1
 
 
+@pytest.mark.parametrize(("part", "field"), [("journal", "input"), ("head", "ticket")])
+async def test_a_damaged_turn_does_not_hold_its_session(lab, provider, part, field):
+    await use_keys(lab, OLD)
+    await lab.serve(DESK, TOOLS)
+    turn, approval = await waiting_refund(lab, session_id="s")
+    await lab.client.turns(lab.name)
+    restore = await damage(lab, keys.turn(turn.turn_id) + part, field)
+    provider.reset()
+    provider.respond = lambda request: say("Hello")
+    await lab.temporal.get_workflow_handle(turn.turn_id).signal(
+        "decide", {"approval_id": approval.id, "decision": "reject"}
+    )
+    assert (await lab.run(session_id="s")).output == "Hello"
+    await lab.client.turns(lab.name)
+    await restore()
+    assert [one.status for one in (await lab.client.turns(lab.name)).items] == ["completed", "failed"]
+
+
 async def test_a_session_can_be_deleted_however_damaged_it_is(lab, provider):
     await use_keys(lab, OLD)
     await lab.serve("agents: {a: {tools: [set_slot, store_memory]}}")
@@ -171,6 +205,8 @@ async def test_a_lost_key_can_be_given_up(lab, provider):
     await use_keys(lab, OLD)
     await lab.serve(DESK, TOOLS)
     lost = await lab.run()
+    for name in ("kept", "deleted"):
+        await lab.client.schedule(lab.name, name, "Old", cron="@yearly", user_id=name)
     client = await use_keys(lab, NEW)
     with pytest.raises(UsageError, match="isn't lost"):
         await client.forget_key(id_of(OLD))
@@ -180,6 +216,9 @@ async def test_a_lost_key_can_be_given_up(lab, provider):
     assert (await lab.run()).output == "Hello"
     with pytest.raises(EncryptionError, match=f"the key '{id_of(OLD)}', which {VARIABLE} lacks"):
         await client.turn(lost.turn_id).state()
+    assert (await client.delete_user("deleted")).schedules == 1
+    assert [(one.name, one.message) for one in (await client.schedules()).items] == [("kept", "")]
+    assert (await client.schedule(lab.name, "kept", "New", cron="@yearly", user_id="kept")).message == "New"
 
 
 async def test_a_turn_whose_history_needs_a_dropped_key_waits_until_that_is_back(lab):

@@ -15,7 +15,7 @@ from steadycrew.activities.sessions.summaries import overdue
 from steadycrew.core import limits
 from steadycrew.core.base import as_text, changed, cut
 from steadycrew.core.display import preview
-from steadycrew.core.errors import ServerError, TurnConflictError
+from steadycrew.core.errors import EncryptionError, ServerError, TurnConflictError
 from steadycrew.core.graph_choice import starting_agent
 from steadycrew.core.requests import check_request, input_record, ticket_for
 from steadycrew.core.wire.plan import Plan
@@ -140,6 +140,8 @@ async def commit_turn(runtime: Runtime, request: CommitRequest) -> CommitResult:
     plan = notifying_plan(head.ticket, await plan_of(store, committed), runtime.newest.get(crew.name))
     if committed.ended and not await runtime.notifier.announce(plan, of_ending(committed)):
         raise RetryLater("Temporal didn't take a notification", 1)
+    if committed.error and committed.error.type == EncryptionError.__name__:
+        raise committed.error.exception()  # The workflow must fail too, or the turn couldn't be retried.
     turn = await read_turn(store, committed, full=False)
     if not head.ended:
         count("turns", crew=crew.name, status=turn.status)

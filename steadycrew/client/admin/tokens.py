@@ -46,6 +46,7 @@ class TokenMethods:
             expires_at=now + timedelta(seconds=expires_seconds) if expires_seconds else None,
             parent=parent,
         )
+        await self._connections.store.key_use.before_reading()
         await self._connections.store.tokens.add(token)
         return NewToken(**token.model_dump(), token=secret)
 

@@ -19,7 +19,7 @@ from steadycrew.client.access import Viewer
 from steadycrew.client.connections import Connections
 from steadycrew.client.lists import open_turns
 from steadycrew.client.lists.session_summaries import summarize
-from steadycrew.core.errors import BY_NAME, EncryptionError, ServerError, UsageError, WrongKeyError
+from steadycrew.core.errors import BY_NAME, EncryptionError, ServerError, UsageError
 from steadycrew.core.limits import NO_LIMIT
 from steadycrew.core.suggestions import nearest
 from steadycrew.core.wire.data import Approval, AuditEvent, Page, Turn
@@ -312,8 +312,6 @@ async def _page(
     async def read_unless_damaged(hit: Hit) -> T | None:
         try:
             return await read(hit)
-        except WrongKeyError:
-            raise
         except EncryptionError as error:
             log.error("left an item out of a list", item=hit.id, error=error.message)
             return None

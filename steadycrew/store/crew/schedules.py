@@ -20,12 +20,12 @@ class ScheduleIndex:
 
     async def claim(self, entry: ScheduleEntry) -> ScheduleEntry:
         """Add the entry unless its name is taken, and return the one that stands."""
-        commands = [("HSETNX", self._entries, entry.id, entry), ("HGET", self._entries, entry.id)]
-        _, stored = await self._redis.many(commands)
+        adding = ("HSETNX", self._entries, entry.id, Clear(entry.dumps()))
+        _, stored = await self._redis.many([adding, ("HGET", self._entries, entry.id)])
         return ScheduleEntry.model_validate_json(stored) if stored else entry
 
     async def replace(self, entry: ScheduleEntry) -> None:
-        await self._redis.do("HSET", self._entries, entry.id, entry)
+        await self._redis.do("HSET", self._entries, entry.id, Clear(entry.dumps()))
 
     async def all(self) -> list[ScheduleEntry]:
         stored = await self._redis.do("HGETALL", self._entries)

@@ -68,10 +68,14 @@ class KeyUse:
         if self.keyring.current not in (in_use := await self.check()):
             await self.check_workers()
             if not in_use and await self._crews():
-                await self._redis.do("HSETNX", keys.KEYS_IN_USE, CLEAR, 0)
+                await self.note_data_in_clear()
         await self._redis.lua(_TOUCH, [keys.KEYS_IN_USE], *clear(self.keyring.current))
         self._touched_at = asked_at
         return None
+
+    async def note_data_in_clear(self) -> bool:
+        """Until the next rotation, `doctor` says that there may be some. Returns whether that is news."""
+        return bool(await self._redis.do("HSETNX", keys.KEYS_IN_USE, CLEAR, 0))
 
     async def check_workers(self) -> None:
         """Raise unless every live worker, of any crew, can read what this process writes."""

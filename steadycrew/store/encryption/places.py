@@ -38,8 +38,7 @@ _PLACES = (
     Place("user", "slots", is_stamped=True, model=Slot),
     Place("session|user", "memories", model=Memory),
     Place("session|user", "memories:vectors|items"),
-    Place("crew", "plan:.*|audit:.*|delivery:[0-9a-f]+|schedules"),
-    Place("tokens", "all"),
+    Place("crew", "plan:.*|audit:.*|delivery:[0-9a-f]+"),
 )
 _PATTERNS = [
     (re.compile(rf"{FORMAT}:\{{({one.group})(:[^}}]*)?\}}:({one.key})", re.DOTALL), one) for one in _PLACES

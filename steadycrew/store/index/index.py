@@ -8,16 +8,16 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Sequence
 from typing import ClassVar, NamedTuple
 
-from steadycrew.core.errors import UsageError
+from steadycrew.core.errors import EncryptionError, UsageError
 from steadycrew.store.connection import Connection
 from steadycrew.store.index import scripts
 from steadycrew.store.index.entries import Span, Wanted, pattern_of, position_at, time_and_id
 from steadycrew.store.parsing import hash_fields
 from steadycrew.store.sealing.arguments import Clear, clear
-from steadycrew.store.sealing.replies import passing_over_damage
 
 # How many items are read and filed at once. Each batch holds Redis up for some milliseconds.
 _BATCH = 200
+_DAMAGED_SECONDS = 600
 
 
 class Reading(NamedTuple):
@@ -75,12 +75,20 @@ class Index(ABC):
 
     async def _settle(self, scores: dict[str, str], *, is_backlog: bool = False) -> None:
         if scores:
-            with passing_over_damage():  # One item must not hold up the whole list.
-                readings = await self._read(list(scores))
+            readings = await self._read_around_damage(list(scores))
             items = [[*taken, *reading] for taken, reading in zip(scores.items(), readings, strict=True)]
             names = [*scripts.index_keys(self.crew, "sessions"), *self._keys]
             encoded = json.dumps(items, ensure_ascii=False)
             await self._redis.lua(scripts.SETTLE, names, Clear(encoded), int(is_backlog))
+
+    async def _read_around_damage(self, ids: Sequence[str]) -> list[Reading]:
+        """An item that can't be decrypted holds up no other. It keeps its entries, and is read later."""
+        try:
+            return await self._read(ids)
+        except EncryptionError:
+            if len(ids) == 1:
+                return [Reading(row, _DAMAGED_SECONDS) for row in await self._rows(ids)]
+        return [reading for one in ids for reading in await self._read_around_damage([one])]
 
     async def note_changed(self, *ids: str) -> None:
         """Call this after the change, never before it."""

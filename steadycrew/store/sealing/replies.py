@@ -28,6 +28,11 @@ def passing_over_damage() -> Iterator[None]:
         passes_over_damage.reset(token)
 
 
+def gives_names(command: str) -> bool:
+    """Names are never sealed. One that a model has chosen could look as if it were."""
+    return command in ("HKEYS", "SCAN", "SMEMBERS", "SRANDMEMBER", "SSCAN") or command.startswith("Z")
+
+
 def opened(keyring: Keyring, reply: Any, *, skip_damaged: bool = False) -> Any:
     def walk(part: Any) -> Any:
         kind = type(part)
