@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from steadycrew.core.wire.stored import Owner, Ticket
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
-from steadycrew.store.crew.accounts import account_key
+from steadycrew.store.crew.accounts import account_key, accounts_of
 from steadycrew.store.index.entries import session_of
 from steadycrew.store.scanning import in_batches, scan
 from steadycrew.store.session.turn_index import FORKS, turn_index_key, turn_indexes_of
@@ -68,6 +69,12 @@ class Leftovers:
                 for entry, user_id in entries.items():
                     found[Share(name, user_id)].append(entry)
             yield found
+
+    async def with_account(self, shares: Sequence[Share]) -> set[Share]:
+        """Those whose session has an account. Its key ends in the same digest as that of the turn index."""
+        start, accounts = turn_indexes_of(self._crew), accounts_of(self._crew, "session")
+        lookups = [("EXISTS", accounts + share.key.removeprefix(start)) for share in shares]
+        return set(compress(shares, await self._redis.many(lookups)))
 
     async def without_data(self, turn_ids: Sequence[str]) -> list[str]:
         """Those of the turns that have expired, and whose audit events have no personal fields."""

@@ -25,6 +25,11 @@ WINDOWS = {"total": "limit_usd", "daily": "daily_limit_usd", "monthly": "monthly
 IDLE_SECONDS = 60 * 86400
 
 
+def accounts_of(crew: str, scope: str) -> str:
+    """How the key of each of the scope's accounts starts."""
+    return f"{keys.crew(crew)}account:{scope}:"
+
+
 def account_key(scope: str, owner: Owner, turn_id: str = "") -> str:
     """All turns with no user id share one user account, so that leaving the id out avoids no limit."""
     holders = {
@@ -34,7 +39,7 @@ def account_key(scope: str, owner: Owner, turn_id: str = "") -> str:
         "session": (owner.tenant_id, owner.session_id),
         "turn": (turn_id,),
     }
-    return f"{keys.crew(owner.crew)}account:{scope}:{digest(*holders[scope])}"
+    return accounts_of(owner.crew, scope) + digest(*holders[scope])
 
 
 def by_window(limits: SpendLimits) -> dict[str, str]:

@@ -175,6 +175,10 @@ class Crews:
     async def tenants(self, crew: str) -> list[str]:
         return sorted(await self._redis.do("SMEMBERS", keys.crew(crew) + "tenants"))
 
+    async def add_tenants(self, crew: str, tenants: Sequence[str]) -> None:
+        if tenants:
+            await self._redis.do("SADD", keys.crew(crew) + "tenants", *tenants)
+
     async def watch_tenants(self, crew: str) -> str:
         """Call this before finding out which tenants have nothing left. The token is no valid id."""
         token = f"\n{secrets.token_hex(8)}"

@@ -36,7 +36,9 @@ class IndexTrimmer:
         tenants = await crews.tenants(name)
         await self._trim_sessions()
         await self._trim_users()
-        await self._trim_forks(tenants)
+        # A client of an earlier release doesn't end a watch, so an earlier pass may have removed its tenant.
+        await crews.add_tenants(name, [*filter(None, self._tenants_in_use.difference(tenants))])
+        await self._trim_forks()
         async for shares in self._leftovers.shares():
             await self._trim_turns(shares)
         # Nothing says which tenant such a turn is in.
@@ -75,8 +77,10 @@ class IndexTrimmer:
                 for one in set(gone).difference(await self._leftovers.without_trace(gone)):
                     await data.add_session(one.session_id)
 
-    async def _trim_forks(self, tenants: list[str]) -> None:
+    async def _trim_forks(self) -> None:
         async for shares in self._leftovers.shares(of_forks=True):
+            # Read after the forks, so that it has the tenant of each.
+            tenants = await self._store.crews.tenants(self._crew.name)
             for share, sessions in shares.items():
                 for session_id in sessions:
                     if not await self._leftovers.forget_fork_if_gone(share, session_id, tenants):
@@ -84,9 +88,11 @@ class IndexTrimmer:
 
     async def _trim_turns(self, shares: dict[Share, list[str]]) -> None:
         candidates = []
+        # Only deleting a session resets what it has spent against its limit.
+        with_account = await self._leftovers.with_account([*shares])
         for share, turn_ids in shares.items():
             # The crew's own `session.store` may keep any session for ever.
-            keeps_one = share in self._needed or self._crew.plugins.store is not None
+            keeps_one = share in self._needed or share in with_account or self._crew.plugins.store is not None
             candidates += [(share, one) for one in sorted(turn_ids)[int(keeps_one) :]]
         with_no_user = sum(len(turn_ids) for share, turn_ids in shares.items() if not share.user_id)
         for batch in in_batches(candidates):

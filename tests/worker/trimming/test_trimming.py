@@ -10,8 +10,10 @@ import pytest
 from steadycrew import load_crew
 from steadycrew.errors import CrewError, NotFoundError
 from steadycrew.store import keys
+from steadycrew.turns.histories import Histories
 from steadycrew.worker import upkeep
 from steadycrew.worker.trimming import passes
+from steadycrew.worker.trimming.indexes import IndexTrimmer
 from tests.compatibility.dump import restore
 from tests.support.docs import example
 from tests.support.lab import Lab, eventually
@@ -125,8 +127,8 @@ async def test_nothing_is_left_in_a_cluster(servers, provider, tmp_path):
 
 
 async def test_a_delete_finds_whatever_is_still_kept(side_by_side):
-    async def after_trimming(lab, settings, message):
-        crew = await serve(lab, CREW % 5 + settings)
+    async def after_trimming(lab, settings, message, yaml=CREW % 5):
+        crew = await serve(lab, yaml + settings)
         odd_id = f"{lab.name} \"'\\%_ü),"
         turn = await lab.run(message, turn_id=odd_id, session_id="s", user_id=lab.name, tenant_id="acme")
 
@@ -161,7 +163,13 @@ async def test_a_delete_finds_whatever_is_still_kept(side_by_side):
         client = await after_trimming(lab, "limits: {retention_seconds: 1}\n" + own + EVERY, "pay")
         assert (await client.delete_user(lab.name, tenant_id="acme")).turns == 1
 
-    await side_by_side(history, audit_event, memory, session, own_store)
+    async def sessions_budget(lab):
+        limited = (CREW % 5).replace("{turn: {limit_usd: 5}", "{session: {limit_usd: 1}")
+        client = await after_trimming(lab, BRIEF + EVERY, "pay", limited)
+        await client.delete_session(lab.name, "s")
+        assert (await lab.run("pay", session_id="s", tenant_id="acme")).output == "paid"
+
+    await side_by_side(history, audit_event, memory, session, own_store, sessions_budget)
 
 
 async def test_a_new_setting_applies_to_older_data_but_spares_a_version_in_use(lab):
@@ -226,6 +234,27 @@ async def test_a_tenant_that_sends_a_turn_during_a_pass_stays_listed(lab):
     await (await lab.send(tenant_id="back")).cancel()
     await crews.forget_tenants(lab.name, watch, ["idle", "back"])
     assert await crews.tenants(lab.name) == ["back"]
+
+
+async def test_a_tenant_that_an_earlier_client_brought_back_during_a_pass_is_listed_again(lab):
+    crew = await serve(lab, CREW % 5)
+    await lab.run(session_id="s", tenant_id="acme")
+    await lab.redis.srem(keys.crew(lab.name) + "tenants", "acme")  # Such a client doesn't end the watch.
+    await trim_now(lab, crew)
+    assert (await lab.client.delete_session(lab.name, "s")).sessions == 1
+
+
+async def test_a_fork_that_a_new_tenant_makes_during_a_pass_is_deleted_with_its_original(lab):
+    crew = await serve(lab, CREW % 5)
+
+    class Overtaken(IndexTrimmer):
+        async def _trim_users(self):
+            await super()._trim_users()
+            original = await lab.run(session_id="s", tenant_id="new")
+            await (await lab.client.fork(original.turn_id)).result()
+
+    await Overtaken(lab.client._connections.store, crew, Histories(lab.temporal, lab.name, None)).run()
+    assert (await lab.client.delete_session(lab.name, "s")).sessions == 2
 
 
 def test_only_a_retention_that_is_set_changes_the_version(lab):
