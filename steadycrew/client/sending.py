@@ -18,13 +18,7 @@ from steadycrew.client.connections import Connections
 from steadycrew.core import limits
 from steadycrew.core.base import Json, as_text, changed, cut, text_of
 from steadycrew.core.display import preview, summary
-from steadycrew.core.errors import (
-    NotFoundError,
-    ServerError,
-    StateLostError,
-    SteadycrewError,
-    TurnConflictError,
-)
+from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
 from steadycrew.core.requests import check_request, input_record, ticket_for
 from steadycrew.core.stored_files import Attachable, with_uploads
 from steadycrew.core.wire import protocol
@@ -119,10 +113,11 @@ async def _crew_info(connections: Connections, crew: str, version: str | None) -
     announced = await connections.crew_to_send_to(crew)
     if version is None or version == announced.version:
         return announced
-    try:
-        return info_from_plan(await connections.store.crews.plan(crew, version))
-    except StateLostError:
-        raise NotFoundError(f'No worker has served version "{version}" of "{crew}". Leave it out.') from None
+    if not await connections.store.crews.has_plan(crew, version):
+        raise NotFoundError(
+            f'No worker has served version "{version}" of "{crew}", or it is no longer kept. Leave it out.'
+        )
+    return info_from_plan(await connections.store.crews.plan(crew, version))
 
 
 def conflict(turn_id: str) -> TurnConflictError:

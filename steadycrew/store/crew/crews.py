@@ -155,6 +155,10 @@ class Crews:
             self._plans[crew, version] = Plan.model_validate_json(stored)
         return self._plans[crew, version]
 
+    async def has_plan(self, crew: str, version: str) -> bool:
+        """This asks Redis, since the cache still has a version that has been trimmed."""
+        return bool(await self._redis.do("EXISTS", f"{keys.crew(crew)}plan:{version}"))
+
     async def workers(self, crew: str) -> int:
         return int(await self._redis.lua(_WORKERS, [keys.crew(crew) + "workers"]))
 

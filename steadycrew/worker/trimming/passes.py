@@ -69,6 +69,10 @@ async def _trim_versions(store: Store, crew: str, seconds: float) -> None:
     workers = store.workers(crew)
     if await workers.lacking(features.LISTS):  # Such a worker may not say which version it serves.
         return
-    if unserved := await workers.unserved_for(seconds):
+    unserved = await workers.unserved_for(seconds)
+    # Clients read this one's plan. It isn't the newest if a worker of the first release announced it.
+    if announced := await store.crews.find(crew):
+        unserved.discard(announced.version)
+    if unserved:
         for version in unserved - await store.leftovers(crew).versions_in_use():
             await workers.forget_version(version)

@@ -10,6 +10,7 @@ import pytest
 from steadycrew import load_crew
 from steadycrew.errors import CrewError, NotFoundError
 from steadycrew.store import keys
+from steadycrew.turns.crew_info import info_from_plan
 from steadycrew.turns.histories import Histories
 from steadycrew.worker import upkeep
 from steadycrew.worker.trimming import passes
@@ -255,6 +256,21 @@ async def test_a_fork_that_a_new_tenant_makes_during_a_pass_is_deleted_with_its_
 
     await Overtaken(lab.client._connections.store, crew, Histories(lab.temporal, lab.name, None)).run()
     assert (await lab.client.delete_session(lab.name, "s")).sessions == 2
+
+
+async def test_a_trimmed_version_cannot_be_named_and_the_one_that_clients_go_by_stays(lab):
+    store = lab.client._connections.store
+    earlier = [load_crew(lab.write(CREW % limit, FILES)).plan for limit in (6, 7)]
+    newest = await serve(lab, CREW % 5 + EVERY)
+    # A worker of the first release announces its version whether or not that is the newest.
+    await store.crews.announce(info_from_plan(earlier[0]))
+    for plan in earlier:
+        await store.workers(lab.name).register(plan, 0)
+    store.crews.cache_plan(earlier[1])
+    await trim_now(lab, newest)
+    await lab.client.deliver(lab.name, "key", "value")
+    with pytest.raises(NotFoundError, match="Leave it out"):
+        await lab.send(crew_version=earlier[1].version)
 
 
 def test_only_a_retention_that_is_set_changes_the_version(lab):
