@@ -91,7 +91,9 @@ async def _commit_session(
     slots = [slot for slot in kept if slot.tier in tiers]
     attached = [one for one in head.ticket.attachments if not one.expires_with_turn]
     if attached and not is_withheld(contents.records, plan.guards_input):
-        full_texts[LISTED] = as_listed([*head.pin.attachments, *attached])
+        # Not those of the pin, which has none if a worker of an earlier release opened the turn.
+        earlier = [one for one in await session.attachments.listed() if one not in attached]
+        full_texts[LISTED] = as_listed([*earlier, *attached])
     return await leave(head.pin.position, exchange, slots, full_texts, ttl)
 
 

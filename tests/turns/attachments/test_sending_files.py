@@ -7,9 +7,11 @@ from unittest import mock
 import pytest
 
 from steadycrew import Attachment
+from steadycrew.activities.sessions import turn_steps
 from steadycrew.client import attachments
 from steadycrew.core import limits
 from steadycrew.core.stored_files import uploads_of
+from steadycrew.core.wire.stored import Pin
 from steadycrew.errors import (
     AccessError,
     LimitError,
@@ -89,6 +91,15 @@ async def test_a_turn_sees_earlier_files_of_any_name_and_no_later_ones(lab):
     ]
     assert await lab.client.attachments(lab.name, "s") == listed
     assert (await lab.run(session_id="other")).output == "none"
+
+
+async def test_a_turn_that_an_earlier_worker_opened_leaves_the_sessions_files_listed(lab, monkeypatch):
+    await lab.serve(CUSTOM, CODE)
+    await lab.run(attachments=[("a.txt", b"1")], **ANN)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(turn_steps, "Pin", lambda attachments, **fields: Pin(**fields))
+        await lab.run(attachments=[Attachment("b.txt", b"2", inline=True)], **ANN)
+    assert (await lab.run(**ANN)).output == "a.txt=1 b.txt=2"
 
 
 @pytest.mark.parametrize(
