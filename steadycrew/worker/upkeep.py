@@ -48,6 +48,7 @@ class Upkeep:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
+        await self._once(self._watch_tenant_limits)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._once(self._keep_schedules), _START_SECONDS)
         tasks = BackgroundTasks(logging.ERROR)

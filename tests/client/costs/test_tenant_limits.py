@@ -6,6 +6,7 @@ import pytest
 from steadycrew.errors import BudgetExceededError, OldWorkerError, UsageError
 from steadycrew.store.crew.ledger import Ledger
 from steadycrew.turns import features
+from steadycrew.worker import upkeep
 from tests.client.costs.spending import search, serve, trust_briefly
 from tests.support.provider import say
 
@@ -79,6 +80,37 @@ async def test_a_model_call_is_held_to_a_new_limit_and_other_tenants_reserve_not
     await lab.client.set_tenant_limit(lab.name, "acme", daily_limit_usd=2)
     assert (await (await lab.client.retry(turn.turn_id)).result()).output == "Hi"
     assert (await lab.client.budget(lab.name, tenant_id="acme")).reserved_usd == 0
+
+
+STRAY = """
+import threading
+from langchain_core.language_models import FakeListChatModel
+
+async def answer(state):
+    said = []
+
+    def ask():
+        try:
+            said.append(FakeListChatModel(responses=["Unpaid"]).invoke("Hi").text)
+        except Exception as error:
+            said.append(str(error))
+
+    thread = threading.Thread(target=ask)
+    thread.start()
+    thread.join()
+    return said[0]
+"""
+
+
+async def test_a_worker_that_has_just_started_refuses_a_call_that_it_cannot_charge(lab, monkeypatch):
+    trust_briefly(monkeypatch)
+    monkeypatch.setattr(upkeep, "_EVERY_SECONDS", 600)
+    await lab.serve("agents: {a: {type: custom, handler: stray:answer}}", {"stray.py": STRAY})
+    await lab.stop()
+    await lab.client.set_tenant_limit(lab.name, "acme", limit_usd=1)
+    await lab.serve()
+    assert "under a budget" in (await lab.run(tenant_id="acme")).output
+    assert (await lab.run(tenant_id="globex")).output == "Unpaid"
 
 
 async def test_a_limit_that_could_not_be_kept_is_refused(lab, provider, monkeypatch):
