@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from steadycrew.client.access import NO_TENANT
     from steadycrew.client.client import Client
     from steadycrew.client.handle import TurnHandle
+    from steadycrew.core.attachments.stored import Attachment
     from steadycrew.core.errors import RetryableToolError, SteadycrewError
     from steadycrew.core.eviction import EvictionStrategy
-    from steadycrew.core.stored_files import Attachment
     from steadycrew.core.wire.data import (
         Approval,
         AuditEvent,
@@ -91,7 +91,7 @@ _HOMES = {
     "core.errors": "RetryableToolError SteadycrewError",
     "core.eviction": "EvictionStrategy",
     "authoring.agents": "AgentMiddleware AgentResponse BaseAgent OrchestratorState",
-    "core.stored_files": "Attachment",
+    "core.attachments.stored": "Attachment",
     "authoring.builtin_tools.attachments": "read_attachment",
     "authoring.context": "ToolContext tool_context",
     "authoring.plugins": "Commit KnowledgeLoader RateLimiter SessionStore TokenCounter",

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from steadycrew.core.attachments.stored import find
 from steadycrew.core.errors import NotFoundError
-from steadycrew.core.stored_files import find
 from steadycrew.core.wire.stored import AttachmentInfo
 
 

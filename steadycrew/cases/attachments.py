@@ -8,9 +8,9 @@ from pathlib import Path
 
 from steadycrew.cases.format import Case, CaseFile, stated
 from steadycrew.core import limits
+from steadycrew.core.attachments.stored import Attachment, Upload, uploads_of
 from steadycrew.core.base import Json, changed, jsonable
 from steadycrew.core.errors import CrewError, LimitError, UsageError
-from steadycrew.core.stored_files import Attachment, Upload, uploads_of
 from steadycrew.core.text_files import read_bytes
 from steadycrew.core.wire.stored import AttachmentInfo
 from steadycrew.turns.forks.attachments import Files

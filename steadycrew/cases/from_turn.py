@@ -11,11 +11,11 @@ from steadycrew.cases.graph_states import sealed_states
 from steadycrew.cases.history import as_earlier_turn, transcript_fields
 from steadycrew.cases.results import as_entry, slot_fields
 from steadycrew.cases.writing import as_yaml
+from steadycrew.core.attachments.stored import without_labels
 from steadycrew.core.base import Json, as_text, digest, text_of
 from steadycrew.core.display import one_line
 from steadycrew.core.errors import TurnConflictError
 from steadycrew.core.settings.sections import SessionSettings
-from steadycrew.core.stored_files import without_labels
 from steadycrew.core.wire.data import Event, Message, Turn
 from steadycrew.core.wire.forks import Recorded, RecordedDecision, Recording
 from steadycrew.core.wire.records import CheckedInputRecord, InputRecord, ToolRecord

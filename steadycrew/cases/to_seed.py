@@ -10,8 +10,8 @@ from steadycrew.cases.format import Answer, Case, SlotValue
 from steadycrew.cases.graph_states import unsealed_state
 from steadycrew.cases.history import as_exchange, transcript_of
 from steadycrew.cases.results import as_recorded
+from steadycrew.core.attachments.stored import with_labels, without_labels
 from steadycrew.core.base import as_text, changed, jsonable
-from steadycrew.core.stored_files import with_labels, without_labels
 from steadycrew.core.wire.data import Slot
 from steadycrew.core.wire.forks import Past, RecordedDecision, RecordedWait, Recording
 from steadycrew.core.wire.protocol import Request

@@ -31,8 +31,8 @@ class NewTurn:
         """Make the client's own checks now, so that a bad request is refused before any server starts."""
         from steadycrew.client.requests import build_request
         from steadycrew.client.sending import new_turn_id
+        from steadycrew.core.attachments.stored import uploads_of, with_uploads
         from steadycrew.core.requests import check_request
-        from steadycrew.core.stored_files import uploads_of, with_uploads
 
         request = build_request(
             with_uploads(self.content, uploads_of(self.files)),

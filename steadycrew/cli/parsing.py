@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from steadycrew.core import limits
-from steadycrew.core.attachments import attachment_block, decoded
+from steadycrew.core.attachments.inline import attachment_block, decoded
 from steadycrew.core.errors import UsageError
 
 _AGE_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}

@@ -7,9 +7,16 @@ from collections.abc import Iterable, Sequence
 
 from steadycrew.client.connections import Connections
 from steadycrew.core import limits
+from steadycrew.core.attachments.stored import (
+    READ_ATTACHMENT,
+    Attachable,
+    Attachment,
+    Upload,
+    find,
+    uploads_of,
+)
 from steadycrew.core.base import changed
 from steadycrew.core.errors import LimitError, NotFoundError
-from steadycrew.core.stored_files import READ_ATTACHMENT, Attachable, Attachment, Upload, find, uploads_of
 from steadycrew.core.wire.stored import AttachmentInfo, CrewInfo, Owner, Ticket
 from steadycrew.store import Store
 from steadycrew.turns import features

@@ -31,9 +31,9 @@ from steadycrew.client.handle import TurnHandle
 from steadycrew.client.lists.methods import ListMethods
 from steadycrew.client.requests import build_request
 from steadycrew.client.schedules import ScheduleMethods
+from steadycrew.core.attachments.stored import Attachable, Attachment
 from steadycrew.core.base import Json
 from steadycrew.core.requests import check_id
-from steadycrew.core.stored_files import Attachable, Attachment
 from steadycrew.core.wire.data import (
     Deletion,
     Memory,

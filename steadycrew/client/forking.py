@@ -12,11 +12,11 @@ from steadycrew.client.connections import Connections
 from steadycrew.client.looking_back import find_step
 from steadycrew.client.requests import build_request
 from steadycrew.client.sending import conflict, for_history, start_workflow
+from steadycrew.core.attachments.stored import with_labels
 from steadycrew.core.base import changed, digest
 from steadycrew.core.errors import TurnConflictError, UsageError
 from steadycrew.core.graph_choice import starting_agent
 from steadycrew.core.requests import check_id, check_request, input_record, ticket_for
-from steadycrew.core.stored_files import with_labels
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import Request
 from steadycrew.core.wire.records import InputRecord

@@ -16,11 +16,11 @@ from temporalio.exceptions import WorkflowAlreadyStartedError
 from steadycrew.client import attachments
 from steadycrew.client.connections import Connections
 from steadycrew.core import limits
+from steadycrew.core.attachments.stored import Attachable, with_uploads
 from steadycrew.core.base import Json, as_text, changed, cut, text_of
 from steadycrew.core.display import preview, summary
 from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
 from steadycrew.core.requests import check_request, input_record, ticket_for
-from steadycrew.core.stored_files import Attachable, with_uploads
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.protocol import Request
 from steadycrew.core.wire.stored import CrewInfo, Ticket

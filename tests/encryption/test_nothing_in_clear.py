@@ -141,7 +141,7 @@ async def test_text_that_looks_encrypted_stays_text(lab, provider, ring):
     tools = {"tools.py": f'def read() -> str:\n    "Read."\n    return {text!r}\n'}
     crew = "agents: {a: {tools: [tools:read, store_memory]}}\nlimits: {max_tool_result_chars: 500}"
     await lab.serve(crew, tools)
-    provider.queue(call("read"), call("store_memory", key=text[:150], value=1), say("Read"), say("Again"))
+    provider.queue(call("read"), call("store_memory", key=text[:150], value="v"), say("Read"), say("Again"))
     turn = await lab.run(session_id="s", user_id="u")
     assert results(provider.requests[1])[0].startswith(text[:400])
     assert text in [message.content for message in turn.messages]

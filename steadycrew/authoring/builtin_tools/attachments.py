@@ -13,8 +13,8 @@ from steadycrew.authoring.attachments import AttachedFile, Attachments
 from steadycrew.authoring.builtin_tools.file_text import is_pdf, pages_of
 from steadycrew.authoring.context import tool_context
 from steadycrew.core import limits
+from steadycrew.core.attachments.stored import READ_ATTACHMENT
 from steadycrew.core.errors import CrewError, GuardrailError, StateLostError
-from steadycrew.core.stored_files import READ_ATTACHMENT
 
 _PDF = "application/pdf"
 # Without the types whose content a tool's result would show as text.

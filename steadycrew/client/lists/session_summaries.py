@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import UTC, datetime
 
-from steadycrew.core.attachments import LABEL_START, labelled_file
+from steadycrew.core.attachments.inline import LABEL_START, labelled_file
 from steadycrew.core.display import one_line
 from steadycrew.core.errors import StateLostError
 from steadycrew.core.wire.data import Message

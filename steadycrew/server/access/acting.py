@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from steadycrew.client.client import Client
 from steadycrew.client.handle import TurnHandle
+from steadycrew.core.attachments.stored import Attachment
 from steadycrew.core.base import Json, as_text, digest
 from steadycrew.core.errors import (
     AccessError,
@@ -24,7 +25,6 @@ from steadycrew.core.errors import (
     UsageError,
 )
 from steadycrew.core.requests import check_id
-from steadycrew.core.stored_files import Attachment
 from steadycrew.core.wire.data import Approval, Event, Page, Receipt, Turn
 from steadycrew.core.wire.views import ApprovalState
 from steadycrew.server.access.rights import Rights

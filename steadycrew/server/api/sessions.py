@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Response
 
-from steadycrew.core.stored_files import UNKNOWN_TYPE
+from steadycrew.core.attachments.stored import UNKNOWN_TYPE
 from steadycrew.core.wire.data import ENDED, Deletion, Memory, Page, Session
 from steadycrew.core.wire.listed import SessionSummary
 from steadycrew.core.wire.stored import AttachmentInfo

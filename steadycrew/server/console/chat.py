@@ -13,9 +13,9 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, File, Form, Request, Response, UploadFile
 
+from steadycrew.core.attachments.stored import Attachment
 from steadycrew.core.base import digest
 from steadycrew.core.errors import DecisionError, UsageError
-from steadycrew.core.stored_files import Attachment
 from steadycrew.core.wire.data import ENDED
 from steadycrew.core.wire.stored import AttachmentInfo
 from steadycrew.core.wire.views import ChatTurn

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from steadycrew.core.attachments import labelled_file
+from steadycrew.core.attachments.inline import labelled_file
 from steadycrew.core.base import Content, Json, as_text, digest, map_text
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.core.wire.views import ModelRequest

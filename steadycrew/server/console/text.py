@@ -12,10 +12,10 @@ from markdown_it import MarkdownIt
 from markdown_it.token import Token
 from markupsafe import Markup
 
-from steadycrew.core.attachments import labelled_file
+from steadycrew.core.attachments.inline import labelled_file
+from steadycrew.core.attachments.stored import without_labels
 from steadycrew.core.base import Content, cut, strict_json
 from steadycrew.core.display import inline
-from steadycrew.core.stored_files import without_labels
 from steadycrew.core.wire.ballots import needs_text
 from steadycrew.core.wire.stored import AttachmentInfo
 

@@ -10,7 +10,7 @@ from steadycrew import Attachment
 from steadycrew.activities.sessions import turn_steps
 from steadycrew.client import attachments
 from steadycrew.core import limits
-from steadycrew.core.stored_files import uploads_of
+from steadycrew.core.attachments.stored import uploads_of
 from steadycrew.core.wire.stored import Pin
 from steadycrew.errors import (
     AccessError,

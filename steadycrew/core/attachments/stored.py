@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from steadycrew.core import limits
-from steadycrew.core.attachments import attachment_block, label_block
+from steadycrew.core.attachments.inline import attachment_block, label_block
 from steadycrew.core.base import Content, Json, changed, valid_text
 from steadycrew.core.display import CONTROLS
 from steadycrew.core.errors import CrewError, LimitError, UsageError

@@ -1,0 +1,1 @@
+"""The two ways to send a file: inside the message, or stored beside it."""
