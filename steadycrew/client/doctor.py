@@ -37,9 +37,7 @@ def _check(name: str, status: Status, detail: str) -> Check:
 
 async def examine(connections: Connections) -> list[Check]:
     checks = [await _check_temporal(connections), *await _check_redis(connections.store.connection)]
-    checks += [
-        _check("encryption keys", *found) async for found in findings_on_keys(connections.store.key_use)
-    ]
+    checks += [_check("encryption keys", *found) async for found in findings_on_keys(connections)]
     crews = await connections.store.crews.all()
     if not crews:
         checks.append(_check("workers", "warning", "No crew has been served. Run `steadycrew worker CREW`."))

@@ -55,6 +55,8 @@ class Keyring:
 
     @classmethod
     def from_environment(cls) -> Keyring:
+        if os.environ.get(VARIABLE[:-1]) and not os.environ.get(VARIABLE):
+            raise UsageError(f"{VARIABLE[:-1]} is set, and encrypts nothing. Name it {VARIABLE}.")
         return cls(os.environ.get(VARIABLE, "").replace(",", " ").split())
 
     @property

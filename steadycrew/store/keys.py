@@ -30,6 +30,8 @@ LIMITS = _tag("limits")
 TOKENS = _tag("tokens")
 # A hash: when each encryption key that Redis's data needs was last written with, by the key's id.
 KEYS_IN_USE = _tag("encryption") + "keys"
+# The same for the keys that it no longer needs, and Temporal still may.
+KEYS_RETIRED = _tag("encryption") + "retired"
 
 
 def crew(name: str) -> str:

@@ -13,6 +13,7 @@ from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.core.wire.protocol import WORKFLOW, task_queue
+from steadycrew.turns.workflows import turns_of
 
 _TIMEOUT = timedelta(seconds=30)
 _REQUESTS_AT_ONCE = 8
@@ -51,8 +52,7 @@ class Histories:
         self._deleted: set[str] = set()
 
     def _listed(self, condition: str) -> AsyncIterator[WorkflowExecution]:
-        ours = f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {_quoted(task_queue(self._crew))}"
-        return self._temporal.list_workflows(f"{ours} AND {condition}", rpc_timeout=_TIMEOUT)
+        return self._temporal.list_workflows(f"{turns_of(self._crew)} AND {condition}", rpc_timeout=_TIMEOUT)
 
     async def overdue(self) -> AsyncIterator[WorkflowExecution]:
         if self._cutoff:

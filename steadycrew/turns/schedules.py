@@ -98,11 +98,15 @@ class Schedules:
             )
         return None
 
+    async def key_of(self, entry: ScheduleEntry) -> str | None:
+        """The id of the key that it is encrypted with. None if Temporal doesn't have it."""
+        with _unless_missing():
+            return _key_of(await self.handle(entry).describe())
+        return None
+
     async def _is_as_wanted(self, described: sdk.ScheduleDescription, wanted: sdk.Schedule) -> bool:
         """One that is under an earlier key isn't, so that the key can be given up."""
-        action = described.schedule.action
-        assert isinstance(action, sdk.ScheduleActionStartWorkflow)
-        has_key = key_of(action.args[0]) == self._store.connection.keyring.current
+        has_key = _key_of(described) == self._store.connection.keyring.current
         return has_key and await self._written(described) == _as_written(wanted)
 
     async def _written(self, described: sdk.ScheduleDescription) -> tuple[Json, Json]:
@@ -163,6 +167,11 @@ def _schedule_of(entry: ScheduleEntry, settings: ScheduleSettings, version: str 
         static_summary=summary(f"{entry.crew}: the schedule {entry.name}"),
     )
     return sdk.Schedule(action=action, spec=spec_of(settings, datetime.now(UTC)), policy=_POLICY)
+
+
+def _key_of(described: sdk.ScheduleDescription) -> str:
+    assert isinstance(described.schedule.action, sdk.ScheduleActionStartWorkflow)
+    return key_of(described.schedule.action.args[0])
 
 
 def _as_written(schedule: sdk.Schedule) -> tuple[object, object]:

@@ -55,6 +55,15 @@ def ui_url_of(base: str | None, namespace: str, turn_id: str) -> str | None:
     return base and f"{base.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(turn_id, safe='')}"
 
 
+def turns_of(crew: str) -> str:
+    """The condition by which Temporal lists the crew's turns."""
+    return f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {json.dumps(task_queue(crew), ensure_ascii=False)}"
+
+
+def _time(timestamp: float) -> str:
+    return f"'{datetime.fromtimestamp(timestamp, UTC).isoformat()}'"
+
+
 class TurnWorkflows:
     def __init__(self, temporal: Client) -> None:
         self._temporal = temporal
@@ -104,14 +113,20 @@ class TurnWorkflows:
     async def closed_by_force(self, crew: str, since: float) -> list[str] | None:
         """The crew's turns that Temporal has terminated or timed out since then, or None if it can't say."""
         query = (
-            f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {json.dumps(task_queue(crew), ensure_ascii=False)}"
-            " AND (ExecutionStatus = 'Terminated' OR ExecutionStatus = 'TimedOut')"
-            f" AND CloseTime > '{datetime.fromtimestamp(since, UTC).isoformat()}'"
+            f"{turns_of(crew)} AND (ExecutionStatus = 'Terminated' OR ExecutionStatus = 'TimedOut')"
+            f" AND CloseTime > {_time(since)}"
         )
         try:
             return [run.id async for run in self._temporal.list_workflows(query, rpc_timeout=SHORT_TIMEOUT)]
         except RPCError:
             return None
+
+    async def open_since(self, crew: str, before: float) -> list[str]:
+        """Some of the crew's turns whose current run began before that time. Raises `RPCError`."""
+        query = f"{turns_of(crew)} AND ExecutionStatus = 'Running' AND StartTime < {_time(before)}"
+        return [
+            run.id async for run in self._temporal.list_workflows(query, limit=5, rpc_timeout=SHORT_TIMEOUT)
+        ]
 
     async def signals(self, turn_id: str, name: str) -> list[tuple[datetime, Any]]:
         """Each signal of that name that has reached the turn's current run: its time and its argument."""

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from steadycrew.core.keyring import CLEAR, VARIABLE
-from steadycrew.errors import EncryptionError, OldWorkerError, UsageError, WrongKeyError
+from steadycrew.core.keyring import CLEAR, VARIABLE, Keyring
+from steadycrew.crew.file.environment import load_env_file
+from steadycrew.errors import CrewError, EncryptionError, OldWorkerError, UsageError, WrongKeyError
 from steadycrew.store import keys
 from steadycrew.worker import presence
 from tests.encryption.keyed import NEW, OLD, OTHER, damage, id_of, keys_in_redis, use_keys
@@ -226,8 +227,14 @@ async def test_a_turn_whose_history_needs_a_dropped_key_waits_until_that_is_back
     await lab.serve(DESK, TOOLS)
     turn, approval = await waiting_refund(lab)
     await lab.stop()
+    await lab.client.schedule(lab.name, "yearly", "Hello", cron="@yearly")
     await (await use_keys(lab, NEW, OLD)).rotate_keys()
+    needing = f"need it: turn {turn.turn_id}, schedule yearly of {lab.name}."
+    status, detail = (await findings(lab.client))[-1]
+    assert status == "warning" and detail.endswith(needing)
     client = await use_keys(lab, NEW)
+    status, detail = (await findings(client))[-1]
+    assert status == "failed" and detail.endswith(needing)
     await lab.serve()
     deciding = asyncio.create_task(client.approve(approval.id))
 
@@ -241,3 +248,22 @@ async def test_a_turn_whose_history_needs_a_dropped_key_waits_until_that_is_back
     await lab.serve()
     await deciding
     assert (await client.turn(turn.turn_id).result()).output == "Done"
+
+
+@pytest.mark.parametrize(
+    "line", ['STEADYCREW_KEYS="{}', "STEADYCREW_KEYS: {}", "STEADYCREW_KEY={}", "export steadycrew_keys={}"]
+)
+def test_a_slip_in_the_env_file_does_not_turn_encryption_off(tmp_path, line):
+    (tmp_path / ".env").write_text(line.format(OLD) + "\n")
+    with pytest.raises(CrewError, match="Write it as STEADYCREW_KEYS=KEY"):
+        load_env_file(tmp_path)
+
+
+def test_nor_does_an_empty_or_a_misnamed_variable(tmp_path, monkeypatch):
+    monkeypatch.setenv(VARIABLE, "")
+    monkeypatch.setenv("STEADYCREW_KEY", OLD)
+    with pytest.raises(UsageError, match="Name it STEADYCREW_KEYS"):
+        Keyring.from_environment()
+    (tmp_path / ".env").write_text(f"# STEADYCREW_KEYS={NEW}\r\n{VARIABLE} = '{OLD}, {NEW}'\r\n")
+    load_env_file(tmp_path)
+    assert Keyring.from_environment().ids == [id_of(OLD), id_of(NEW), CLEAR]

@@ -50,7 +50,7 @@ async def test_the_crew_page_leads_from_tenants_to_users_and_their_csv(lab, web,
     await page.get_by_role("link", name="<b>acme").click()
     await expect(page.get_by_role("cell", name="=cmd()")).to_be_visible()
     async with page.expect_download() as started:
-        await page.get_by_role("link", name="Download CSV").click()
+        await page.get_by_role("link", name="as CSV").click()
     saved = Path(await (await started.value).path())
     assert saved.read_text("utf-8-sig").splitlines()[1:] == ["'<b>acme,'=cmd(),,0.25"]
     await page.get_by_label("Month or day").fill("soon")

@@ -69,8 +69,10 @@ async def _content(file: AttachedFile, part: int, as_file: bool) -> Any:
             return [error.message, *await _as_media(file, _PDF, data)]
         if _MEDIA.fullmatch(file.mime_type):
             return await _as_media(file, file.mime_type, data)
+        if file.mime_type.startswith("text/"):
+            raise ToolException(f"This text can't be read. File {error.message}") from None
         raise ToolException(
-            f"This file ({file.mime_type}) is no text, PDF, image or sound. {error.message}"
+            f"This file ({file.mime_type}) is no text, PDF, image or sound. Ask for it as one of those."
         ) from None
     if has_signature:
         pages = [f"[Page {n}]\n{page.strip() or '(no text)'}" for n, page in enumerate(pages, 1)]

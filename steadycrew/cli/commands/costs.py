@@ -20,6 +20,7 @@ limits = typer.Typer(help="Set, show or clear one tenant's own spending limits."
 app.add_typer(limits, name="tenant-limit")
 
 Tenant = Annotated[str, typer.Argument(metavar="TENANT", help="The tenant's id.")]
+_FLAGS = {"daily_limit_usd": "--daily", "monthly_limit_usd": "--monthly", "limit_usd": "--total"}
 
 
 @app.command()
@@ -54,7 +55,7 @@ def budget(
 
 def _heading(report: BudgetReport | CostReport, tenant: str | None) -> str:
     whose = f"{tenant} in {report.crew}" if tenant else report.crew
-    return f"{whose} on {report.period} ({report.timezone})"
+    return f"{whose}, {report.period} ({report.timezone})"
 
 
 def _show_budget(output: Output, report: BudgetReport, tenant: str | None) -> None:
@@ -92,8 +93,7 @@ def _show_limits(output: Output, found: list[TenantLimit]) -> None:
         usd = getattr(one, field)
         return None if usd is None else format_usd(usd) + ("" if field in one.own else " (crew file)")
 
-    fields = ("daily_limit_usd", "monthly_limit_usd", "limit_usd")
-    rows = [(one.tenant_id, *(cell(one, field) for field in fields)) for one in found]
+    rows = [(one.tenant_id, *(cell(one, field) for field in _FLAGS)) for one in found]
     output.table(("TENANT", "DAILY", "MONTHLY", "TOTAL"), rows, "No tenant has limits of its own.")
 
 
@@ -111,11 +111,14 @@ def set_limit(
     """Give a tenant these limits of its own. For one that is left out, the crew file's holds."""
 
     async def command(client: Client, output: Output) -> None:
+        before = await client.tenant_limit(name, tenant)
         holding = await client.set_tenant_limit(
             name, tenant, daily_limit_usd=daily, monthly_limit_usd=monthly, limit_usd=total
         )
         output.document(holding)
         _show_limits(output, [holding])
+        if dropped := [_FLAGS[field] for field in before.own if field not in holding.own]:
+            output.note(f"Its own {' and '.join(dropped)} is gone. To keep one, give it again.", "yellow")
 
     with_client(command, as_json)
 

@@ -56,7 +56,8 @@ def rotate(as_json: options.AsJson = False) -> None:
         if done.retired:
             output.note(
                 f"Redis no longer needs {', '.join(done.retired)}. Keep an old key for as long as a history"
-                " or a schedule in Temporal, or a backup, was written with it."
+                " or a schedule in Temporal, or a backup, was written with it. `steadycrew doctor` names"
+                " the open turns and the schedules."
             )
         if done.unreadable:
             places = "\n  ".join(done.unreadable[:20])

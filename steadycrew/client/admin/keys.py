@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable
 from typing import Literal
 
+from temporalio.service import RPCError
+
 from steadycrew.client.connections import Connections
 from steadycrew.core.errors import NotFoundError, OldWorkerError, UsageError, WrongKeyError
 from steadycrew.core.keyring import CLEAR, VARIABLE
-from steadycrew.store.encryption.key_use import KeyUse
 from steadycrew.store.encryption.rotation import Rotation, Rotator
+
+Finding = tuple[Literal["ok", "warning", "failed"], str]
 
 
 class KeyMethods:
@@ -38,7 +41,8 @@ class KeyMethods:
             )
 
 
-async def findings_on_keys(use: KeyUse) -> AsyncIterator[tuple[Literal["ok", "warning", "failed"], str]]:
+async def findings_on_keys(connections: Connections) -> AsyncIterator[Finding]:
+    use = connections.store.key_use
     current = use.keyring.current
     try:
         in_use = await use.check()
@@ -63,3 +67,31 @@ async def findings_on_keys(use: KeyUse) -> AsyncIterator[tuple[Literal["ok", "wa
     if older := sorted(in_use.keys() - {current}):
         ways = " and ".join("in clear" if one == CLEAR else f"under the key {one}" for one in older)
         yield "warning", f"Redis may still hold data {ways}. `steadycrew keys rotate` rewrites it."
+    held_by_all = set(use.keyring.ids).intersection(*(worker.keys for worker in workers))
+    for key_id, since in (await use.retired()).items():
+        if key_id not in in_use and (finding := await _on_retired(connections, key_id, since, held_by_all)):
+            yield finding
+
+
+async def _on_retired(connections: Connections, key_id: str, since: float, held: set[str]) -> Finding | None:
+    """Whether Temporal still needs a key that Redis doesn't."""
+    store, needing = connections.store, []
+    try:
+        for crew in await store.crews.all():
+            needing += [f"turn {one}" for one in await connections.workflows.open_since(crew, since)]
+            for entry in await store.schedules(crew).all():
+                if await connections.schedules.key_of(entry) == key_id:
+                    needing.append(f"schedule {entry.name} of {crew}")
+    except RPCError as error:
+        return "warning", f"Temporal doesn't say what still needs the key {key_id}: {error.message}"
+    named = ", ".join(needing[:10])
+    if needing and key_id in held:
+        return "warning", f"Keep the key {key_id}. These still need it: {named}."
+    if needing:
+        return (
+            "failed",
+            f"The key {key_id} was removed too early. Add it again, since these need it: {named}.",
+        )
+    if key_id in held:
+        return "ok", f"No open turn or schedule needs the key {key_id}. Older histories and backups do."
+    return None

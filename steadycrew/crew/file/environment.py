@@ -12,7 +12,8 @@ from dotenv import dotenv_values
 
 from steadycrew.core import limits
 from steadycrew.core.base import Json, digest, map_text
-from steadycrew.core.errors import MissingKeyError
+from steadycrew.core.errors import CrewError, MissingKeyError
+from steadycrew.core.keyring import VARIABLE as _KEYS
 from steadycrew.core.secrets import keep_secret
 from steadycrew.core.text_files import read_text, wanted
 from steadycrew.crew.file.problems import Place, Problems
@@ -36,12 +37,21 @@ _SECRET_PARAMETER = re.compile(
     r"headers|query|(^|_)(key|secret|password|authorization|token|credentials?)(_|$)", re.IGNORECASE
 )
 
+_MEANS_KEYS = re.compile(r"^\s*(export\s+)?STEADYCREW_KEYS?\b", re.MULTILINE | re.IGNORECASE)
+
 # The variables that `.env` files have put into the process's environment, to tell them from its own.
 _from_files: dict[str, str] = {}
 
 
 def read_env_file(path: Path) -> dict[str, str]:
-    parsed = dotenv_values(stream=io.StringIO(read_text(path, limits.CREW_FILE_BYTES)))
+    text = read_text(path, limits.CREW_FILE_BYTES)
+    parsed = dotenv_values(stream=io.StringIO(text))
+    # The parser passes over a line that it can't read. That must not turn encryption off.
+    if parsed.get(_KEYS) is None and _MEANS_KEYS.search(text):
+        raise CrewError(
+            f"{path}: the line with the keys of encryption can't be read. Write it as {_KEYS}=KEY, and close"
+            " any quotes on it and before it."
+        )
     return {name: value for name, value in parsed.items() if value is not None}
 
 
@@ -50,7 +60,7 @@ def load_env_file(folder: Path) -> dict[str, str]:
     path = folder / ".env"
     values = read_env_file(path) if wanted(path).is_file() else {}
     for name, value in values.items():
-        if name not in os.environ:
+        if name not in os.environ or (name == _KEYS and not os.environ[name]):
             os.environ[name] = _from_files[name] = value
     return values
 

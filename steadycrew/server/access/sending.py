@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from steadycrew.core import limits, stored_files
+from steadycrew.core import limits
+from steadycrew.core.attachments import stored
 from steadycrew.core.base import Content, Json
 from steadycrew.core.errors import UsageError
 from steadycrew.core.roles import ROLES
@@ -51,9 +52,9 @@ class NewTurn(BaseModel):
     turn_id: str | None = None
     crew_version: str | None = None
 
-    def files(self) -> list[stored_files.Attachment]:
+    def files(self) -> list[stored.Attachment]:
         return [
-            stored_files.Attachment(one.name, _from_base64(one), one.mime_type, one.inline)
+            stored.Attachment(one.name, _from_base64(one), one.mime_type, one.inline)
             for one in self.attachments
         ]
 

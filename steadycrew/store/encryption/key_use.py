@@ -23,10 +23,11 @@ FRESH_SECONDS = 1.0
 _TOUCH = NOW + "redis.call('HSET', KEYS[1], ARGV[1], now)"
 
 # Takes a key out of use, unless it was written with again. Returns 1 if it is out of use.
-# KEYS: the keys in use. ARGV: the key's id, the time of its last use as the caller saw it.
+# KEYS: the keys in use, the retired ones. ARGV: the key's id, the time of its last use as the caller saw it.
 _RETIRE = """
 if (redis.call('HGET', KEYS[1], ARGV[1]) or ARGV[2]) ~= ARGV[2] then return 0 end
 redis.call('HDEL', KEYS[1], ARGV[1])
+if ARGV[1] ~= 'clear' then redis.call('HSET', KEYS[2], ARGV[1], ARGV[2]) end
 return 1
 """
 
@@ -108,8 +109,13 @@ class KeyUse:
         return [
             key_id
             for key_id, at in last_used.items()
-            if not await self._redis.lua(_RETIRE, [keys.KEYS_IN_USE], *clear(key_id, at))
+            if not await self._redis.lua(_RETIRE, [keys.KEYS_IN_USE, keys.KEYS_RETIRED], *clear(key_id, at))
         ]
+
+    async def retired(self) -> dict[str, float]:
+        """For each key that was taken out of use, the time from which nothing was written with it."""
+        stored = await self._redis.do("HGETALL", keys.KEYS_RETIRED)
+        return {key_id: float(at) + FRESH_SECONDS for key_id, at in sorted(stored.items())}
 
     async def _crews(self) -> list[str]:
         return list(await self._redis.do("HKEYS", keys.REGISTRY))

@@ -128,5 +128,6 @@ def test_what_a_spreadsheet_would_not_read_as_text_gets_an_apostrophe(text):
 def test_other_ids_stay_as_they_are_and_amounts_are_plain_numbers():
     for text in ("acme", "customer-1", "marketing-2", "May", "東京", 'a "b", c', "a=b", "a;b"):
         assert cells(text)[0] == text
+    assert cells(uuid := "0e123456-1234-5678-9012-123456789012")[0] == uuid
     assert cells("a;=cmd()")[0] == "a;'=cmd()"
     assert [cells("a", usd)[2] for usd in (1e-9, 10, 1234567.25)] == ["0.000000001", "10", "1234567.25"]
