@@ -48,6 +48,7 @@ async def test_encrypted_data_opens_whole_and_its_histories_replay(lab, file):
     await restore(lab.redis, {key: one for key, one in recorded["redis"].items() if "}:namespace" not in key})
     client = await use_keys(lab, NEW, recorded["key"])
     assert holds(await read_everything(client, "encrypted"), recorded["read"])
+    assert len(await client._connections.store.key_use.retired()) == 1
     assert (await client.rotate_keys()).retired == [id_of(recorded["key"])]
     assert await keys_in_redis(lab) == {id_of(NEW)}
     assert holds(await read_everything(await use_keys(lab, NEW), "encrypted"), recorded["read"])

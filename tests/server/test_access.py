@@ -87,6 +87,7 @@ ROUTES = {
     "GET /openai/v1/models": (ANYONE, set()),
     "GET /openai/v1/models/{crew}": (ANYONE, set()),
     "POST /openai/v1/chat/completions": (ANYONE, set(), {}),
+    "POST /codec/{direction}": ({"admin"}, set(), {"payloads": []}),
     "GET /": (ANYONE, set()),
     "GET /menu": (ANYONE, set()),
     "GET /inbox": (ANYONE, ITS_DECIDERS),
@@ -146,6 +147,7 @@ async def test_each_route_lets_in_only_its_callers_and_shows_each_only_their_own
         callers[name] = await web.caller(caller_id, *roles, tenant=None if name == "admin" else tenant)
     ids = {"crew": lab.name, "turn_id": ended.turn_id, "approval_id": approval.id, "session_id": "owned/s"}
     ids |= {"schedule": "owned", "user_id": "owner", "path": "base.css", "tenant_id": web.tenant}
+    ids["direction"] = "decode"
 
     wrong = []
     for route, (allowed, sees, *sent) in ROUTES.items():

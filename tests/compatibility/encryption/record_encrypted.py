@@ -25,6 +25,8 @@ from tests.support.provider import Provider
 async def record(lab, folder):
     lab.name, key = "encrypted", new_key()
     lab.folder = lab.folder.with_name(lab.name)
+    await (await use_keys(lab, earlier := new_key())).rotate_keys()
+    await (await use_keys(lab, key, earlier)).rotate_keys()  # Leaves the note of a retired key.
     await use_keys(lab, key)
     await use_every_feature(lab)
     await lab.stop()
