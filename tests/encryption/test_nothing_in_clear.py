@@ -164,7 +164,9 @@ def test_no_changed_byte_goes_unnoticed():
 
 
 @pytest.mark.parametrize(
-    "entry", [OLD[:-1], OLD[:-1] + "01"[OLD[-1] == "0"], f'"{OLD}"', "a-long-passphrase"]
+    "entry",
+    [OLD[:-1], OLD[:-1] + "01"[OLD[-1] == "0"], f'"{OLD}"', "a-long-passphrase"],
+    ids=["cut", "changed", "quoted", "a phrase"],
 )
 def test_a_malformed_key_is_refused_and_not_shown(entry):
     with pytest.raises(UsageError, match="Entry 2 of STEADYCREW_KEYS.*steadycrew keys new") as refusal:
