@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -14,6 +15,7 @@ from tests.support.desk import DESK, TOOLS, results
 from tests.support.forks import start_steadycrew
 from tests.support.lab import Lab, eventually
 from tests.support.provider import call, say
+from tests.support.proxy import Proxy
 from tests.support.redises import redis_cluster
 
 CREW = "agents: {a: {tools: [tools:add]}}"
@@ -49,6 +51,21 @@ async def copy_turn(lab, turn_id, count):
         await pipeline.execute()
 
 
+async def kill_a_rotation_among_the_copies(lab):
+    """Its way to Redis is blocked after some writes, so that it can't finish before the signal comes."""
+    url, writes = urlsplit(lab.env["REDIS_URL"]), itertools.count()
+
+    def block_in_time(data):
+        if b"copy-" in data and id_of(NEW).encode() in data and next(writes) == 200:
+            proxy.black_hole()
+
+    async with Proxy(url.port, block_in_time) as proxy:
+        env = lab.env | {"REDIS_URL": url.geturl().replace(f":{url.port}", f":{proxy.port}")}
+        rotating = await start_steadycrew("keys", "rotate", env=env)
+        await eventually(lambda: proxy.state == "holding")
+        await lab.kill(rotating)
+
+
 async def test_a_rotation_that_is_killed_halfway_under_load_resumes_and_loses_nothing(lab, provider):
     provider.respond = adding
     await use_keys(lab, OLD)
@@ -78,17 +95,11 @@ async def test_a_rotation_that_is_killed_halfway_under_load_resumes_and_loses_no
         ]
         return [sum(id_of(key) in ticket for ticket in tickets) for key in (OLD, NEW)]
 
-    async def has_begun():
-        return (await copies_by_key())[1]
-
     async with asyncio.TaskGroup() as tasks:
         for user in sent:
             tasks.create_task(keep_adding(user))
-        rotating = await start_steadycrew("keys", "rotate", env=lab.env)
-        await eventually(has_begun)
-        await lab.kill(rotating)
-        left, _ = await copies_by_key()
-        assert left > 0 and id_of(OLD) in await lab.redis.hkeys(keys.KEYS_IN_USE)
+        await kill_a_rotation_among_the_copies(lab)
+        assert all(await copies_by_key()) and id_of(OLD) in await lab.redis.hkeys(keys.KEYS_IN_USE)
         resumed = await lab.cli("keys", "rotate", "--json")
         over.set()
     assert resumed.code == 0 and (resumed.json["retired"], resumed.json["unreadable"]) == ([id_of(OLD)], [])

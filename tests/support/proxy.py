@@ -8,11 +8,13 @@ HOST = "127.0.0.1"
 class Proxy:
     """Passes connections to its own `port` on to `server_port`. Use it with `async with`.
 
-    It runs on the event loop that entered it, so that loop must not be blocked.
+    It runs on the event loop that entered it, so that loop must not be blocked. `on_data` is shown what
+    either side sends, before it is passed on.
     """
 
-    def __init__(self, server_port):
+    def __init__(self, server_port, on_data=lambda data: None):
         self.server_port = server_port
+        self.on_data = on_data
         self.state = "whole"
         self.links = set()
 
@@ -47,6 +49,7 @@ class _Link:
 
     def __init__(self, proxy):
         self.client, self.server = _End(self), _End(self)
+        self.on_data = proxy.on_data
         self._proxy = proxy
         self._connecting = None
         self._dropped = False
@@ -98,6 +101,7 @@ class _End(asyncio.Protocol):
         self._link.connected()
 
     def data_received(self, data):
+        self._link.on_data(data)
         self.held.append(data)
         self._link.deliver()
 
