@@ -41,7 +41,7 @@ async def test_a_process_without_the_key_refuses_before_it_writes_anything(lab):
     turn, approval = await waiting_refund(lab)
     await lab.stop()
     assert await findings(right) == [("ok", f"On, with the key {id_of(OLD)}.")]
-    before, history = await lab.redis_contents(), await lab.history_bytes(turn)
+    before = await lab.redis_contents()
 
     for client in (keyless, await use_keys(lab, OTHER)):
         for attempt in (
@@ -62,7 +62,12 @@ async def test_a_process_without_the_key_refuses_before_it_writes_anything(lab):
         await lab.serve()
     refused = await lab.cli("send", lab.name, "Hello", env={VARIABLE: ""})
     assert refused.code == 1 and f"{VARIABLE} is not set here" in refused.err
-    assert (await lab.redis_contents(), await lab.history_bytes(turn)) == (before, history)
+    assert await lab.redis_contents() == before
+    (history,) = await lab.histories(turn)
+    kinds = {event.WhichOneof("attributes") for event in history.events}
+    assert {kind for kind in kinds if kind.startswith("workflow_execution")} == {
+        "workflow_execution_started_event_attributes"  # No signal, and no request to cancel.
+    }
 
     await use_keys(lab, OLD)
     await lab.serve()

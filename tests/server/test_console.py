@@ -36,6 +36,7 @@ async def test_a_newcomer_follows_the_readme(lab, open_page, tmp_path):
         await expect(page.locator(".approval")).to_contain_text("129")
         await page.get_by_role("link", name="Inbox 1 waiting").click()
         await page.get_by_role("link", name="Refund").click()
+        await page.wait_for_load_state()
         await page.get_by_text("Edit", exact=True).click()
         await expect(page.get_by_role("button", name="Approve", exact=True)).to_be_hidden()
         await page.get_by_label("Amount").fill("40,5")

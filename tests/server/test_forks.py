@@ -150,6 +150,7 @@ async def test_an_operator_reads_the_prompt_forks_from_a_step_and_sees_what_chan
     await page.go_back()
     await page.locator("summary", has_text="Called refund").press("Enter")
     await page.locator("li", has_text="Called refund").get_by_role("link", name="Fork from here").click()
+    await page.wait_for_load_state()  # Until its script has loaded, a form is sent the plain way.
 
     await lab.stop()
     await page.get_by_label("Other model").fill("openai:gpt-5")
