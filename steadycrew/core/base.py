@@ -17,6 +17,8 @@ M = TypeVar("M", bound=BaseModel)
 Json = dict[str, Any]
 Content = str | list[Any]
 
+UUID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
 
 def stored_as(name: str) -> Any:
     """Annotates a field that has another name in stored JSON: `new: Annotated[int, stored_as("old")]`."""

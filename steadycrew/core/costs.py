@@ -7,7 +7,7 @@ import io
 import re
 from typing import Literal
 
-from steadycrew.core.base import Frozen
+from steadycrew.core.base import UUID_PATTERN, Frozen
 
 Grouping = Literal["tenant", "user", "agent", "model", "tool"]
 
@@ -18,7 +18,6 @@ _NOT_TEXT = re.compile(
     r"[\W\d]*\d",
     re.IGNORECASE,
 )
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 # Where a formula would start for a spreadsheet that is set to split lines at semicolons.
 _AFTER_SEMICOLON = re.compile(r'(?<=;)(?=[\s"]*[=+\-@])')
 
@@ -66,7 +65,7 @@ class CostReport(Frozen):
 
 def _as_text(cell: str) -> str:
     """Quotes don't keep a spreadsheet from reading a formula, a number or a date. An apostrophe does."""
-    is_plain = not cell or _UUID.fullmatch(cell) or (cell[0].isalpha() and not _NOT_TEXT.match(cell))
+    is_plain = not cell or UUID_PATTERN.fullmatch(cell) or (cell[0].isalpha() and not _NOT_TEXT.match(cell))
     return ("" if is_plain else "'") + _AFTER_SEMICOLON.sub("'", cell)
 
 

@@ -8,7 +8,6 @@ outage a worker *sweeps*: it signals each open turn to check that Redis still ha
 from __future__ import annotations
 
 import asyncio
-import json
 import random
 from datetime import UTC, datetime
 
@@ -18,9 +17,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core.secrets import describe
-from steadycrew.core.wire.protocol import WORKFLOW, task_queue
 from steadycrew.store.sealing.replies import passing_over_damage
 from steadycrew.store.turn.head import TurnData
+from steadycrew.turns.workflows import turns_of
 
 log = structlog.get_logger("steadycrew")
 
@@ -42,8 +41,7 @@ async def sweep(runtime: Runtime, temporal: Client, crew: str, since: float, *, 
     await asyncio.sleep(random.uniform(*_DELAY_SECONDS))
     if after_outage and not await runtime.store.workers(crew).claim_sweep(since):
         return
-    queue = json.dumps(task_queue(crew), ensure_ascii=False)
-    query = f'TaskQueue = {queue} AND WorkflowType = "{WORKFLOW}" AND ExecutionStatus = "Running"'
+    query = f"{turns_of(crew)} AND ExecutionStatus = 'Running'"
     while True:
         try:
             runs = [run async for run in temporal.list_workflows(query)]

@@ -19,6 +19,7 @@ from typing import Any
 from jinja2 import Undefined
 from pydantic import TypeAdapter
 
+from steadycrew.core.base import UUID_PATTERN
 from steadycrew.crew.gates.values import NoHonestAnswer, Unknown, Unordered, json_text
 
 _NUMBERS = (int, float, Decimal, Fraction)
@@ -27,7 +28,6 @@ _PLAINLY_A_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 _DIGIT = re.compile(r"\d")
 _NO = {"false", "no", "off", "0"}
 _YES_OR_NO = {"true", "yes", "on", "1"} | _NO
-_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _DURATION = TypeAdapter(timedelta)
 # Python would take minutes to turn "1e999999999" into an int.
 _MOST_DIGITS = 4000
@@ -76,7 +76,12 @@ def same(left: Any, right: Any) -> bool:
         return len(left) == len(right) and all(map(same, left, right))
     if isinstance(left, dict) and isinstance(right, dict):
         return len(left) == len(right) and all(key in left and same(left[key], right[key]) for key in right)
-    if isinstance(left, str) and left != right and left.lower() == right.lower() and _UUID.fullmatch(left):
+    if (
+        isinstance(left, str)
+        and left != right
+        and left.lower() == right.lower()
+        and UUID_PATTERN.fullmatch(left)
+    ):
         raise NoHonestAnswer("two UUIDs differ only in upper and lower case")
     return bool(left == right)
 

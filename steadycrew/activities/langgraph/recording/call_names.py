@@ -12,7 +12,7 @@ from typing import Any
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.langgraph.recording.tasks import Task
 from steadycrew.activities.postponing import WaitForTimer
-from steadycrew.core.base import digest
+from steadycrew.core.base import UUID_PATTERN, digest
 from steadycrew.core.errors import AgentError
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.facts import Drift, Fingerprint
@@ -22,7 +22,7 @@ from steadycrew.core.wire.steps import Step
 # What may be a timestamp or a random id. Each is looked for in what the ones before it have left.
 _VOLATILE = (
     re.compile(r"(\d{1,4}[/-]\d\d?[/-]\d{1,4}[T ])?\d\d?:\d\d[\d:.]*"),  # A time, with any date before it.
-    re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE),  # A UUID.
+    UUID_PATTERN,
     re.compile(r"(?<![\w-])(?=[\w-]*[A-Z])[\w-]{20,}"),  # A token, such as a ULID or base 64.
     re.compile(r"[0-9a-f][0-9a-f-]{5,}(\.\d+)?", re.IGNORECASE),  # Digits or hex, as in a Unix time.
 )
