@@ -68,22 +68,34 @@ async def findings_on_keys(connections: Connections) -> AsyncIterator[Finding]:
         ways = " and ".join("in clear" if one == CLEAR else f"under the key {one}" for one in older)
         yield "warning", f"Redis may still hold data {ways}. `steadycrew keys rotate` rewrites it."
     held_by_all = set(use.keyring.ids).intersection(*(worker.keys for worker in workers))
-    for key_id, since in (await use.retired()).items():
-        if key_id not in in_use and (finding := await _on_retired(connections, key_id, since, held_by_all)):
+    retired = {key_id: since for key_id, since in (await use.retired()).items() if key_id not in in_use}
+    if not retired:
+        return
+    try:
+        needs = await _needs_in_temporal(connections, retired)
+    except RPCError as error:
+        for key_id in retired:
+            yield "warning", f"Temporal doesn't say what still needs the key {key_id}: {error.message}"
+        return
+    for key_id, needing in needs.items():
+        if finding := _on_retired(key_id, needing, held_by_all):
             yield finding
 
 
-async def _on_retired(connections: Connections, key_id: str, since: float, held: set[str]) -> Finding | None:
+async def _needs_in_temporal(connections: Connections, retired: dict[str, float]) -> dict[str, list[str]]:
+    """The open turns and the schedules that need each key, given the time at which it was retired."""
+    needs: dict[str, list[str]] = {key_id: [] for key_id in retired}
+    for crew in await connections.store.crews.all():
+        for key_id, since in retired.items():
+            needs[key_id] += [f"turn {one}" for one in await connections.workflows.open_since(crew, since)]
+        for entry in await connections.store.schedules(crew).all():
+            if (its_key := await connections.schedules.key_of(entry)) in needs:
+                needs[its_key].append(f"schedule {entry.name} of {crew}")
+    return needs
+
+
+def _on_retired(key_id: str, needing: list[str], held: set[str]) -> Finding | None:
     """Whether Temporal still needs a key that Redis doesn't."""
-    store, needing = connections.store, []
-    try:
-        for crew in await store.crews.all():
-            needing += [f"turn {one}" for one in await connections.workflows.open_since(crew, since)]
-            for entry in await store.schedules(crew).all():
-                if await connections.schedules.key_of(entry) == key_id:
-                    needing.append(f"schedule {entry.name} of {crew}")
-    except RPCError as error:
-        return "warning", f"Temporal doesn't say what still needs the key {key_id}: {error.message}"
     named = ", ".join(needing[:10])
     if needing and key_id in held:
         return "warning", f"Keep the key {key_id}. These still need it: {named}."
