@@ -21,3 +21,5 @@ async def renewing(renew: Callable[[], Awaitable[object]], lease_seconds: float)
         yield
     finally:
         keeping.cancel()
+        # A renewal that is still on its way would take back what the caller is about to release.
+        await asyncio.wait([keeping])

@@ -49,6 +49,8 @@ class TextStream:
         self._call = call
         self._enabled = enabled
         self._attempt = marks.attempts + 1
+        # `marks.started` says that the mark was sent, and this that Redis has confirmed it.
+        self._is_marked = False
         # How much of the text has been made into events, and those of them that Redis has yet to confirm.
         self._sent = 0
         self._unconfirmed: list[Emission] = []
@@ -80,9 +82,10 @@ class TextStream:
             await self._flush()
 
     async def _flush(self) -> None:
-        if not self.marks.started:
+        if not self._is_marked:
             self.marks = changed(self.marks, started=True, attempts=self._attempt)
             await self._context.journal.mark(self._call, self.marks)
+            self._is_marked = True
         while batch := self._unsent():
             await self._context.journal.publish(batch)
             self._unconfirmed = []
@@ -129,4 +132,5 @@ class TextStream:
         self.marks = changed(self.marks, started=False, attempts=self._attempt, **changes)
         await self._context.journal.mark(self._call, self.marks)
         self._attempt += 1
+        self._is_marked = False
         self.text, self._sent, self._unconfirmed = "", 0, []

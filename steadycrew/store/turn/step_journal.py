@@ -21,7 +21,6 @@ from steadycrew.store.turn.leases import Lease
 # `Lease.write` runs each script below after its own check of the lease. It provides `args`, the turn's
 # `status`, the keys `head` and `marks`, and the functions `append` (events) and `extend` (the lease).
 
-# Marks never go back to an earlier attempt, even if the network delivers an old request late.
 _ATTEMPTS = (
     READABLE
     + """
@@ -29,12 +28,16 @@ local function attempts(stored) return stored and readable(stored).attempts or 0
 """
 )
 
+# A request can arrive after one that was sent later, on another connection. So marks never go back to an
+# earlier attempt, and an attempt that has ended is never marked as started again.
 _MARK = (
     _ATTEMPTS
     + """
-if status == 'running' and attempts(redis.call('HGET', marks, args[1])) <= attempts(args[2]) then
-  redis.call('HSET', marks, args[1], args[2])
-end
+local stored = redis.call('HGET', marks, args[1])
+if status ~= 'running' or attempts(stored) > attempts(args[2]) then return end
+local has_ended = stored and attempts(stored) == attempts(args[2]) and not readable(stored).started
+if has_ended and readable(args[2]).started then return end
+redis.call('HSET', marks, args[1], args[2])
 """
 )
 
