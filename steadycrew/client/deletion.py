@@ -22,6 +22,7 @@ from steadycrew.core.wire.stored import CrewInfo, Owner
 from steadycrew.store.crew.deliveries import EventKey
 from steadycrew.store.index.entries import session_item
 from steadycrew.turns.histories import delete_history, is_turn_of
+from steadycrew.turns.workflows import query_text
 
 _CANCEL_SECONDS = 10
 _LISTING_SECONDS = 5
@@ -224,7 +225,7 @@ async def _delete_histories(connections: Connections, crew: str, turn_id: str) -
 
 async def _runs(connections: Connections, crew: str, turn_id: str) -> set[str]:
     """The ids of the turn's workflow runs. Each retry, and each continue-as-new, adds one."""
-    query = f"WorkflowId = {json.dumps(turn_id, ensure_ascii=False)}"
+    query = f"WorkflowId = {query_text(turn_id)}"
 
     async def listed() -> set[str]:
         runs = connections.temporal.list_workflows(query)

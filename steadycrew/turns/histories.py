@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Sequence
 from datetime import UTC, datetime, timedelta
 
@@ -13,7 +12,7 @@ from temporalio.client import Client, WorkflowExecution
 from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.core.wire.protocol import WORKFLOW, task_queue
-from steadycrew.turns.workflows import turns_of
+from steadycrew.turns.workflows import query_text, query_time, turns_of
 
 _TIMEOUT = timedelta(seconds=30)
 _REQUESTS_AT_ONCE = 8
@@ -36,10 +35,6 @@ async def delete_history(temporal: Client, turn_id: str, run_id: str) -> None:
             raise
 
 
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 class Histories:
     """A history is *overdue* once it has been closed for `keep_seconds`. The methods raise `RPCError`."""
 
@@ -56,7 +51,7 @@ class Histories:
 
     async def overdue(self) -> AsyncIterator[WorkflowExecution]:
         if self._cutoff:
-            async for run in self._listed(f"CloseTime < '{self._cutoff.isoformat()}'"):
+            async for run in self._listed(f"CloseTime < {query_time(self._cutoff.timestamp())}"):
                 if run.run_id not in self._deleted:
                     yield run
 
@@ -64,7 +59,7 @@ class Histories:
         """Delete the overdue histories of these turns, and return the turns that have none left."""
         if not turn_ids:
             return set()
-        runs = [run async for run in self._listed(f"WorkflowId IN ({', '.join(map(_quoted, turn_ids))})")]
+        runs = [run async for run in self._listed(f"WorkflowId IN ({', '.join(map(query_text, turn_ids))})")]
         # The list lags behind, so it can't show that a history is gone. It only spares most of the questions.
         unlisted = set(turn_ids) - {run.id for run in runs}
         runs += filter(None, await asyncio.gather(*map(self._describe, unlisted)))

@@ -55,13 +55,18 @@ def ui_url_of(base: str | None, namespace: str, turn_id: str) -> str | None:
     return base and f"{base.rstrip('/')}/namespaces/{quote(namespace)}/workflows/{quote(turn_id, safe='')}"
 
 
+def query_text(text: str) -> str:
+    """As it is written in a condition by which Temporal lists workflows."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def query_time(timestamp: float) -> str:
+    return f"'{datetime.fromtimestamp(timestamp, UTC).isoformat()}'"
+
+
 def turns_of(crew: str) -> str:
     """The condition by which Temporal lists the crew's turns."""
-    return f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {json.dumps(task_queue(crew), ensure_ascii=False)}"
-
-
-def _time(timestamp: float) -> str:
-    return f"'{datetime.fromtimestamp(timestamp, UTC).isoformat()}'"
+    return f"WorkflowType = '{WORKFLOW}' AND TaskQueue = {query_text(task_queue(crew))}"
 
 
 class TurnWorkflows:
@@ -114,7 +119,7 @@ class TurnWorkflows:
         """The crew's turns that Temporal has terminated or timed out since then, or None if it can't say."""
         query = (
             f"{turns_of(crew)} AND (ExecutionStatus = 'Terminated' OR ExecutionStatus = 'TimedOut')"
-            f" AND CloseTime > {_time(since)}"
+            f" AND CloseTime > {query_time(since)}"
         )
         try:
             return [run.id async for run in self._temporal.list_workflows(query, rpc_timeout=SHORT_TIMEOUT)]
@@ -123,7 +128,7 @@ class TurnWorkflows:
 
     async def open_since(self, crew: str, before: float) -> list[str]:
         """Some of the crew's turns whose current run began before that time. Raises `RPCError`."""
-        query = f"{turns_of(crew)} AND ExecutionStatus = 'Running' AND StartTime < {_time(before)}"
+        query = f"{turns_of(crew)} AND ExecutionStatus = 'Running' AND StartTime < {query_time(before)}"
         return [
             run.id async for run in self._temporal.list_workflows(query, limit=5, rpc_timeout=SHORT_TIMEOUT)
         ]
