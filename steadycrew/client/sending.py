@@ -20,6 +20,7 @@ from steadycrew.core.attachments.stored import Attachable, with_uploads
 from steadycrew.core.base import Json, as_text, changed, cut, text_of
 from steadycrew.core.display import preview, summary
 from steadycrew.core.errors import NotFoundError, ServerError, SteadycrewError, TurnConflictError
+from steadycrew.core.fairness import fair_share
 from steadycrew.core.requests import check_request, input_record, ticket_for
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.protocol import Request
@@ -101,6 +102,7 @@ async def start_workflow(
             task_queue=protocol.task_queue(ticket.crew),
             task_timeout=timedelta(seconds=protocol.WORKFLOW_TASK_SECONDS),
             id_reuse_policy=reuse,
+            priority=fair_share(ticket.tenant_id),
             memo=memo,
             static_details=_DETAILS,
             static_summary=summary(f"{ticket.crew}: {subject}"),

@@ -20,6 +20,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from steadycrew.core.base import Json
 from steadycrew.core.display import summary
 from steadycrew.core.errors import EncryptionError, TurnConflictError
+from steadycrew.core.fairness import fair_share
 from steadycrew.core.requests import unstored_request
 from steadycrew.core.settings.schedules import SENT, ScheduleSettings
 from steadycrew.core.wire import protocol
@@ -163,6 +164,7 @@ def _schedule_of(entry: ScheduleEntry, settings: ScheduleSettings, version: str 
         id=entry.id,
         task_queue=protocol.task_queue(entry.crew),
         task_timeout=timedelta(seconds=protocol.WORKFLOW_TASK_SECONDS),
+        priority=fair_share(entry.tenant_id),
         memo={"schedule": settings.model_dump(include=_TIMING)},
         static_summary=summary(f"{entry.crew}: the schedule {entry.name}"),
     )

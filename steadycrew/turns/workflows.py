@@ -21,6 +21,7 @@ from steadycrew.core.errors import (
     TurnCancelledError,
     TurnTimeoutError,
 )
+from steadycrew.core.fairness import fair_share
 from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.protocol import (
     DELIVERED,
@@ -182,6 +183,7 @@ class TurnWorkflows:
                 task_queue=task_queue(crew),
                 task_timeout=timedelta(seconds=WORKFLOW_TASK_SECONDS),
                 id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
+                priority=fair_share(request.tenant_id),
             )
 
     async def wake(self, turn_id: str | None) -> None:

@@ -13,6 +13,7 @@ from temporalio.exceptions import ApplicationError, ChildWorkflowError, Workflow
 
 from steadycrew.core.base import Content, Json, jsonable
 from steadycrew.core.errors import SteadycrewError, TurnConflictError, UsageError
+from steadycrew.core.fairness import fair_share
 from steadycrew.core.requests import check_id
 from steadycrew.core.wire import protocol
 from steadycrew.core.wire.data import ErrorInfo, Turn
@@ -47,6 +48,7 @@ async def run_turn(
             task_timeout=timedelta(seconds=protocol.WORKFLOW_TASK_SECONDS),
             id_reuse_policy=WorkflowIDReusePolicy.REJECT_DUPLICATE,
             parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            priority=fair_share(tenant_id),
         )
     except SteadycrewError as error:
         raise _failure(error) from None

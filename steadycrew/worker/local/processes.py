@@ -47,6 +47,7 @@ _DYNAMIC_CONFIG: dict[str, object] = {
     "history.timerProcessorMaxPollRPS": 1000,
     "history.visibilityProcessorMaxPollRPS": 1000,
     "system.enableActivityEagerExecution": True,
+    "matching.enableFairness": True,
     # By default no timer or retry fires sooner than a second, to allow for clock skew between hosts.
     "history.timerProcessorMaxTimeShift": "10ms",
     **dict.fromkeys(_RATE_LIMITS, 100_000),
