@@ -28,8 +28,13 @@ agents:
   supervisor: {{type: supervisor, system_prompt: Route}}
   worker: {{system_prompt: Work, tools: [benchmarks.job:fetch], return_direct: true}}
 limits: {{max_steps: 6000}}
-execution: {{local_steps: {local}}}
 """
+GRAPH_CREW = """
+name: {name}
+agents:
+  job: {{type: graph, graph: "benchmarks.graph:job_graph"}}
+"""
+LOCAL_STEPS = "execution: {local_steps: true}"
 # Peers get the sandbox setting that makes them fastest.
 _RUNNER = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
 
@@ -50,12 +55,13 @@ class Steadycrew:
         self.name = "steadycrew, local steps" if local else "steadycrew"
         self.crew = "bench-local" if local else "bench"
         self._client = client
-        self._local = local
+        self._crew_file = CREW
+        self._execution = LOCAL_STEPS if local else ""
         self._sessions: dict[int, str] = {}
 
     async def start(self, stack: AsyncExitStack, folder: Path, temporal: str, redis: str) -> None:
         file = folder / f"{self.crew}.yaml"
-        file.write_text(CREW.format(name=self.crew, local=self._local))
+        file.write_text(self._crew_file.format(name=self.crew) + self._execution)
         await stack.enter_async_context(
             Worker(load_crew(file, model=InstantModel()), temporal=temporal, redis=redis)
         )
@@ -76,6 +82,14 @@ class Steadycrew:
         if earlier and earlier not in self._sessions:
             self._sessions[earlier] = await self.session_of(earlier // 2)
         return partial(self.turn, self._sessions.get(earlier), rounds)
+
+
+class SteadycrewGraph(Steadycrew):
+    """The plugin's own graph, unchanged, as a graph agent."""
+
+    def __init__(self, client: Client) -> None:
+        super().__init__(client, local=False)
+        self.name, self.crew, self._crew_file = "steadycrew, graph agent", "bench-graph", GRAPH_CREW
 
 
 class OnTemporal:

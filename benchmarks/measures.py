@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -12,7 +13,7 @@ from typing import Any
 
 import temporalio.client
 
-from benchmarks.contestants import Contestant, Steadycrew
+from benchmarks.contestants import Contestant, Steadycrew, SteadycrewGraph
 from benchmarks.profiling import profile_turns
 from steadycrew import Client
 
@@ -65,23 +66,28 @@ async def interleaved(makers: dict[str, Callable[[], Awaitable[Any]]], runs: int
     return {name: median(times[_WARM_UP:]) for name, times in samples.items()}
 
 
-async def _latency(bench: Bench, earlier: int, target: float) -> None:
-    figures = await interleaved(
-        {one.name: partial(one.prepare, earlier) for one in bench.contestants}, bench.size(40)
-    )
+async def _latency(
+    contestants: Sequence[Contestant], earlier: int, runs: int, target: float
+) -> dict[str, float]:
+    figures = await interleaved({one.name: partial(one.prepare, earlier) for one in contestants}, runs)
     show(figures, "ms")
     verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], target)
     print(f"  with local steps: {figures[LOCAL] / figures[PLUGIN]:.3g}")
+    return figures
 
 
 async def latency(bench: Bench) -> None:
     """Turn latency, new session"""
-    await _latency(bench, 0, 1.0)
+    graph, servers = SteadycrewGraph(bench.client), bench.environment
+    async with AsyncExitStack() as stack:
+        await graph.start(stack, bench.folder, servers["TEMPORAL_ADDRESS"], servers["REDIS_URL"])
+        figures = await _latency([*bench.contestants, graph], 0, bench.size(40), 0.75)
+    verdict("graph agent / plugin", figures[graph.name] / figures[PLUGIN], 1.1)
 
 
 async def long_session(bench: Bench) -> None:
     """Turn latency, 200 earlier messages of 1 kB"""
-    await _latency(bench, 200, 0.7)
+    await _latency(bench.contestants, 200, bench.size(40), 0.6)
 
 
 async def run_all(turns: Sequence[Callable[[], Awaitable[Any]]]) -> None:
@@ -103,7 +109,7 @@ async def throughput(bench: Bench) -> None:
             rates[one.name].append(1000 * count / await timed(partial(run_all, turns)))
     figures = {name: median(samples) for name, samples in rates.items()}
     show(figures, "/s")
-    verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], 1.0, at_least=True)
+    verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], 1.2, at_least=True)
     print(f"  with local steps: {figures[LOCAL] / figures[PLUGIN]:.3g}")
 
 
