@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import random
-import threading
-import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,6 +21,7 @@ from steadycrew.activities.postponing import (
     WorkflowWait,
 )
 from steadycrew.activities.runtime import Runtime
+from steadycrew.activities.setbacks import sharing_setbacks
 from steadycrew.activities.worker_fit import belongs_elsewhere
 from steadycrew.core import limits
 from steadycrew.core.base import cut, digest
@@ -32,9 +31,10 @@ from steadycrew.core.wire.records import Record
 from steadycrew.core.wire.results import Postponed, StepResult
 from steadycrew.core.wire.steps import CallStep, Step
 from steadycrew.store.connection import low_priority_after_outage
+from steadycrew.store.deputy.cover import BUSY_SECONDS, Cover
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
-from steadycrew.store.turn.leases import LEASE_SECONDS, Granted, Lease
+from steadycrew.store.turn.leases import LEASE_SECONDS, STOPPED, Granted, Lease, LeaseLost
 
 # A step's own work. It saves and returns its record. A step that keeps no record returns its result.
 Work = Callable[[StepContext[Any]], Awaitable[Record | StepResult]]
@@ -46,8 +46,6 @@ MOST_LOSSES = 5
 # without failing the others, the more losses a step has, the fewer like it may run on one worker at once.
 # Before the loss that would fail it, it runs alone.
 _AT_ONCE_BY_LOSSES = {2: 32, 3: 6, 4: 1}
-# For each loss that it has had, a step may keep its lease this much longer while the event loop is blocked.
-_BLOCKED_SECONDS = 30.0
 
 
 class Attempt:
@@ -56,14 +54,20 @@ class Attempt:
     def __init__(
         self, runtime: Runtime, step: Step, work: Work, receipts: Sequence[str], *, has_effects: bool
     ) -> None:
-        self.lease = Lease(step.turn, step.id)
+        self.step = step
+        self.lease = Lease(step.turn, step.id, step.epoch)
         self.is_working = False
+        self.is_stopped = False
         self._runtime = runtime
-        self._step = step
         self._work = work
         self._receipts = receipts
         self._has_effects = has_effects
-        self._loop_ran_at = time.monotonic()
+
+    def stop(self, task: asyncio.Task[Any]) -> None:
+        """Cancel the attempt's task, once. A second cancel would cut short its wait for a tool's thread."""
+        if not self.is_stopped:
+            self.is_stopped = True
+            task.cancel()
 
     async def run(self) -> StepResult | Postponed:
         try:
@@ -77,7 +81,7 @@ class Attempt:
         return result.model_copy(update={"receipt": self.lease.receipt})
 
     async def _run(self) -> StepResult | Postponed:
-        runtime, step = self._runtime, self._step
+        runtime, step = self._runtime, self.step
         carried = [Emission(one.key, one.event) for one in step.carried_events]
         await runtime.store.turn(step.turn).events.publish(carried)
         granted = await self._take_lease()
@@ -91,7 +95,8 @@ class Attempt:
                 await settle(context, step.id, granted.record)
                 return _result_of(granted.record)
             with self._renewing(granted.losses):
-                outcome = await self._outcome(context, granted.losses)
+                async with sharing_setbacks(context) if self._has_effects else contextlib.nullcontext():
+                    outcome = await self._outcome(context, granted.losses)
         except BaseException as error:
             if not granted.record:
                 await self._let_go(forget_losses=isinstance(error, WorkerLostError))
@@ -112,6 +117,8 @@ class Attempt:
         may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
         with low_priority_after_outage() if may_follow_another else contextlib.nullcontext():
             while not (granted := await self.lease.take(self._runtime.store.connection, self._receipts)):
+                if self.step.is_quick_start:  # The regular activity that follows will do the waiting.
+                    raise LeaseLost
                 await asyncio.sleep(0.2)
         return granted
 
@@ -147,45 +154,42 @@ class Attempt:
         self.is_working = True
         running[losses] += 1
         try:
-            with governing_nested_calls(context):
-                return await self._work(context)
+            async with self._place(context):
+                with governing_nested_calls(context):
+                    return await self._work(context)
         finally:
             running[losses] -= 1
+
+    def _place(self, context: StepContext[Step]) -> contextlib.AbstractAsyncContextManager[None]:
+        """Any other local activity takes none, since its workflow would stand still while it waited."""
+        takes_one = self.step.is_quick_start or not activity.info().is_local
+        return self._runtime.capacity.place(context.ticket.crew) if takes_one else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _renewing(self, losses: int) -> Iterator[None]:
         working = asyncio.current_task()
         assert working is not None
-        self._loop_ran_at = time.monotonic()
-        renewing, over = asyncio.create_task(self._renew_or_stop(working)), threading.Event()
-        if losses:
-            self._runtime.loops.start_on_side_loop(self._renew_while_blocked(losses * _BLOCKED_SECONDS, over))
+        # A step that keeps its worker busy for too long gets longer on the next one.
+        cover = self.lease.cover(self._runtime.store.connection, (1 + losses) * BUSY_SECONDS)
+        renewing = asyncio.create_task(self._renew_or_stop(working, cover))
+        renewing.add_done_callback(lambda _: cover.end())
         try:
             yield
         finally:
             renewing.cancel()
-            over.set()
 
-    async def _renew_or_stop(self, working: asyncio.Task[Any]) -> None:
-        """Renew the lease every second. Cancel the work once the lease is lost or the turn has ended."""
+    async def _renew_or_stop(self, working: asyncio.Task[Any], cover: Cover) -> None:
+        """Renew the lease every second. Cancel the work once it is unwanted, or the lease is lost."""
         with contextlib.suppress(SteadycrewError):
             while self.lease.failure is None:
                 await asyncio.sleep(_RENEW_SECONDS)
-                self._loop_ran_at = time.monotonic()
-                if await self.lease.renew(self._runtime.store.connection) != "running":
+                cover.touch()
+                status = await self.lease.renew(self._runtime.store.connection)
+                if status == STOPPED:
+                    self.stop(working)
+                elif status != "running":
                     break
         working.cancel()
-
-    async def _renew_while_blocked(self, seconds: float, over: threading.Event) -> None:
-        """Renew the lease from the side loop while the worker's own loop is blocked.
-
-        Code that blocks the loop for longer than a lease lasts would otherwise lose its step on every worker.
-        """
-        with contextlib.suppress(SteadycrewError):
-            while not over.is_set():
-                if 1.5 * _RENEW_SECONDS < time.monotonic() - self._loop_ran_at < seconds:
-                    await self.lease.renew(self._runtime.store.connection)
-                await asyncio.sleep(_RENEW_SECONDS)
 
 
 async def _lost_too_often(context: StepContext[Step], losses: int) -> WorkerLostError:

@@ -10,6 +10,7 @@ from temporalio import activity
 
 from steadycrew.activities.attempts import Work
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.failures import typed_failures
 from steadycrew.activities.langgraph.step import step_graph
 from steadycrew.activities.langgraph.store import store_for
 from steadycrew.activities.llm.call_steps import call_tool, load_knowledge
@@ -18,21 +19,15 @@ from steadycrew.activities.middleware.steps import enter_agent, leave_agent
 from steadycrew.activities.pipelines.collecting import collect_values, keep_error, split_value
 from steadycrew.activities.pipelines.prompts import compose_prompt
 from steadycrew.activities.pipelines.routing import route_value
-from steadycrew.activities.runner import (
-    cancel_announcer,
-    heartbeats,
-    run_or_hand_over,
-    run_step,
-    typed_failures,
-)
+from steadycrew.activities.runner import cancel_announcer, run_or_hand_over, run_step
 from steadycrew.activities.runtime import Runtime
 from steadycrew.activities.sessions import turn_steps
 from steadycrew.activities.sessions.summaries import summarize_session
 from steadycrew.activities.waiting.decisions import record_decision
-from steadycrew.core.base import Json
+from steadycrew.core.base import Json, changed
 from steadycrew.core.wire import activities as defined
 from steadycrew.core.wire.activities import Activity
-from steadycrew.core.wire.protocol import CommitRequest, OpenRequest
+from steadycrew.core.wire.protocol import CommitRequest, OpenRequest, OpenResult
 from steadycrew.core.wire.results import StepResult
 from steadycrew.core.wire.steps import Step
 
@@ -64,6 +59,14 @@ _STEPS_WITHOUT_EFFECTS: dict[Activity[Any], Work] = {
 }
 
 
+def _with_pace(runtime: Runtime, crew: str, opened: OpenResult) -> OpenResult:
+    """Tell the workflow how to start its steps."""
+    if opened.outline is None or crew in runtime.crews_with_old_workers:
+        return opened
+    is_slow = runtime.has_slow_model.get(crew, False)
+    return changed(opened, outline=changed(opened.outline, quick_starts=True, has_slow_model=is_slow))
+
+
 def activities(runtime: Runtime) -> list[Callable[..., Awaitable[Any]]]:
     def step_activity(kind: Activity[Any], work: Work, has_effects: bool) -> Callable[..., Awaitable[Any]]:
         @activity.defn(name=kind.name)
@@ -75,8 +78,9 @@ def activities(runtime: Runtime) -> list[Callable[..., Awaitable[Any]]]:
     @activity.defn
     async def open_turn(request: Any) -> Any:
         with typed_failures():
-            work = turn_steps.open_turn(runtime, OpenRequest.model_validate(request))
-            return (await run_or_hand_over(runtime, work)).wire()
+            opening = OpenRequest.model_validate(request)
+            opened = await run_or_hand_over(runtime, turn_steps.open_turn(runtime, opening))
+            return _with_pace(runtime, opening.crew, opened).wire()
 
     @activity.defn
     async def commit_turn(request: Any) -> Any:
@@ -86,7 +90,7 @@ def activities(runtime: Runtime) -> list[Callable[..., Awaitable[Any]]]:
 
     @activity.defn
     async def export_session(request: Json) -> None:
-        with typed_failures(), heartbeats():
+        with typed_failures(), runtime.liveness.watching_activity():
             await run_or_hand_over(runtime, turn_steps.export_session(runtime, request["turn"]))
 
     return [

@@ -1,133 +1,50 @@
-"""What every activity has around its work: heartbeats, typed failures, cancels and handing over."""
+"""Running an attempt for an activity: waiting for it, cancelling it, and handing it over.
+
+An attempt runs in a task of its own, so that it can outlive its activity. A later activity then takes it up.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
 import json
-import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Hashable, Iterator
-from datetime import timedelta
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
-import structlog
 from temporalio import activity
-from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
+from temporalio.exceptions import ApplicationError
 
 from steadycrew.activities.attempts import Attempt, Work
+from steadycrew.activities.failures import HAND_OVER_SECONDS, typed_failures
+from steadycrew.activities.liveness import Progress
 from steadycrew.activities.postponing import RetryLater
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core import limits
-from steadycrew.core.base import Json, cut, jsonable
-from steadycrew.core.errors import InternalError, SteadycrewError, TurnCancelledError, WrongKeyError
-from steadycrew.core.secrets import describe, redact
-from steadycrew.core.wire.data import ErrorInfo
-from steadycrew.core.wire.results import Postponed, StepResult
-from steadycrew.core.wire.steps import Step
-from steadycrew.store.turn.leases import LeaseLost
+from steadycrew.core.base import Json, cut
+from steadycrew.core.errors import SteadycrewError, TurnCancelledError, WrongKeyError
+from steadycrew.core.wire.protocol import crew_of
+from steadycrew.core.wire.results import Postponed, StepResult, Unfinished
+from steadycrew.core.wire.steps import ModelStep, Step
+from steadycrew.store.turn.leases import LeaseLost, request_stop
 
-log = structlog.get_logger("steadycrew")
 T = TypeVar("T")
 _Task = asyncio.Task[StepResult | Postponed]
 
-_BEAT_SECONDS = 1.0
-# Longer than a local activity waits in place to be retried, so the next attempt can go to another worker.
-_HAND_OVER_SECONDS = 1.5
-_FAILURE_KEPT_SECONDS = 60
+# A quick start lasts this long. Until it ends, the Temporal UI shows nothing and signals have to wait.
+_QUICK_SECONDS = 0.5
+_ANNOUNCE_SECONDS = 2.0
 _WITHOUT_REDIS = "its worker can't reach Redis"
-
-
-def _no_receipt() -> str:
-    return ""
-
-
-@contextlib.contextmanager
-def typed_failures(receipt: Callable[[], str] = _no_receipt) -> Iterator[None]:
-    """Turn any exception into a Temporal failure: one to retry, or a final one that holds an `ErrorInfo`.
-
-    `receipt` gives the attempt's receipt so far, which goes along with a final failure.
-    No cause is chained on, since Temporal would copy its text, secrets and all, into the history.
-    """
-    try:
-        yield
-    except RetryLater as again:
-        raise _retry(again.reason, again.seconds) from None
-    except LeaseLost:
-        raise _retry("another attempt took the step over", 0.2) from None
-    except WrongKeyError as error:  # The fault is this worker's, and another may have the key.
-        raise _retry(error.message, _HAND_OVER_SECONDS) from None
-    except Exception as error:
-        info = error_info(error)
-        raise ApplicationError(
-            info.message,
-            *filter(None, [info.wire(), receipt()]),
-            type=info.type,
-            non_retryable=True,
-            category=ApplicationErrorCategory.BENIGN,
-        ) from None
-
-
-def _retry(reason: str, seconds: float) -> ApplicationError:
-    return ApplicationError(
-        reason,
-        type="Retrying",
-        next_retry_delay=timedelta(seconds=max(seconds, 0.001)),
-        category=ApplicationErrorCategory.BENIGN,
-    )
-
-
-def error_info(error: Exception) -> ErrorInfo:
-    if not isinstance(error, SteadycrewError):
-        log.error("internal error", trace=redact("".join(traceback.format_exception(error))))
-        error = InternalError(
-            f"steadycrew itself failed with {describe(error)}. Please report this, with the worker's log."
-        )
-    try:
-        details = jsonable(error.details)
-    except ValueError:
-        details = {}
-    return ErrorInfo.of(error).model_copy(
-        update={"message": cut(redact(str(error)), 30_000), "details": details}
-    )
-
-
-@contextlib.contextmanager
-def heartbeats(receipt: Callable[[], str] = _no_receipt) -> Iterator[None]:
-    """Send heartbeats, each with the attempt's receipt so far.
-
-    If this attempt fails or its worker dies, Temporal hands the last heartbeat to the next attempt. That one
-    can then tell whether Redis has lost what this one wrote, such as the mark that a call was started.
-    """
-    if activity.info().is_local:
-        yield
-        return
-
-    def beat() -> None:
-        activity.heartbeat(*filter(None, [receipt()]))
-
-    async def keep_beating() -> None:
-        while True:
-            await asyncio.sleep(_BEAT_SECONDS)
-            beat()
-
-    beating = asyncio.create_task(keep_beating())
-    try:
-        yield
-    except RetryLater:
-        if receipt():
-            beat()
-        raise
-    finally:
-        beating.cancel()
 
 
 async def run_step(runtime: Runtime, step: Step, work: Work, *, has_effects: bool) -> Json:
     """`has_effects` means that the step may act outside Redis, through a model or users' code."""
     if not activity.info().is_local:
-        return (await _run_step(runtime, step, work, has_effects)).wire()
+        return (await _run_to_end(runtime, step, work, has_effects)).wire()
     try:
-        result = (await _run_step(runtime, step, work, has_effects)).wire()
+        run = _start_quickly if step.is_quick_start else _run_to_end
+        result = (await run(runtime, step, work, has_effects)).wire()
     except ApplicationError as failure:
         await runtime.pacer.admit(step.turn, len(json.dumps([failure.message, failure.details])))
         raise
@@ -140,61 +57,89 @@ async def run_step(runtime: Runtime, step: Step, work: Work, *, has_effects: boo
     return result
 
 
-async def _run_step(runtime: Runtime, step: Step, work: Work, has_effects: bool) -> StepResult | Postponed:
-    # The attempt runs in a task of its own, so that it can outlive this activity.
-    earlier = [str(receipt) for receipt in activity.info().heartbeat_details]
-    fresh = Attempt(runtime, step, work, [*step.receipts, *earlier], has_effects=has_effects)
-    attempt, task = _start_or_adopt(runtime, step, fresh)
-    with (
-        typed_failures(lambda: attempt.lease.receipt),
-        heartbeats(lambda: attempt.lease.receipt or "".join(earlier)),
-    ):
+async def _start_quickly(
+    runtime: Runtime, step: Step, work: Work, has_effects: bool
+) -> StepResult | Postponed | Unfinished:
+    """Give the step half a second in this local activity. Whatever is left falls to a regular one."""
+    if runtime.capacity.is_draining or not runtime.capacity.has_room(_crew()):
+        return Unfinished(goes_on="in the task queue, since this worker has no room")
+    attempt = Attempt(runtime, step, work, step.receipts, has_effects=has_effects)
+    task = _start(runtime, attempt.lease.holder, attempt)
+    await asyncio.wait([task], timeout=_QUICK_SECONDS)
+    with typed_failures(lambda: attempt.lease.receipt):
+        if task.cancelled():
+            raise _cancelled()
+        if task.done() and not isinstance(task.exception(), RetryLater | LeaseLost | WrongKeyError):
+            return task.result()
+    attempt.lease.untold_tool_calls = 0
+    return Unfinished(
+        goes_on="as a regular activity", attempt=attempt.lease.holder, receipt=attempt.lease.receipt
+    )
+
+
+async def _run_to_end(runtime: Runtime, step: Step, work: Work, has_effects: bool) -> StepResult | Postponed:
+    info = activity.info()
+    earlier = [str(receipt) for receipt in info.heartbeat_details]
+    key = (info.workflow_run_id, info.activity_id, step.id)
+    if adopted := _under_way(runtime, step.follows) or _under_way(runtime, key):
+        attempt, task = adopted
+    else:
+        attempt = Attempt(runtime, step, work, [*step.receipts, *earlier], has_effects=has_effects)
+        task = _start(runtime, key, attempt)
+    lease = attempt.lease
+
+    def progress() -> Progress:
+        return Progress(lease.receipt or "".join(earlier), lease.untold_tool_calls)
+
+    with typed_failures(lambda: lease.receipt), runtime.liveness.watching_activity(progress):
         try:
             await _wait_or_hand_over(runtime, task, lambda: attempt.is_working)
         except asyncio.CancelledError:
-            if _must_stop(runtime, step, has_effects):
-                task.cancel()
+            if attempt.is_stopped or _cancel_is_meant(has_effects):
+                attempt.stop(task)
                 await asyncio.wait([task])
             else:
                 # If Temporal has only lost touch with us, the next attempt will find the work recorded.
                 runtime.background.start(_stop_if_terminated(runtime, step.turn, task))
-            runtime.background.keep(task)
             raise
         if task.cancelled():
-            raise TurnCancelledError("The turn has ended.") if attempt is fresh else LeaseLost()
+            raise LeaseLost() if adopted and not attempt.is_stopped else _cancelled()
         return task.result()
 
 
-def _start_or_adopt(runtime: Runtime, step: Step, fresh: Attempt) -> tuple[Attempt, _Task]:
-    """Start the `fresh` attempt, unless this worker still has an earlier one of the same activity.
-
-    When a worker is too busy to send heartbeats, Temporal retries its steps, often on that same worker. The
-    earlier attempt is then still running, or has failed without Temporal hearing of it. Its outcome is used.
-    """
-    info, attempts = activity.info(), runtime.attempts
-    key = (info.workflow_run_id, info.activity_id, step.id)
-    if key not in attempts or _is_stopping(*attempts[key]):
-        attempts[key] = fresh, asyncio.create_task(fresh.run())
-        attempts[key][1].add_done_callback(partial(_forget_attempt, runtime, key))
-    found: tuple[Attempt, _Task] = attempts[key]
-    return found
+def _crew() -> str:
+    return crew_of(activity.info().task_queue)
 
 
-def _is_stopping(attempt: Attempt, task: _Task) -> bool:
-    return not task.done() and bool(task.cancelling() or attempt.lease.failure)
+def _cancelled() -> TurnCancelledError:
+    return TurnCancelledError("The step was cancelled.")
 
 
-def _forget_attempt(runtime: Runtime, key: Hashable, task: _Task) -> None:
-    def forget() -> None:
-        if key in runtime.attempts and runtime.attempts[key][1] is task:
-            del runtime.attempts[key]
+def _start(runtime: Runtime, key: Hashable, attempt: Attempt) -> _Task:
+    task = runtime.background.start(attempt.run())
+    runtime.attempts[key] = attempt, task
+    task.add_done_callback(partial(_forget, runtime, key))
+    if isinstance(attempt.step, ModelStep):
+        task.add_done_callback(partial(_note_model_speed, runtime, _crew(), time.monotonic()))
+    return task
 
-    error = None if task.cancelled() else task.exception()
-    if isinstance(error, SteadycrewError) and not isinstance(error, LeaseLost):
-        # A failure leaves no record, so it is kept a while for a later attempt to adopt.
-        asyncio.get_running_loop().call_later(_FAILURE_KEPT_SECONDS, forget)
-    else:
-        forget()
+
+def _forget(runtime: Runtime, key: Hashable, task: _Task) -> None:
+    if key in runtime.attempts and runtime.attempts[key][1] is task:
+        del runtime.attempts[key]
+
+
+def _note_model_speed(runtime: Runtime, crew: str, began: float, _: _Task) -> None:
+    runtime.has_slow_model[crew] = time.monotonic() - began > _QUICK_SECONDS
+
+
+def _under_way(runtime: Runtime, key: Hashable) -> tuple[Attempt, _Task] | None:
+    """An attempt that this worker still has: a quick start's, or one that Temporal has lost touch with."""
+    if key not in runtime.attempts:
+        return None
+    attempt, task = runtime.attempts[key]
+    is_lost = attempt.lease.failure or (task.cancelling() and not attempt.is_stopped)
+    return None if is_lost else (attempt, task)
 
 
 async def run_or_hand_over(runtime: Runtime, work: Coroutine[Any, Any, T]) -> T:
@@ -220,31 +165,37 @@ async def _wait_or_hand_over(runtime: Runtime, task: asyncio.Task[Any], begun: C
         if not begun():
             task.cancel()
         runtime.background.keep(task)
-        raise RetryLater(_WITHOUT_REDIS, _HAND_OVER_SECONDS)
+        raise RetryLater(_WITHOUT_REDIS, HAND_OVER_SECONDS)
     task.cancel()
     await asyncio.wait([task])
     if task.cancelled():
-        raise RetryLater("its worker stopped", _HAND_OVER_SECONDS)
+        raise RetryLater("its worker stopped", HAND_OVER_SECONDS)
 
 
-def _must_stop(runtime: Runtime, step: Step, has_effects: bool) -> bool:
-    """Whether a cancel of the activity is meant. Temporal also cancels one that it has lost touch with."""
+def _cancel_is_meant(has_effects: bool) -> bool:
+    """Temporal also cancels an activity that it has lost touch with, and a local one in an eviction."""
     if has_effects and activity.info().is_local:
-        return runtime.cancel_was_announced(step.turn, step.id)
+        return False
     details = activity.cancellation_details()
     return bool(details and (details.cancel_requested or details.worker_shutdown))
 
 
 def cancel_announcer(runtime: Runtime) -> Callable[[Json], Awaitable[None]]:
-    """The activity with which a workflow says that it is about to cancel a local activity on purpose.
+    """The local activity with which a workflow stops a step.
 
-    A local activity is also cancelled when an outage evicts its workflow, and it can't tell the two apart.
-    This one is local too, so it runs on the same worker.
+    Temporal's own cancel would wait for the next heartbeat, and can't reach an attempt that has outlived its
+    activity. This stops the attempt at once if it is here, and through Redis if it is on another worker.
     """
 
     @activity.defn
     async def announce_cancel(request: Json) -> None:
-        runtime.announce_cancel(request["turn"], request["step"])
+        step = Step.model_validate(request)
+        for attempt, task in runtime.attempts.values():
+            if (attempt.step.turn, attempt.step.id, attempt.step.epoch) == (step.turn, step.id, step.epoch):
+                attempt.stop(task)
+        with contextlib.suppress(TimeoutError, SteadycrewError):
+            async with asyncio.timeout(_ANNOUNCE_SECONDS):
+                await request_stop(runtime.store.connection, step.turn, step.id, step.epoch)
 
     return announce_cancel
 

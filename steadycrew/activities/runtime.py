@@ -11,6 +11,8 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from temporalio.client import Client
 
+from steadycrew.activities.capacity import Capacity
+from steadycrew.activities.liveness import Liveness
 from steadycrew.activities.pacing import Pacer
 from steadycrew.activities.side_loop import Loops
 from steadycrew.activities.threads import Threads
@@ -24,8 +26,6 @@ from steadycrew.turns.notifications import Notifier
 from steadycrew.turns.queue import SessionQueue
 from steadycrew.turns.workflows import TurnWorkflows
 
-_ANNOUNCED_SECONDS = 60
-
 
 class Runtime:
     def __init__(
@@ -37,6 +37,7 @@ class Runtime:
         resources: Any = None,
         callbacks: Sequence[BaseCallbackHandler] = (),
         redact_pii: bool = False,
+        max_steps: int = 200,
     ) -> None:
         self.crews = crews
         self.resources = resources
@@ -54,7 +55,9 @@ class Runtime:
         self.without_redis: asyncio.Future[None] = self._loop.create_future()
         self.threads = Threads.of(self._loop)
         self.pacer = Pacer()
-        # The attempts that are under way here, or have just failed, each with its task.
+        self.capacity = Capacity(max_steps)
+        self.liveness = Liveness(store.connection, temporal)
+        # The attempts that are under way here, each with its task.
         self.attempts: dict[Hashable, Any] = {}
         # The steps that are running here, counted by how many workers each has lost.
         self.steps_by_losses: Counter[int] = Counter()
@@ -62,7 +65,10 @@ class Runtime:
         self.newest: dict[str, Plan] = {}
         # Work that goes on after its activity has ended, so that its result is still recorded.
         self.background = BackgroundTasks(logging.DEBUG)
-        self._announced_cancels: set[tuple[str, str]] = set()
+        # The crews that have a live worker of an earlier release, which can't replay a quick start.
+        self.crews_with_old_workers: set[str] = set()
+        # By crew: whether its latest model call here outlasted a quick start.
+        self.has_slow_model: dict[str, bool] = {}
 
     def crew(self, name: str) -> Crew:
         if name not in self.crews:
@@ -81,14 +87,17 @@ class Runtime:
         elif not without_redis and self.without_redis.done():
             self.without_redis = self._loop.create_future()
 
-    def announce_cancel(self, turn: str, step: str) -> None:
-        self._announced_cancels.add((turn, step))
-        self._loop.call_later(_ANNOUNCED_SECONDS, self._announced_cancels.discard, (turn, step))
-
-    def cancel_was_announced(self, turn: str, step: str) -> bool:
-        return (turn, step) in self._announced_cancels
+    async def finish_attempts(self) -> None:
+        """Give the attempts that have outlived their activities the rest of the drain, and then stop them."""
+        while not self.drained.done() and (tasks := [task for _, task in self.attempts.values()]):
+            await asyncio.wait([self.drained, *tasks], return_when=asyncio.FIRST_COMPLETED)
+        for _, task in self.attempts.values():
+            if not task.cancelling():
+                task.cancel()
 
     async def close(self, seconds: float) -> None:
         await self.background.wait(seconds)
         self.background.cancel()
+        self.capacity.close()
+        await self.liveness.close()
         await self.loops.close()

@@ -128,8 +128,8 @@ class Connection:
         # This rises whenever Redis may have restarted or failed over, and so may have lost its newest
         # writes. Compare it before and after a series of writes to learn whether to repeat them.
         self.interruptions = 0
-        self._url = url
-        self._cluster = cluster
+        self.url = url
+        self.is_cluster = cluster
         self._outage_timeout = outage_timeout
         self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS)
         self._few_connections = asyncio.Semaphore(_FEW_CONNECTIONS)
@@ -167,7 +167,8 @@ class Connection:
 
     def clone(self) -> Connection:
         """A new connection to the same server, with pools of its own. Another event loop needs one."""
-        return Connection(self._url, self.keyring, cluster=self._cluster, outage_timeout=self._outage_timeout)
+        timeout = self._outage_timeout
+        return Connection(self.url, self.keyring, cluster=self.is_cluster, outage_timeout=timeout)
 
     async def close(self) -> None:
         await self.streams.close()
@@ -214,7 +215,7 @@ class Connection:
         except exceptions.ResponseError:
             return {}
         # A cluster may give one answer for each node. The first then stands for all.
-        if self._cluster and answer and all(isinstance(value, dict) for value in answer.values()):
+        if self.is_cluster and answer and all(isinstance(value, dict) for value in answer.values()):
             return dict(next(iter(answer.values())))
         return dict(answer)
 

@@ -11,9 +11,10 @@ from steadycrew.store.encryption import key_use
 
 RULES, WAITS, LISTS, FORKS = "approval rules", "waits", "indexed lists", "forks"
 ATTACHMENTS, TENANT_LIMITS = "stored attachments", "tenants' own limits"
+QUICK_STARTS = "quick starts"
 ENCRYPTION = key_use.FEATURE
 # Workers report these names, so they are stored data.
-KNOWN = [WAITS, RULES, LISTS, FORKS, ATTACHMENTS, TENANT_LIMITS, ENCRYPTION]
+KNOWN = [WAITS, RULES, LISTS, FORKS, ATTACHMENTS, TENANT_LIMITS, ENCRYPTION, QUICK_STARTS]
 # A worker that lacks `LISTS` only makes some lists slower to read.
 REFUSED_WITHOUT = [WAITS, RULES]
 

@@ -50,6 +50,7 @@ class Upkeep:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         await self._once(self._watch_tenant_limits)
+        await self._once(self._watch_old_workers)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._once(self._keep_schedules), _START_SECONDS)
         tasks = BackgroundTasks(logging.ERROR)
@@ -62,6 +63,7 @@ class Upkeep:
             self._keep_lists,
             self._notice_clear_writers,
             self._watch_tenant_limits,
+            self._watch_old_workers,
             self._trim,
         ):
             tasks.start(self._repeat(chore))
@@ -133,6 +135,12 @@ class Upkeep:
 
     async def _watch_tenant_limits(self, crew: Crew) -> None:
         await self._runtime.store.tenant_limits(crew.name).refresh()
+
+    async def _watch_old_workers(self, crew: Crew) -> None:
+        if await self._runtime.store.workers(crew.name).lacking(features.QUICK_STARTS):
+            self._runtime.crews_with_old_workers.add(crew.name)
+        else:
+            self._runtime.crews_with_old_workers.discard(crew.name)
 
     async def _trim(self, crew: Crew) -> None:
         if self._is_newest(crew):

@@ -31,6 +31,7 @@ from steadycrew.core.wire import notifications
 from steadycrew.core.wire.protocol import task_queue
 from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_with_hook
+from steadycrew.worker.admission import tuner_for
 from steadycrew.worker.connecting import Backends, connect
 from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.open_crews import OpenCrews
@@ -143,6 +144,7 @@ class Worker:
             "resources": resources,
             "callbacks": self._callbacks,
             "redact_pii": self._redact_pii,
+            "max_steps": self._steps,
         }
         runtime = Runtime(backends.store, backends.temporal, self._crews, **settings)
         stack.push_async_callback(runtime.close, min(self._drain, 5.0))
@@ -178,6 +180,7 @@ class Worker:
         workers = []
         for name, crew in runtime.crews.items():
             if task_queue(name) not in polled:
+                runtime.liveness.keep_pulse(name)
                 workers.append(self._temporal_worker(backends.temporal, runtime, crew))
             queue = notifications.task_queue(crew.plan)
             if name in self._receivers and queue not in polled:
@@ -199,13 +202,13 @@ class Worker:
             activities=activities(runtime),
             workflow_runner=sandbox_for(client.data_converter),
             max_cached_workflows=self._cached,
-            max_concurrent_activities=self._steps,
-            max_concurrent_local_activities=self._steps,
-            # Each open poll of a frozen worker can swallow a task for five seconds, so few are kept open.
+            tuner=tuner_for(runtime.capacity, crew.name, self._cached),
+            # Each open poll of a frozen worker can swallow a task until that times out, so few are kept open.
             workflow_task_poller_behavior=_FEW_POLLS,
             activity_task_poller_behavior=_FEW_POLLS,
-            # With the heartbeat timeout, these set how soon a dead worker's turns go on and a cancel lands.
+            # A dead worker's turns go on after this.
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
+            # `Liveness` decides when a heartbeat is worth sending.
             max_heartbeat_throttle_interval=timedelta(seconds=1),
             default_heartbeat_throttle_interval=timedelta(seconds=1),
             graceful_shutdown_timeout=timedelta(seconds=self._drain),
@@ -227,7 +230,9 @@ class Worker:
     async def _stop(self, polling: Polling, runtime: Runtime) -> None:
         log.info("draining", seconds=self._drain)
         asyncio.get_running_loop().call_later(self._drain, runtime.drained.set_result, None)
+        runtime.capacity.is_draining = True
         await polling.stop(self._drain + 10)
+        await runtime.finish_attempts()
 
     async def _check(self, runtime: Runtime, presence: Presence, polling: Polling) -> dict[str, bool]:
         async def answers(probe: Awaitable[Any]) -> bool:

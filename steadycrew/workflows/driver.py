@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 from temporalio import workflow
 
 from steadycrew.core.wire import activities
 from steadycrew.core.wire.protocol import Decision, LookAgain
-from steadycrew.core.wire.step_ids import StepId
 from steadycrew.workflows import scheduling
 from steadycrew.workflows.details import details_of, timer_summary
 from steadycrew.workflows.interpreter.interpreter import Interpreter
-
-# With `execution.local_steps`, these run as local activities too.
-_LOCAL_STEPS = (activities.CALL_MODEL.name, activities.CALL_TOOL.name)
+from steadycrew.workflows.steps import Steps
 
 
 class Mailbox:
@@ -34,10 +28,7 @@ class Driver:
     def __init__(self, run: Interpreter, mail: Mailbox) -> None:
         self._run = run
         self._mail = mail
-        self._handles: dict[StepId, workflow.ActivityHandle[Any]] = {}
-        # The model and tool calls that are running as local activities.
-        self._local_steps: set[StepId] = set()
-        self._returned: list[StepId] = []
+        self._steps = Steps(run.outline)
         self._timer: asyncio.Task[None] | None = None
         self._timer_due: float | None = None
         # Until a step has ended in this run, continuing as new would only go round in a circle.
@@ -62,7 +53,7 @@ class Driver:
             self._take_news()
             draining = self._progressed and not self._run.state.ending and self._history_is_long()
             self._start_and_cancel(draining)
-            if self._run.finished or (draining and not self._handles):
+            if self._run.finished or (draining and not self._steps):
                 self._set_timer(None)
                 workflow.set_current_details("")
                 return
@@ -78,7 +69,7 @@ class Driver:
     def _has_news(self) -> bool:
         rang = self._timer is not None and self._timer.done()
         mail = self._mail
-        return bool(self._returned or mail.decisions or mail.rechecks or rang or self._has_new_cancel())
+        return bool(self._steps.has_news or mail.decisions or mail.rechecks or rang or self._has_new_cancel())
 
     def _has_new_cancel(self) -> bool:
         return self._mail.cancelled and not self._cancel_seen
@@ -99,12 +90,9 @@ class Driver:
                 run.waits.look_again(approval_id)
             else:
                 run.state.must_check_receipts = True
-        while self._returned:
-            step = self._returned.pop(0)
-            handle = self._handles.pop(step)
-            self._local_steps.discard(step)
+        for step, handle in self._steps.ended():
             self._progressed = True
-            if handle.cancelled():
+            if handle is None:
                 run.reject(step, scheduling.CANCELLED)
             elif failure := handle.exception():
                 run.reject(step, scheduling.error_of(failure), scheduling.receipt_of(failure))
@@ -114,29 +102,10 @@ class Driver:
 
     def _start_and_cancel(self, draining: bool) -> None:
         for call, argument in self._run.take_ready(draining=draining):
-            is_local_step = (
-                self._run.outline.local_steps and call.activity in _LOCAL_STEPS and not call.elsewhere
-            )
-            local = is_local_step or (call.local and not call.elsewhere)
-            handle = scheduling.start(call.activity, argument, call.summary, local=local)
-            if is_local_step:
-                self._local_steps.add(call.id)
-            handle.add_done_callback(partial(_report, self._returned.append, call.id))
-            self._handles[call.id] = handle
+            self._steps.start(call, argument)
         for step in dict.fromkeys(self._run.to_cancel):
-            self._cancel(step)
+            self._steps.cancel(step)
         self._run.to_cancel = []
-
-    def _cancel(self, step: StepId) -> None:
-        handle = self._handles[step]
-        if step in self._local_steps:
-            # A local activity can't tell this cancel from an eviction of the workflow, so it is told first.
-            request = {"turn": workflow.info().workflow_id, "step": step}
-            announced = scheduling.start("announce_cancel", request, "stop a step", local=True)
-            announced.add_done_callback(lambda _: handle.cancel())
-        else:
-            # A handle that is cancelled before it has first run never tells Temporal, so let it run.
-            asyncio.get_running_loop().call_soon(handle.cancel)
 
     def _set_timer(self, due: float | None) -> None:
         """Keep one timer, and leave it be if it is due sooner: each new one lengthens the history."""
@@ -150,7 +119,3 @@ class Driver:
             seconds = max(due - workflow.time(), 0.001)
             label = timer_summary(self._run.waits.awaited())
             self._timer = asyncio.create_task(workflow.sleep(seconds, summary=label))
-
-
-def _report(append: Callable[[StepId], None], step: StepId, _: object) -> None:
-    append(step)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from temporalio import exceptions, workflow
-from temporalio.common import RetryPolicy
+from temporalio.common import Priority, RetryPolicy
 
 from steadycrew.core.base import Json
 from steadycrew.core.errors import InternalError, TurnCancelledError, TurnTimeoutError
@@ -17,6 +17,7 @@ from steadycrew.core.wire.protocol import HEARTBEAT_SECONDS
 # Attempts are unlimited here. The journal counts real failures, and ends a step at `max_attempts`.
 _UNLIMITED = RetryPolicy(initial_interval=timedelta(milliseconds=200), maximum_interval=timedelta(seconds=2))
 _STEP_DEADLINE = timedelta(days=30)
+_FREQUENT_HEARTBEATS = timedelta(seconds=5)
 _LOCAL_ATTEMPT = timedelta(minutes=10)
 # A longer wait for a local retry is a workflow timer, which holds no worker and outlives one.
 _LOCAL_RETRY = timedelta(seconds=1)
@@ -25,25 +26,31 @@ _WAIT = workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED
 CANCELLED = ErrorInfo.of(TurnCancelledError("The turn was cancelled."))
 
 
-def start(activity: str, argument: Json, summary: str, *, local: bool) -> workflow.ActivityHandle[Any]:
-    if local:
-        return workflow.start_local_activity(
-            activity,
-            argument,
-            start_to_close_timeout=_LOCAL_ATTEMPT,
-            local_retry_threshold=_LOCAL_RETRY,
-            retry_policy=_UNLIMITED,
-            cancellation_type=_WAIT,
-            summary=summary,
-        )
+def start_local(activity: str, argument: Json, summary: str) -> workflow.ActivityHandle[Any]:
+    return workflow.start_local_activity(
+        activity,
+        argument,
+        start_to_close_timeout=_LOCAL_ATTEMPT,
+        local_retry_threshold=_LOCAL_RETRY,
+        retry_policy=_UNLIMITED,
+        cancellation_type=_WAIT,
+        summary=summary,
+    )
+
+
+def start_regular(
+    activity: str, argument: Json, summary: str, *, rare_heartbeats: bool = True, is_under_way: bool = False
+) -> workflow.ActivityHandle[Any]:
+    """One whose work `is_under_way` adds no load, so it goes ahead of a backlog."""
     return workflow.start_activity(
         activity,
         argument,
         schedule_to_close_timeout=_STEP_DEADLINE,
-        heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS),
+        heartbeat_timeout=timedelta(seconds=HEARTBEAT_SECONDS) if rare_heartbeats else _FREQUENT_HEARTBEATS,
         retry_policy=_UNLIMITED,
         cancellation_type=_WAIT,
         summary=summary,
+        priority=Priority(priority_key=1) if is_under_way else Priority.default,
     )
 
 

@@ -83,7 +83,7 @@ class TurnWorkflow:
         poll_seconds = 1.0
         while True:
             self._mail.woken = False
-            answer = await scheduling.start("open_turn", opening.wire(), "open the turn", local=True)
+            answer = await scheduling.start_local("open_turn", opening.wire(), "open the turn")
             opened = OpenResult.model_validate(answer)
             if opened.outline and opened.snapshot:
                 return Interpreter.resume(opened.outline, opened.snapshot, workflow.time())
@@ -104,12 +104,10 @@ class TurnWorkflow:
     async def _commit(self, commit: CommitRequest, epoch: int | None) -> Json:
         commit = commit.model_copy(update={"epoch": epoch})
         try:
-            answer = await scheduling.start("commit_turn", commit.wire(), "commit the turn", local=True)
+            answer = await scheduling.start_local("commit_turn", commit.wire(), "commit the turn")
             committed = CommitResult.model_validate(answer)
             if committed.unexported:
-                await scheduling.start(
-                    "export_session", {"turn": commit.turn}, "save to your store", local=False
-                )
+                await scheduling.start_regular("export_session", {"turn": commit.turn}, "save to your store")
         except FailureError as failure:
             error = commit.error or scheduling.error_of(failure)
             raise scheduling.failure_of(error, protocol.UNCOMMITTED) from None

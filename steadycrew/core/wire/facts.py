@@ -13,6 +13,7 @@ from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from pydantic import TypeAdapter
 
 from steadycrew.core.base import Frozen, Json, digest
+from steadycrew.core.wire.data import ErrorInfo
 from steadycrew.core.wire.money import Spend
 from steadycrew.core.wire.records import StoredException
 from steadycrew.core.wire.step_ids import StepId
@@ -85,6 +86,16 @@ class LeftOut(Frozen):
     step: str = ""
 
 
+class Setback(Frozen):
+    """How an attempt failed: for good, with an `error`, or with a `reason` to try again at `retry_at`."""
+
+    # The holder of its lease.
+    attempt: str
+    error: ErrorInfo | None = None
+    reason: str = ""
+    retry_at: float = 0.0
+
+
 # A flag is a fact that is either absent or set to 1.
 Flag = Fact[Literal[1]]
 _FLAG: TypeAdapter[Literal[1]] = TypeAdapter(Literal[1])
@@ -94,6 +105,7 @@ _EXCEPTION = TypeAdapter(StoredException)
 _BREAKPOINTS = TypeAdapter(list[Breakpoint])
 _TALLY = TypeAdapter(Tally)
 _LEFT_OUT = TypeAdapter(LeftOut)
+_SETBACK = TypeAdapter(Setback)
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
@@ -159,6 +171,10 @@ def hidden_breakpoints(frame: StepId) -> Fact[list[Breakpoint]]:
 def left_out(frame: StepId, epoch: int) -> Fact[LeftOut]:
     """It holds for one run of an agent. A retry of the turn has a new `epoch`, and so sends it all again."""
     return _json(f"left-out:{epoch}:{frame}", _LEFT_OUT)
+
+
+def setback(step: StepId, turn_epoch: int, step_epoch: int) -> Fact[Setback]:
+    return _json(f"setback:{turn_epoch}:{step_epoch}:{step}", _SETBACK)
 
 
 def tally(step: StepId) -> Fact[Tally]:

@@ -215,6 +215,9 @@ class Outline(Frozen):
     max_history_events: int
     total_seconds: float | None = None
     local_steps: bool = False
+    # The worker that opens a turn sets these two. An earlier release sets neither, so its histories replay.
+    quick_starts: bool = False
+    has_slow_model: bool = False
 
 
 class Plan(Frozen):

@@ -21,7 +21,8 @@ _QUEUE_PREFIX = "steadycrew."
 
 # Short, so that another worker takes a dead worker's turns over within seconds.
 WORKFLOW_TASK_SECONDS = 5
-HEARTBEAT_SECONDS = 5
+# The backstop for a dead worker that no other has noticed. See `activities/liveness.py`.
+HEARTBEAT_SECONDS = 8
 
 
 def task_queue(crew: str) -> str:

@@ -39,6 +39,16 @@ class Postponed(Frozen):
     receipt: str = ""
 
 
+class Unfinished(Frozen):
+    """A quick start returns this if the step is to go on as a regular activity."""
+
+    # How, for people who read the Temporal UI.
+    goes_on: str
+    # If an attempt has begun: the holder of its lease, and its receipt so far.
+    attempt: str | None = None
+    receipt: str = ""
+
+
 class StepResult(Frozen):
     """What every finished step returns."""
 

@@ -60,6 +60,10 @@ class Step(Frozen):
     carried_events: Annotated[list[CarriedEvent], stored_as("notes")] = Field(default_factory=list)
     # These stand for what earlier steps wrote to Redis. The step runs only if Redis still has all of that.
     receipts: list[str] = Field(default_factory=list)
+    # It runs as a local activity, which returns `Unfinished` if the step takes longer than half a second.
+    is_quick_start: bool = False
+    # It takes over from a quick start. This is the holder of that attempt's lease.
+    follows: str | None = None
 
 
 class ModelStep(Step):

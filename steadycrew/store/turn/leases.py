@@ -12,12 +12,14 @@ All this is kept in the turn's `marks` hash:
     lease:STEP       the holder and the time when its lease runs out, with a space between
     receipt:HOLDER   how many writes the holder has made
     losses:STEP      how many attempts at the step have let their lease run out
+    stop:STEP        the turn's epoch and the step's, if the workflow has cancelled the step in those
 
 Every script answers with a *verdict* first:
 
     held             this attempt holds the lease
     busy             another attempt holds the lease, so this one can't take it yet
     taken            this attempt has lost the lease
+    stopped          the workflow has cancelled the step, so no attempt may begin
     rolled back      Redis has lost some of the turn's writes
     gone             Redis has no such turn
 """
@@ -32,20 +34,21 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
-from steadycrew.core.errors import SteadycrewError
+from steadycrew.core.errors import SteadycrewError, TurnCancelledError
 from steadycrew.core.wire.records import Record, parse_record
 from steadycrew.store import keys
 from steadycrew.store.connection import NOW, Connection
+from steadycrew.store.deputy.cover import Cover
 from steadycrew.store.parsing import hash_fields
 from steadycrew.store.sealing.arguments import clear
 from steadycrew.store.turn.events import APPEND
 from steadycrew.store.turn.journal import lost, rolled_back
 
-# This is shorter than the heartbeat timeout, so a dead worker's lease has run out by the next attempt.
 LEASE_SECONDS = 4.0
 # An attempt trusts its lease for this long without asking Redis. The rest is a safety margin.
 _FRESH_SECONDS = 0.75 * LEASE_SECONDS
 _CONFIRM_TRIES = 3
+STOPPED = "stopped"
 
 # Defines the Lua function `has_receipts(marks, receipts)`: whether Redis has counted at least as many writes
 # as each receipt says. A receipt is `holder:count`, and `receipts` is one string with spaces between them.
@@ -59,9 +62,25 @@ local function has_receipts(marks, receipts)
 end
 """
 
+# Defines the Lua function `epochs(head, step_epoch)`, which gives the value of a `stop:` field.
+_EPOCHS = """
+local function epochs(head, step_epoch)
+  return (redis.call('HGET', head, 'epoch') or 0) .. ' ' .. step_epoch
+end
+"""
+
+# KEYS: head, marks. ARGV: the step, its epoch. Returns nothing.
+_REQUEST_STOP = (
+    _EPOCHS
+    + """
+if redis.call('HGET', KEYS[1], 'status') ~= 'running' then return end
+redis.call('HSET', KEYS[2], 'stop:' .. ARGV[1], epochs(KEYS[1], ARGV[2]))
+"""
+)
+
 # Takes a step's lease, if it is free or has run out. Taking over one that ran out counts as a loss.
 # KEYS: head, marks, journal. ARGV: the step, the holder, the lease's length in seconds, the receipts of the
-# steps before.
+# steps before, the step's epoch.
 # Returns the verdict. After 'held' come the count of the holder's writes, the head's fields, the step's
 # record or '', and the step's losses.
 #
@@ -71,9 +90,10 @@ end
 _TAKE = (
     NOW
     + HAS_RECEIPTS
+    + _EPOCHS
     + """
 local head, marks, journal = KEYS[1], KEYS[2], KEYS[3]
-local step, holder, seconds, receipts = unpack(ARGV)
+local step, holder, seconds, receipts, epoch = unpack(ARGV)
 local status, went_back = unpack(redis.call('HMGET', head, 'status', 'rolled_back'))
 if not status then return {'gone'} end
 if went_back or status == 'queued' or not has_receipts(marks, receipts) then return {'rolled back'} end
@@ -82,10 +102,10 @@ if status == 'running' and record ~= '' then
   written = redis.call('HINCRBY', marks, 'receipt:' .. holder, 1)
 elseif status == 'running' then
   local other, expiry = string.match(redis.call('HGET', marks, 'lease:' .. step) or '', '(.*) (.*)')
-  if other and other ~= holder then
-    if tonumber(expiry) > now then return {'busy'} end
-    redis.call('HINCRBY', marks, 'losses:' .. step, 1)
-  end
+  local had_another = other and other ~= holder
+  if had_another and tonumber(expiry) > now then return {'busy'} end
+  if redis.call('HGET', marks, 'stop:' .. step) == epochs(head, epoch) then return {'stopped'} end
+  if had_another then redis.call('HINCRBY', marks, 'losses:' .. step, 1) end
   redis.call('HSET', marks, 'lease:' .. step, holder .. ' ' .. (now + seconds))
   redis.call('HSETNX', marks, 'receipt:' .. holder, 0)
 end
@@ -127,8 +147,25 @@ end
 return {verdict, written or 0, answer}
 """
 
-# A body that renews the lease, and returns the turn's status.
-_RENEW = "extend(); return status"
+# A body that renews the lease, and returns the turn's status or 'stopped'. args: the step's epoch.
+_RENEW = (
+    _EPOCHS
+    + """
+extend()
+local is_stopped = redis.call('HGET', marks, 'stop:' .. step) == epochs(head, args[1])
+return status == 'running' and is_stopped and 'stopped' or status
+"""
+)
+
+# For the deputy. KEYS: marks. ARGV: the step, the holder, the lease's length in seconds.
+_PROLONG = (
+    NOW
+    + """
+local field, holder = 'lease:' .. ARGV[1], ARGV[2]
+if string.match(redis.call('HGET', KEYS[1], field) or '', '(.*) ') ~= holder then return end
+redis.call('HSET', KEYS[1], field, holder .. ' ' .. (now + ARGV[3]))
+"""
+)
 
 # A body that frees the lease if the attempt still holds it. args: '1' to reset the step's losses too.
 # An attempt that failed before it wrote anything hands out no receipt, so its counter is removed.
@@ -172,14 +209,24 @@ def _fenced(body: str) -> str:
     return NOW + APPEND + _FENCE.replace("%s", body)
 
 
+async def request_stop(redis: Connection, turn_id: str, step: str, epoch: int) -> None:
+    """The step's attempt learns of this when it next renews its lease, and no other begins."""
+    await redis.lua(
+        _REQUEST_STOP, [keys.turn(turn_id) + part for part in ("head", "marks")], *clear(step, epoch)
+    )
+
+
 class Lease:
     """One attempt's claim on one step."""
 
-    def __init__(self, turn_id: str, step: str) -> None:
+    def __init__(self, turn_id: str, step: str, epoch: int = 0) -> None:
         self.step = step
         self.holder = secrets.token_hex(5)
         # Why the attempt has to stop. It is kept here because the step's code may catch the exception.
         self.failure: SteadycrewError | None = None
+        # The tool calls that it has started, other than those that a quick start's receipt has covered.
+        self.untold_tool_calls = 0
+        self._epoch = epoch
         self._turn = turn_id
         self._prefix = keys.turn(turn_id)
         self._run = ""
@@ -204,10 +251,12 @@ class Lease:
         names = [self._prefix + part for part in ("head", "marks", "journal")]
         sent_at = time.monotonic()
         verdict, *found = await redis.lua(
-            _TAKE, names, *clear(self.step, self.holder, LEASE_SECONDS, " ".join(receipts))
+            _TAKE, names, *clear(self.step, self.holder, LEASE_SECONDS, " ".join(receipts), self._epoch)
         )
         if verdict == "busy":
             return None
+        if verdict == STOPPED:
+            raise TurnCancelledError("The step was cancelled.")
         self._raise_unless_held(verdict)
         written, head_reply, record, losses = found
         head = hash_fields(head_reply)
@@ -234,11 +283,15 @@ class Lease:
         return result
 
     async def renew(self, redis: Connection) -> str:
-        """Extend the lease, and return the turn's status. Raises if the lease is lost."""
+        """Extend the lease, and return the turn's status or `STOPPED`. Raises if the lease is lost."""
         sent_at = time.monotonic()
-        status: str = await self.write(redis, _RENEW, (), mode="check")
+        status: str = await self.write(redis, _RENEW, (), self._epoch, mode="check")
         self._extended_at = max(self._extended_at, sent_at)
         return status
+
+    def cover(self, redis: Connection, busy_seconds: float) -> Cover:
+        key, claim = self._prefix + "marks", [self.step, self.holder]
+        return Cover(redis, _PROLONG, key, claim, seconds=LEASE_SECONDS, busy_seconds=busy_seconds)
 
     async def confirm(self, redis: Connection) -> None:
         """Raise unless the lease is ours now. Call this just before an effect that Redis can't fence.

@@ -128,6 +128,7 @@ class StepJournal(Journal):
             raise TurnCancelledError("The turn was cancelled.")
         if outcome == "overtaken":
             raise self._lease.give_up()
+        self._lease.untold_tool_calls += 1
         await self.confirm_lease()  # The reply may have been held up for longer than the lease lasts.
         return None
 

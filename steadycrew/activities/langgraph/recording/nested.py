@@ -36,7 +36,8 @@ class NestedCalls(StepCalls):
         super().__init__(dataclasses.replace(context, is_nested=True), context.step.id.body)
         self.namespaces.saved[""] = ""
         # Stands in for a node's try. It rises with each attempt at the step, and with each retry of the turn.
-        self._attempt = context.step.epoch * _ATTEMPTS_IN_AN_EPOCH + activity.info().attempt
+        attempt = activity.info().attempt + (1 if context.step.follows else 0)
+        self._attempt = context.step.epoch * _ATTEMPTS_IN_AN_EPOCH + attempt
 
     async def through_waits(self, work: Callable[[], Awaitable[T]]) -> T:
         while True:
