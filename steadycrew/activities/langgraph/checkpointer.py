@@ -23,7 +23,7 @@ from langgraph.checkpoint.base import (
 from steadycrew.activities.langgraph.serde import SERDE, dumps, loads
 from steadycrew.compat import ERROR, INTERRUPT, delta_channels
 from steadycrew.core.secrets import describe
-from steadycrew.store.turn.ordered import OrderedHash
+from steadycrew.store.turn.mirror import Mirror
 
 Writes = Sequence[tuple[str, Any]]
 
@@ -52,7 +52,7 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
 
     def __init__(
         self,
-        storage: Callable[[], OrderedHash],
+        storage: Mirror,
         blocking: Callable[[Coroutine[Any, Any, Any]], Any],
         before_saving: Callable[[str | None, Writes], Awaitable[None]] | None = None,
         visited: dict[str, str] | None = None,
@@ -62,6 +62,12 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         self._blocking = blocking
         self._before_saving = before_saving
         self._visited = {} if visited is None else visited
+
+    async def load(self, thread: str, *, claim: bool = False) -> None:
+        """Read the thread's latest checkpoint, and the names of all its fields, for later reads to use."""
+        await self._storage.load(
+            [_path("c", thread), _path("w", thread)], _path("c", thread, ""), claim=claim
+        )
 
     def get_next_version(self, current: str | None, channel: None) -> str:
         number = int(str(current).partition(".")[0]) if current else 0
@@ -77,7 +83,7 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         if self._before_saving:
             await self._before_saving(None, ())
         stored = self._encoded(checkpoint, get_checkpoint_metadata(config, metadata), config)
-        await self._storage().put({_path("c", *_place(config), checkpoint["id"]): stored})
+        await self._storage.put({_path("c", *_place(config), checkpoint["id"]): stored})
         self._visited[_place(config)[1]] = checkpoint["id"]
         return _config(*_place(config), checkpoint["id"])
 
@@ -103,24 +109,22 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         if any(channel == ERROR for channel, _ in writes):
             # Drop the task's old interrupt, which may have been answered before the error. If it stayed, the
             # answer would be sent again on a retry, and would go to the task's next interrupt.
-            await self._storage().delete([prefix + _path(WRITES_IDX_MAP[INTERRUPT])])
-        await self._storage().put(special, unless_set=regular)
+            await self._storage.delete([prefix + _path(WRITES_IDX_MAP[INTERRUPT])])
+        await self._storage.put(special, unless_set=regular)
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         prefix, wanted = _path("c", *_place(config)), get_checkpoint_id(config)
-        field = prefix + _path(wanted) if wanted else await self._storage().last(prefix)
+        field = prefix + _path(wanted) if wanted else await self._storage.last(prefix)
         if field and not wanted:
             self._visited[_place(config)[1]] = _id_of(field)
         return await self._read(field) if field else None
 
     async def _read(self, field: str) -> CheckpointTuple | None:
-        (text,) = await self._storage().get([field])
+        text, *written = await self._storage.get([field, *await self._storage.fields(f"w{field[1:]}")])
         if text is None:
             return None
         stored, (thread, namespace, checkpoint_id) = json.loads(text), map(unquote, field.split("/")[1:4])
-        writes = sorted(
-            json.loads(write) for write in (await self._storage().items(f"w{field[1:]}")).values()
-        )
+        writes = sorted(json.loads(write) for write in written if write)
         return CheckpointTuple(
             config=_config(thread, namespace, checkpoint_id),
             checkpoint=loads(stored["checkpoint"], self.serde),
@@ -142,7 +146,7 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         given = config["configurable"] if config else {}
         scope = [given[key] for key in ("thread_id", "checkpoint_ns") if given.get(key) is not None]
         wanted, bound, found = given.get("checkpoint_id"), get_checkpoint_id(before) if before else None, 0
-        for field in sorted(await self._storage().fields(_path("c", *scope)), key=_id_of, reverse=True):
+        for field in sorted(await self._storage.fields(_path("c", *scope)), key=_id_of, reverse=True):
             if limit is not None and found >= limit:
                 return
             if wanted not in (None, _id_of(field)) or (bound and _id_of(field) >= bound):
@@ -153,7 +157,7 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
                 yield saved
 
     async def adelete_thread(self, thread_id: str) -> None:
-        await self._storage().delete(await self._fields(thread_id))
+        await self._storage.delete(await self._fields(thread_id))
 
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         for thread in thread_ids:
@@ -165,10 +169,11 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
 
     async def tidy(self, thread: str) -> None:
         """Between steps: keep the latest state, and nothing of the subgraph runs that led to it."""
+        await self.load(thread)  # What goes depends on what Redis has now, even if it has lost a write.
         await self._prune(thread, keep_subgraph_runs=False)
 
     async def _fields(self, thread: str) -> Sequence[str]:
-        storage = self._storage()
+        storage = self._storage
         return [*await storage.fields(_path("c", thread)), *await storage.fields(_path("w", thread))]
 
     async def _prune(self, thread: str, *, keep_subgraph_runs: bool) -> None:
@@ -179,7 +184,7 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         for namespace, field in latest.items():
             if keep_subgraph_runs or ":" not in unquote(namespace):
                 kept |= await self._needed(field, fields)
-        await self._storage().delete([field for field in fields if field not in kept])
+        await self._storage.delete([field for field in fields if field not in kept])
 
     async def _needed(self, latest: str, fields: Sequence[str]) -> set[str]:
         """The fields to keep: the checkpoint, its writes, and what delta channels need of older ones."""
@@ -202,9 +207,10 @@ class RedisCheckpointer(BaseCheckpointSaver[str]):
         if set(values) - channels:
             slim = saved.checkpoint.copy()
             slim["channel_values"] = {name: value for name, value in values.items() if name in channels}
-            await self._storage().put({field: self._encoded(slim, saved.metadata, saved.parent_config)})
-        writes = await self._storage().items(f"w{field[1:]}")
-        return {field, *(name for name, write in writes.items() if json.loads(write)[3] in channels)}
+            await self._storage.put({field: self._encoded(slim, saved.metadata, saved.parent_config)})
+        names = await self._storage.fields(f"w{field[1:]}")
+        writes = zip(names, await self._storage.get(names), strict=True)
+        return {field, *(name for name, write in writes if write and json.loads(write)[3] in channels)}
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         saved: CheckpointTuple | None = self._blocking(self.aget_tuple(config))

@@ -47,6 +47,7 @@ from steadycrew.core.wire.results import GraphResult
 from steadycrew.core.wire.steps import GraphStep
 from steadycrew.providers.errors import Failure
 from steadycrew.store.turn.journal import Entry, lost
+from steadycrew.store.turn.mirror import Mirror
 from steadycrew.store.turn.ordered import OrderedHash
 from steadycrew.turns.forks.graphs import keep_first_state
 
@@ -56,8 +57,6 @@ _TIDY_EVERY = 10
 async def step_graph(context: StepContext[GraphStep]) -> GraphRecord:
     slots = await context.slots()
     agent = (CustomAgent if context.node.role == "custom" else GraphAgent)(context, slots)
-    if agent.in_session:
-        await context.store.session(context.ticket).claim_checkpoints(context.agent, context.lease)
     tally = await StepTally.load(context)
     calls = StepCalls(context, context.step.frame, slots, tally, streams=agent.streams, visible=agent.visible)
     with using_tool_context(context.tool_context(context.step.id, slots)):
@@ -90,7 +89,7 @@ class _GraphStep:
         self._thread = agent.thread_id
         self._run = f"{step.turn}/{ticket.created_at}/{step.frame}"
         self._saver = RedisCheckpointer(
-            self._checkpoints,
+            Mirror(self._checkpoints),
             blocking,
             self._before_saving,
             calls.namespaces.saved,
@@ -117,6 +116,7 @@ class _GraphStep:
         return await self._graph.aget_state(self._config, subgraphs=True)
 
     async def run(self) -> GraphRecord:
+        await self._saver.load(self._thread, claim=self._agent.in_session)
         context, tally, before = self._context, self._tally, await self._snapshot()
         # The state may be left from an earlier turn of the session.
         started = (before.metadata or {}).get(RUN) == self._run

@@ -2,22 +2,28 @@
 
 import secrets
 
+import pytest
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 
 from steadycrew.activities.langgraph.checkpointer import RedisCheckpointer
 from steadycrew.store.connection import Connection
+from steadycrew.store.turn.mirror import Mirror
 from steadycrew.store.turn.ordered import OrderedHash
 from tests.support.graphs import STOCK_AGENT, approve_next, crew, gate, noted
 from tests.support.provider import call, say
 
 
-async def test_the_checkpointer_passes_langgraphs_conformance_suite(servers):
+@pytest.mark.parametrize("mirrored", [False, True])
+async def test_the_checkpointer_passes_langgraphs_conformance_suite(servers, mirrored):
     connection = await Connection.open(servers.redis_url, outage_timeout=10)
 
     @checkpointer_test(name="RedisCheckpointer")
     async def checkpointer():
         storage = OrderedHash(connection, f"conformance:{{{secrets.token_hex(4)}}}")
-        yield RedisCheckpointer(lambda: storage, blocking=None)
+        mirror = Mirror(lambda: storage)
+        if mirrored:
+            await mirror.load([""], newest="c/")
+        yield RedisCheckpointer(mirror, blocking=None)
 
     try:
         report = await validate(checkpointer)
@@ -98,3 +104,30 @@ async def test_pruning_spares_a_subgraph_that_is_under_way(lab):
     await approve_next(lab, turn)
     assert (await turn.result()).output == "refunded 10 of 1"
     assert noted(lab) == ["first", "refund"]
+
+
+def is_on_checkpoints(command):
+    """A script names its hash first. Those that take all of a session's keys name another."""
+    key = command[3] if command[0] == "EVALSHA" else command[1]
+    return str(key).endswith((":graph", ":graph:index"))
+
+
+async def test_a_superstep_reads_its_state_once_and_writes_its_node_and_its_checkpoint(lab, monkeypatch):
+    requests, send = [], Connection.as_stored
+
+    async def counted(connection, *command):
+        if is_on_checkpoints(command):
+            requests.append(command[0])
+        return await send(connection, *command)
+
+    source = """
+        def add(state): return said(len(state["messages"]))
+
+        graph = line(add)
+        graph.add_conditional_edges("add", lambda state: "add" if len(state["messages"]) < 6 else END)
+    """
+    await lab.serve(*crew(source))
+    monkeypatch.setattr(Connection, "as_stored", counted)
+    assert (await lab.run()).output == "5"
+    taking_input, supersteps, tidying = 3, 5, 2
+    assert len(requests) == taking_input + 3 * supersteps + tidying
