@@ -18,7 +18,9 @@ from steadycrew.core.requests import check_id
 from steadycrew.core.secrets import describe
 from steadycrew.core.wire.protocol import WORKFLOW
 from steadycrew.core.wire.stored import CrewInfo
+from steadycrew.store.batches import one_request
 from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.journal import Contents
 from steadycrew.turns import features
 from steadycrew.turns.codec import check_has_codec
 from steadycrew.turns.namespaces import NamespaceGuard
@@ -91,7 +93,8 @@ class Connections:
     async def crew(self, name: str) -> CrewInfo:
         """Look a crew up. Raises if it was never served, runs in another namespace, or we lack a key."""
         check_id("crew name", name)
-        info, _ = await asyncio.gather(self.store.crews.find(name), self.store.key_use.check())
+        with one_request():
+            info, _ = await asyncio.gather(self.store.crews.find(name), self.store.key_use.check())
         if info:
             await self.namespaces.check_crew(name)
             return info
@@ -128,7 +131,17 @@ class Connections:
     async def head(self, turn_id: str, viewer: Viewer) -> Head:
         """Look a turn up. Raises if it is unknown, is not the caller's, or runs in another namespace."""
         await self.store.key_use.before_reading()
-        head = await self.store.turn(turn_id).find()
+        return await self._checked(turn_id, await self.store.turn(turn_id).find(), viewer)
+
+    async def head_and_contents(self, turn_id: str, viewer: Viewer) -> tuple[Head, Contents]:
+        """Like `head`, with the turn's journal, which is no older than the head."""
+        turn = self.store.turn(turn_id)
+        await self.store.key_use.before_reading()
+        with one_request():
+            head, contents = await asyncio.gather(turn.find(), turn.journal.everything())
+        return await self._checked(turn_id, head, viewer), contents
+
+    async def _checked(self, turn_id: str, head: Head | None, viewer: Viewer) -> Head:
         if head is None:
             raise NotFoundError(
                 f'There is no turn "{turn_id}", or its data has expired. `steadycrew turns` lists them.'

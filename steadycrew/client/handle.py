@@ -166,8 +166,10 @@ class TurnHandle:
             return True
 
     async def _wait_for_end(self) -> Turn:
+        may_be_closed = await self._wait_for_workflow(_CHECK_SECONDS)
+        if may_be_closed and (turn := await self._read_if_ended()):
+            return turn
         while True:
-            may_be_closed = await self._wait_for_workflow(_CHECK_SECONDS)
             try:
                 head = await self._current_head() if may_be_closed else await self._head()
                 if head.ended:
@@ -178,6 +180,15 @@ class TurnHandle:
                 return await self._from_history(missing)
             # If the wait above returned at once, this pause keeps the loop from spinning.
             await asyncio.sleep(0.2 if may_be_closed else 0)
+            may_be_closed = await self._wait_for_workflow(_CHECK_SECONDS)
+
+    async def _read_if_ended(self) -> Turn | None:
+        """In one request. It reads the journal even of a turn that goes on, so it is no way to poll."""
+        with contextlib.suppress(NotFoundError, ServerError):
+            head, contents = await self._connections.head_and_contents(self.turn_id, self._viewer)
+            if head.ended:
+                return await read_turn(self._connections.store, head, full=True, contents=contents)
+        return None
 
     async def _wait_for_workflow(self, seconds: float) -> bool:
         """Returns False if it is still open after `seconds`, and True if it closed or Temporal can't say."""

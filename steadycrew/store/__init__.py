@@ -11,6 +11,7 @@ import asyncio
 from functools import lru_cache, partial
 
 from steadycrew.core.wire.stored import Owner, Ticket
+from steadycrew.store.batches import one_request
 from steadycrew.store.connection import Connection
 from steadycrew.store.crew.audit import AuditLog
 from steadycrew.store.crew.breakers import Breakers
@@ -61,7 +62,8 @@ class Store:
 
     async def index_turn(self, ticket: Ticket) -> None:
         """List the turn under its crew and its session, and the session under its user."""
-        await asyncio.gather(self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket))
+        with one_request():
+            await asyncio.gather(self.crews.add_turn(ticket), self.turn_index(ticket).add(ticket))
         if ticket.user_id:  # Last, since trimming takes a session that has no turn out of this index.
             await self.user(ticket.crew, ticket.tenant_id, ticket.user_id).add_session(ticket.session_id)
 

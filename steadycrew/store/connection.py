@@ -22,6 +22,7 @@ from redis.backoff import NoBackoff
 from steadycrew.core.errors import EncryptionError, ServerError, UsageError
 from steadycrew.core.keyring import Keyring
 from steadycrew.core.secrets import describe
+from steadycrew.store.batches import Request, submit
 from steadycrew.store.cancels import keeping_cancels
 from steadycrew.store.sealing.arguments import Sealer
 from steadycrew.store.sealing.replies import gives_names, opened, passes_over_damage
@@ -175,10 +176,7 @@ class Connection:
         await self._redis.aclose()
 
     async def do(self, *command: Any) -> Any:
-        sealer = Sealer(self.keyring)
-        sealed = sealer.command(command)
-        await self._check_may_write(sealer)
-        return await self._opened(await self.as_stored(*sealed), command)
+        return (await self.many([command]))[0]
 
     async def many(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
         """Send the commands in one pipeline. They are not a transaction."""
@@ -186,21 +184,13 @@ class Connection:
             return []
         sealer = Sealer(self.keyring)
         sealed = [sealer.command(command) for command in commands]
-        await self._check_may_write(sealer)
-        answers = await self._with_retries(lambda: self._pipeline(sealed).execute(), self._outage_timeout)
+        answers = await submit(Request(sealed, sealer.has_content), self._send)
         return [await self._opened(*pair) for pair in zip(answers, commands, strict=True)]
 
     async def lua(self, script: str, keys: Sequence[str], *args: Any) -> Any:
         sealer = Sealer(self.keyring)
-        arguments = (len(keys), *keys, *map(sealer.argument, args))
-        await self._check_may_write(sealer)
-        ran_before = script in self._scripts_run
-        try:
-            answer = await self.as_stored("EVALSHA", _sha(script), *arguments)
-        except exceptions.NoScriptError:
-            if ran_before:  # Redis has forgotten the script, as it does when it restarts.
-                self.interruptions += 1
-            answer = await self.as_stored("EVAL", script, *arguments)
+        command = ("EVALSHA", _sha(script), len(keys), *keys, *map(sealer.argument, args))
+        (answer,) = await submit(Request([command], sealer.has_content, script), self._send)
         self._scripts_run.add(script)
         return await self._opened(answer, ("EVAL", f"{keys[0].partition('}')[0]}}}:*"))
 
@@ -223,9 +213,29 @@ class Connection:
         """Note the end of an outage that another connection saw. This one may have been idle during it."""
         self._outage_ended_at = time.monotonic()
 
-    async def _check_may_write(self, sealer: Sealer) -> None:
-        if sealer.has_content and self.key_checks:
+    async def _send(self, requests: Sequence[Request]) -> list[list[Any]]:
+        """In one pipeline. If any command in it fails, all the requests are sent again, one after another."""
+        if self.key_checks and any(request.has_content for request in requests):
             await self.key_checks.before_writing()
+        if len(requests) > 1:
+            commands = [command for request in requests for command in request.commands]
+            # A cluster's pipeline would send a redirected command again by itself, and so out of order.
+            options = {"allow_redirections": False} if self.cluster else {}
+            answers = await self._answers_or_errors(commands, self._outage_timeout, **options)
+            if not any(isinstance(answer, Exception) for answer in answers):
+                return [[answers.pop(0) for _ in request.commands] for request in requests]
+        return [await self._send_alone(request) for request in requests]
+
+    async def _send_alone(self, request: Request) -> list[Any]:
+        first, *others = commands = request.commands
+        if others:
+            return list(await self._with_retries(lambda: self._pipeline(commands), self._outage_timeout))
+        try:
+            return [await self.as_stored(*first)]
+        except exceptions.NoScriptError:
+            if request.script in self._scripts_run:  # Redis has forgotten it, as it does when it restarts.
+                self.interruptions += 1
+            return [await self.as_stored("EVAL", request.script, *first[2:])]
 
     async def _opened(self, answer: Any, command: Sequence[Any]) -> Any:
         if gives_names(command[0]):
@@ -242,21 +252,26 @@ class Connection:
         log.error("passed over a value", error=message)
         return opened(self.keyring, answer, skip_damaged=True)
 
-    def _pipeline(self, commands: Sequence[Sequence[Any]]) -> Any:
+    async def _pipeline(self, commands: Sequence[Sequence[Any]], **options: bool) -> Any:
         pipeline = self._redis.pipeline(transaction=False)
         for command in commands:
             pipeline.execute_command(*command)
-        return pipeline
+        return await pipeline.execute(**options)
 
-    async def _read_streams(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
-        """Like `many`, but it outlasts any outage, and returns the exception of a command that fails."""
-
+    async def _answers_or_errors(
+        self, commands: Sequence[Sequence[Any]], timeout: float | None, **options: bool
+    ) -> list[Any]:
         async def send() -> Any:
-            answers = await self._pipeline(commands).execute(raise_on_error=False)
+            answers = await self._pipeline(commands, raise_on_error=False, **options)
             for answer in answers:
                 if isinstance(answer, Exception) and is_transient(answer):
                     raise answer
             return answers
+
+        return list(await self._with_retries(send, timeout))
+
+    async def _read_streams(self, commands: Sequence[Sequence[Any]]) -> list[Any]:
+        """Like `many`, but it outlasts any outage, and returns the exception of a command that fails."""
 
         async def open_page(page: Any, command: Sequence[Any]) -> Any:
             try:
@@ -264,7 +279,7 @@ class Connection:
             except EncryptionError as error:
                 return error
 
-        pages = await self._with_retries(send, None) if commands else []
+        pages = await self._answers_or_errors(commands, None) if commands else []
         return [await open_page(*pair) for pair in zip(pages, commands, strict=True)]
 
     async def _send_in_turn(self, send: Callable[[], Awaitable[Any]]) -> Any:

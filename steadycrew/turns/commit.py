@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from functools import partial
+from typing import NamedTuple
 
 from steadycrew.core.base import Json, changed
 from steadycrew.core.errors import EncryptionError, StateLostError
@@ -14,8 +15,9 @@ from steadycrew.core.wire.data import ErrorInfo, Event, Slot
 from steadycrew.core.wire.facts import FINAL_SLOTS
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest
-from steadycrew.core.wire.stored import Exchange, SlotWrite, is_fork_session
+from steadycrew.core.wire.stored import Exchange, SlotWrite, Ticket, is_fork_session
 from steadycrew.store import Store
+from steadycrew.store.batches import one_request
 from steadycrew.store.sealing.replies import passing_over_damage
 from steadycrew.store.session.attachments import LISTED, as_listed
 from steadycrew.store.turn.events import Emission
@@ -37,57 +39,96 @@ async def plan_of(store: Store, head: Head) -> Plan | None:
         return None
 
 
+class Committed(NamedTuple):
+    # The turn that is next in the session.
+    following: str | None = None
+    # The head as the commit left it. None if the turn is gone, or if there was nothing to do.
+    head: Head | None = None
+    contents: Contents | None = None
+
+
+class _Work(NamedTuple):
+    """What the turn's steps have written."""
+
+    contents: Contents
+    slots: list[SlotWrite]
+
+
 async def commit(
     store: Store,
     request: CommitRequest,
-    strategy: EvictionStrategy | None = None,
-    export: Callable[[], Awaitable[None]] | None = None,
-) -> str | None:
-    """End the turn, unless it has ended, and return the turn that is next in its session.
+    strategy_of: Callable[[Ticket], EvictionStrategy | None] = lambda _: None,
+    export: Callable[[Ticket], Awaitable[None]] | None = None,
+) -> Committed:
+    """End the turn, unless it has ended.
 
     `export` runs once the session is saved. A turn whose writes Redis has lost ends in `StateLostError`.
     """
     following, is_repeat = None, False
     while True:
         interruptions = store.connection.interruptions
-        head = await store.turn(request.turn).begin_commit(request)
+        head, work = await _begin(store.turn(request.turn), request)
         if head is None or (head.ended and not is_repeat):
-            return following
+            return Committed(following)
         if head.rolled_back:
             error = ErrorInfo.of(rolled_back(request.turn))
             request = CommitRequest(turn=request.turn, status="failed", error=error, epoch=request.epoch)
         try:
-            following = await _commit_session(store, head, request, strategy)
+            following = await _commit_session(store, head, request, strategy_of(head.ticket), work)
         except EncryptionError as damage:  # It must not hold its session until somebody restores the data.
             request = changed(request, status="failed", error=ErrorInfo.of(damage), output=None)
             following = await _leave_session(store, head, head.pin.position if head.pin else None)
         if export:
-            await export()
+            await export(head.ticket)
+        has_all_writes, head = await _end_turn(store, head, request)
         # The session and the turn are written separately. If Redis restarted in between, it may have lost
         # the first write and kept the second. Both are safe to repeat, so the commit then runs once more.
-        if await _end_turn(store, head, request) and (
-            is_repeat or store.connection.interruptions == interruptions
-        ):
-            return following
+        if has_all_writes and (is_repeat or store.connection.interruptions == interruptions):
+            return Committed(following, head, work.contents if work else None)
         is_repeat = True
 
 
+async def _begin(turn: TurnData, request: CommitRequest) -> tuple[Head | None, _Work | None]:
+    """The work is None if any of it is damaged."""
+    try:
+        with one_request():
+            head, contents, slots = await asyncio.gather(
+                turn.begin_commit(request), turn.journal.everything(), turn.journal.slots()
+            )
+    except EncryptionError:
+        return await turn.begin_commit(request), None
+    return head, _Work(contents, slots)
+
+
 async def _commit_session(
-    store: Store, head: Head, request: CommitRequest, strategy: EvictionStrategy | None
+    store: Store,
+    head: Head,
+    request: CommitRequest,
+    strategy: EvictionStrategy | None,
+    work: _Work | None = None,
 ) -> str | None:
     """Save the turn's messages and slots, and leave the session. Returns the turn that is next in it."""
     turn, session, plan = store.turn(request.turn), store.session(head.ticket), await plan_of(store, head)
-    leave = partial(session.commit, request.turn, epoch=head.epoch)
     if head.pin is None or plan is None:  # It never got to run, or its plan is lost.
         return await _leave_session(store, head, None)
-    ttl = _session_ttl(head, plan)
+    contents, writes = work or (await turn.journal.everything(), await turn.journal.slots())
+    kept = await _commit_user_slots(store, head, plan, strategy, writes)
+    saved = await _for_session(store, head, plan, request, contents, kept) if plan.session.enabled else None
+    exchange, slots, full_texts = saved or (None, [], {})
+    position, ttl = head.pin.position, _session_ttl(head, plan)
+    with one_request():
+        _, following = await asyncio.gather(
+            turn.events.publish(_last_events(request, contents)),
+            session.commit(request.turn, position, exchange, slots, full_texts, ttl, head.epoch),
+        )
+    return following
 
-    contents = await turn.journal.everything()
-    await turn.events.publish(_last_events(request, contents))
-    kept = await _commit_user_slots(store, head, plan, strategy)
-    if not plan.session.enabled:
-        return await leave(head.pin.position, ttl=ttl)
 
+async def _for_session(
+    store: Store, head: Head, plan: Plan, request: CommitRequest, contents: Contents, kept: list[Slot]
+) -> tuple[Exchange, list[Slot], dict[str, str]]:
+    """The turn's exchange, the slots that stay with the session, and the session's new full texts."""
+    turn, session = store.turn(request.turn), store.session(head.ticket)
     exchange, full_texts = await _as_exchange(turn, contents, request, plan)
     # With no user to outlast the session, long-term slots stay with it.
     tiers = ("session",) if head.ticket.long_term_owner.user_id else ("session", "long_term")
@@ -97,7 +138,7 @@ async def _commit_session(
         # Not those of the pin, which has none if a worker of an earlier release opened the turn.
         earlier = [one for one in await session.attachments.listed() if one not in attached]
         full_texts[LISTED] = as_listed([*earlier, *attached])
-    return await leave(head.pin.position, exchange, slots, full_texts, ttl)
+    return exchange, slots, full_texts
 
 
 async def _leave_session(store: Store, head: Head, position: int | None) -> str | None:
@@ -153,11 +194,10 @@ async def _as_exchange(
 
 
 async def _commit_user_slots(
-    store: Store, head: Head, plan: Plan, strategy: EvictionStrategy | None
+    store: Store, head: Head, plan: Plan, strategy: EvictionStrategy | None, writes: list[SlotWrite]
 ) -> list[Slot]:
     """Save the long-term slots with their user. Returns all the slots that the turn ends with."""
     ticket, turn = head.ticket, store.turn(head.ticket.turn_id)
-    writes = await turn.journal.slots()
     if not writes:
         return []
     if any(write.stamp for write in writes):
@@ -183,13 +223,16 @@ def _was_lasting(head: Head, write: SlotWrite) -> bool:
     return head.pin is not None and write.slot.name in head.pin.lasting
 
 
-async def _end_turn(store: Store, head: Head, request: CommitRequest) -> bool:
-    """The last write of a commit: once the head says that the turn has ended, nothing is left to do."""
+async def _end_turn(store: Store, head: Head, request: CommitRequest) -> tuple[bool, Head | None]:
+    """The last write of a commit: once the head says that the turn has ended, nothing is left to do.
+
+    Returns whether Redis still had all of the turn's writes, and the head as it now is.
+    """
     turn, plan = store.turn(request.turn), await plan_of(store, head)
     retention = (plan.limits if plan else Limits()).retention_seconds
     with passing_over_damage():
         withdrawn = [] if request.status == "completed" else await turn.approvals.undecided()
     if withdrawn and (now := await turn.find()) and now.epoch > head.epoch:
-        return True  # These are the approvals of a retry that has begun meanwhile.
+        return True, now  # These are the approvals of a retry that has begun meanwhile.
     await store.crews.end_turn(head.ticket, retention, [pending.approval.id for pending in withdrawn])
     return await turn.end(request, retention, head.epoch)

@@ -116,8 +116,7 @@ class SessionQueue:
         request = CommitRequest(
             turn=turn.id, status="cancelled" if cancelled else "failed", error=error, epoch=latest.epoch
         )
-        next_turn = await commit(self._store, request)
-        await self._workflows.wake(next_turn)
+        await self._workflows.wake((await commit(self._store, request)).following)
         head = await turn.find() or head
         if head.ended:
             plan = notifying_plan(

@@ -16,16 +16,19 @@ from steadycrew.turns.transcript import trace, transcript
 from steadycrew.turns.versions import newest_plan, with_current_approvers
 
 
-async def read_turn(store: Store, head: Head, *, full: bool) -> Turn:
-    """Without `full`, the turn's messages, steps and slots are left out, and its journal isn't read."""
+async def read_turn(store: Store, head: Head, *, full: bool, contents: Contents | None = None) -> Turn:
+    """Without `full`, the turn's messages, steps and slots are left out, and its journal isn't read.
+
+    `contents` is the journal, if the caller has read that already.
+    """
     journal = store.turn(head.ticket.turn_id).journal
     approvals, waits = await _open_approvals(store, head), await open_waits(store, head)
-    if not full:
+    if not (full or contents):
         output = (await journal.find([head.output])).get(head.output) if head.output else None
         return _summary(head, approvals, waits, output)
-    contents = await journal.everything()
+    contents = contents or await journal.everything()
     summary = _summary(head, approvals, waits, contents.records.get(head.output) if head.output else None)
-    return summary.model_copy(update=await _details(store, head, contents))
+    return summary.model_copy(update=await _details(store, head, contents)) if full else summary
 
 
 async def _open_approvals(store: Store, head: Head) -> list[Approval]:

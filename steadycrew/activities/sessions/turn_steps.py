@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import structlog
 from temporalio import activity
@@ -18,9 +20,13 @@ from steadycrew.core.display import preview
 from steadycrew.core.errors import EncryptionError, ServerError, TurnConflictError
 from steadycrew.core.graph_choice import starting_agent
 from steadycrew.core.requests import check_request, input_record, ticket_for
+from steadycrew.core.wire.data import Memory, Slot
 from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.protocol import CommitRequest, CommitResult, OpenRequest, OpenResult
 from steadycrew.core.wire.stored import Exchange, Pin, SlotWrite, Ticket
+from steadycrew.store import Store
+from steadycrew.store.batches import one_request
+from steadycrew.store.session.sessions import SessionMeta
 from steadycrew.store.turn.journal import lost
 from steadycrew.turns.commit import commit, plan_of
 from steadycrew.turns.notifications import notifying_plan, of_ending
@@ -50,10 +56,14 @@ async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
     if head.status == "queued":
         if request.resume:
             await store.crews.add_turn(ticket, reopened=True)
-        how = "resume" if head.pin else plan.session.on_busy
-        if behind := await runtime.session_queue.join(ticket, how, epoch=head.epoch):
-            return OpenResult(behind=behind)
-        pin, inherited = (head.pin, []) if head.pin else await _inherit(runtime, ticket, plan)
+        # Most turns were queued by their sender, and hold their session by now.
+        is_plain = not (head.epoch or crew.plugins.store)
+        past = await _read_past(store, ticket, plan) if is_plain else None
+        if past is None or past.holder != turn.id:
+            how, past = "resume" if head.pin else plan.session.on_busy, None
+            if behind := await runtime.session_queue.join(ticket, how, epoch=head.epoch):
+                return OpenResult(behind=behind)
+        pin, inherited = (head.pin, []) if head.pin else await _inherit(runtime, ticket, plan, past)
         await turn.admit(pin, inherited)
     else:
         pin = head.pin or Pin()
@@ -77,7 +87,33 @@ async def _register(runtime: Runtime, opening: OpenRequest) -> None:
     await runtime.store.index_turn(standing)
 
 
-async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, list[SlotWrite]]:
+class _Past(NamedTuple):
+    """What a turn can inherit. It is final once that turn is the `holder` of its session."""
+
+    holder: str | None
+    meta: SessionMeta | None
+    slots: Sequence[Slot]
+    memories: Sequence[Memory]
+    # The user's slots.
+    lasting: Sequence[Slot]
+
+
+async def _read_past(store: Store, ticket: Ticket, plan: Plan) -> _Past:
+    session, owner = store.session(ticket), ticket.long_term_owner
+
+    async def lasting() -> list[Slot]:
+        return await store.user(owner.crew, owner.tenant_id, owner.user_id).slots() if owner.user_id else []
+
+    memories = store.memories(owner).top(plan.session.inject_memories)
+    with one_request():
+        return _Past(
+            *await asyncio.gather(session.holder(), session.meta(), session.slots(), memories, lasting())
+        )
+
+
+async def _inherit(
+    runtime: Runtime, ticket: Ticket, plan: Plan, past: _Past | None
+) -> tuple[Pin, list[SlotWrite]]:
     """What the turn starts with: its place in the session, the user's memories, and the slots."""
     store, session = runtime.store, runtime.store.session(ticket)
     turn = store.turn(ticket.turn_id)
@@ -87,11 +123,7 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
         if activity.info().attempt < plan.retry.max_attempts:
             raise RetryLater(str(failure), backoff_seconds(plan.retry, activity.info().attempt)) from None
         raise ServerError(f"{failure}. Once it is back, retry the turn.") from None
-    owner = ticket.long_term_owner
-    user = store.user(owner.crew, owner.tenant_id, owner.user_id) if owner.user_id else None
-    meta, slots, memories = await asyncio.gather(
-        session.meta(), session.slots(), store.memories(owner).top(plan.session.inject_memories)
-    )
+    _, meta, slots, memories, lasting = past or await _read_past(store, ticket, plan)
     if meta is None:
         raise lost(ticket.turn_id, "the session")
     if meta.summary:
@@ -101,7 +133,6 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
     pin = Pin(position=position, keeps_past=True, attachments=files)
     if ticket.fork:  # It was given its slots, and the memories that the original saw.
         return changed(pin, memories=await turn.kept.memories()), []
-    lasting = await user.slots() if user else []
     # Where both have a slot of one name, the newer stands.
     newest = {slot.name: slot for slot in sorted([*lasting, *slots], key=lambda slot: slot.updated_at)}
     pin = changed(
@@ -116,34 +147,33 @@ async def _inherit(runtime: Runtime, ticket: Ticket, plan: Plan) -> tuple[Pin, l
 
 async def commit_turn(runtime: Runtime, request: CommitRequest) -> CommitResult:
     """Save the turn in its session, wake the next turn there, and return the workflow's result."""
-    store = runtime.store
-    head = await store.turn(request.turn).find()
-    if head is None:
-        if request.status == "completed":
-            raise lost(request.turn, "its state")
-        return CommitResult()
-    crew = runtime.crew(head.ticket.crew)
-    unexported = False
+    store, unexported = runtime.store, False
 
-    async def export() -> None:
+    async def export(ticket: Ticket) -> None:
         nonlocal unexported
         try:
-            await OwnStore(store, crew).export(head.ticket)
+            await OwnStore(store, runtime.crew(ticket.crew)).export(ticket)
         except StoreFailed as failure:
             log.warning("the session is not yet in your store", request_id=request.turn, error=str(failure))
             unexported = True
 
-    if head.ended:
-        await export()
-    await runtime.workflows.wake(await commit(store, request, crew.plugins.eviction, export))
-    committed = await store.turn(request.turn).head()
-    plan = notifying_plan(head.ticket, await plan_of(store, committed), runtime.newest.get(crew.name))
+    done = await commit(store, request, lambda ticket: runtime.crew(ticket.crew).plugins.eviction, export)
+    await runtime.workflows.wake(done.following)
+    committed = done.head or await store.turn(request.turn).find()
+    if committed is None:
+        if request.status == "completed":
+            raise lost(request.turn, "its state")
+        return CommitResult()
+    crew = runtime.crew(committed.ticket.crew)
+    if committed.ended and not done.head:  # An earlier attempt ended it, and its export may have failed.
+        await export(committed.ticket)
+    plan = notifying_plan(committed.ticket, await plan_of(store, committed), runtime.newest.get(crew.name))
     if committed.ended and not await runtime.notifier.announce(plan, of_ending(committed)):
         raise RetryLater("Temporal didn't take a notification", 1)
     if committed.error and committed.error.type == EncryptionError.__name__:
         raise committed.error.exception()  # The workflow must fail too, or the turn couldn't be retried.
-    turn = await read_turn(store, committed, full=False)
-    if not head.ended:
+    turn = await read_turn(store, committed, full=False, contents=done.contents)
+    if done.head:
         count("turns", crew=crew.name, status=turn.status)
         error = turn.error and turn.error.type
         log.info("turn ended", crew=crew.name, request_id=request.turn, status=turn.status, error=error)

@@ -209,6 +209,11 @@ class SessionData:
     async def queue(self) -> list[str]:
         return list(await self._redis.do("LRANGE", self._prefix + "queue", 0, -1))
 
+    async def holder(self) -> str | None:
+        """The turn that is first in the queue."""
+        turn_id: str | None = await self._redis.do("LINDEX", self._prefix + "queue", 0)
+        return turn_id
+
     async def turns(self) -> list[str]:
         return sorted(await self._redis.do("SMEMBERS", self._prefix + "turns"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,6 +16,7 @@ from steadycrew.core.wire.records import Record
 from steadycrew.core.wire.step_ids import INPUT, StepId
 from steadycrew.core.wire.stored import Pin, SlotWrite, Ticket
 from steadycrew.store import keys
+from steadycrew.store.batches import one_request
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import hash_fields
 from steadycrew.store.sealing.arguments import Clear, Stamped, clear, pairs
@@ -194,17 +196,18 @@ class TurnData:
         """Store a fact without a lease, as the commit must. Does nothing unless the turn is running."""
         await self._redis.lua(_KEEP, self._keys[:3], Clear(FACT + fact.key), fact.encode(value))
 
-    async def end(self, request: CommitRequest, retention: float, epoch: int) -> bool:
+    async def end(self, request: CommitRequest, retention: float, epoch: int) -> tuple[bool, Head | None]:
         """The last step of a commit: store the outcome, and let the turn expire in `retention` seconds.
 
-        Returns False, having written nothing, if Redis has lost writes since the commit began.
+        Returns False, having written nothing, if Redis has lost writes since the commit began. The head as
+        it now is comes with that.
         """
         outcome: Json = {"status": Clear(request.status), "ended_at": Clear(repr(time.time()))}
         if request.output:
             outcome["output"] = request.output
         if request.error:
             outcome["error"] = request.error
-        has_all_writes = await self._redis.lua(
+        ending = self._redis.lua(
             head_scripts.END,
             self._keys,
             outcome,
@@ -214,7 +217,9 @@ class TurnData:
             json.dumps(request.snapshot) if request.snapshot else "",
             epoch,
         )
-        return bool(has_all_writes)
+        with one_request():
+            has_all_writes, head = await asyncio.gather(ending, self.find())
+        return bool(has_all_writes), head
 
     async def delete(self) -> bool:
         return bool(await self._redis.do("DEL", *self._keys))
