@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 from temporalio import activity
 
+from steadycrew.activities.agents.first_reads import first_reads
 from steadycrew.activities.calls.budget import settle
 from steadycrew.activities.context import StepContext
 from steadycrew.activities.forked import as_forked
@@ -82,8 +83,6 @@ class Attempt:
 
     async def _run(self) -> StepResult | Postponed:
         runtime, step = self._runtime, self.step
-        carried = [Emission(one.key, one.event) for one in step.carried_events]
-        await runtime.store.turn(step.turn).events.publish(carried)
         granted = await self._take_lease()
         head = Head.parse(granted.head)
         if head.ended and not granted.record:
@@ -113,10 +112,11 @@ class Attempt:
         During an outage of Redis every lease runs out, even that of an attempt which is alive and in the
         middle of a call. So when Redis is back, a later attempt holds off and lets that one renew first.
         """
-        info = activity.info()
+        info, redis, wanted = activity.info(), self._runtime.store.connection, first_reads(self.step)
+        carried = [Emission(one.key, one.event) for one in self.step.carried_events]
         may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
         with low_priority_after_outage() if may_follow_another else contextlib.nullcontext():
-            while not (granted := await self.lease.take(self._runtime.store.connection, self._receipts)):
+            while not (granted := await self.lease.take(redis, self._receipts, carried, wanted)):
                 if self.step.is_quick_start:  # The regular activity that follows will do the waiting.
                     raise LeaseLost
                 await asyncio.sleep(0.2)

@@ -220,7 +220,7 @@ class Connection:
         if len(requests) > 1:
             commands = [command for request in requests for command in request.commands]
             # A cluster's pipeline would send a redirected command again by itself, and so out of order.
-            options = {"allow_redirections": False} if self.cluster else {}
+            options = {"allow_redirections": False} if self.is_cluster else {}
             answers = await self._answers_or_errors(commands, self._outage_timeout, **options)
             if not any(isinstance(answer, Exception) for answer in answers):
                 return [[answers.pop(0) for _ in request.commands] for request in requests]

@@ -9,7 +9,6 @@ data.
 
 from __future__ import annotations
 
-import asyncio
 import base64
 import hashlib
 import json
@@ -29,6 +28,7 @@ from steadycrew.core.wire.stored import Exchange, KeptRequest
 from steadycrew.core.wire.views import ModelRequest
 from steadycrew.store import Store
 from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.journal import Journal
 from steadycrew.store.turn.kept import PIECES, REQUEST
 
 _DIGEST_CHARS = 12
@@ -62,9 +62,11 @@ class Packed:
     appended: dict[str, str]
 
 
-async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str], sources: Sources) -> Packed:
-    turn, frame = store.turn(head.ticket.turn_id), call.visit.body
-    table = _parse_table(await turn.kept.get(PIECES + frame) if sources.has_earlier else None)
+async def pack_request(
+    store: Store, head: Head, journal: Journal, call: StepId, pieces: list[str], sources: Sources
+) -> Packed:
+    frame = call.visit.body
+    table = _parse_table(await journal.kept(PIECES + frame) if sources.has_earlier else None)
     numbers = {digest: number for number, (digest, _, _) in enumerate(table)}
     digests = [_digest(piece) for piece in pieces]
     new = {digest: piece for digest, piece in zip(digests, pieces, strict=True) if digest not in numbers}
@@ -80,9 +82,9 @@ async def pack_request(store: Store, head: Head, call: StepId, pieces: list[str]
         # Earlier turns lie between the user's first message and the last.
         asked = [index for index, piece in enumerate(pieces) if piece.startswith(_FROM_USER)]
         has_history = bool(asked) and not new.keys().isdisjoint(digests[asked[0] : asked[-1]])
-        records, exchanges = await asyncio.gather(
-            turn.journal.find(sources.records, shared=True),
-            last_exchanges(store, head, sources.turns if has_history else 0, whole=_is_graph(node)),
+        records = await journal.find(sources.records, shared=True)
+        exchanges = await last_exchanges(
+            store, head, sources.turns if has_history else 0, whole=_is_graph(node)
         )
         kept = changed(kept, uses_plan=True, records=list(records), turns=len(exchanges))
         known = _known(node, list(records.values()), exchanges)

@@ -40,7 +40,9 @@ async def packed_request(
     }
     pieces = [as_piece({"model": model.name, "settings": settings}), as_piece(tools)]
     pieces += [_piece(message) for message in prompt.messages]
-    return await pack_request(context.store, context.head, call, pieces, _sources(context, prompt))
+    return await pack_request(
+        context.store, context.head, context.journal, call, pieces, _sources(context, prompt)
+    )
 
 
 def _without_secrets(name: str, value: Any) -> Any:

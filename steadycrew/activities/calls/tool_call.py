@@ -37,6 +37,7 @@ from steadycrew.core.wire.plan import Plan
 from steadycrew.core.wire.records import ToolDetails, ToolRecord
 from steadycrew.core.wire.steps import Step
 from steadycrew.crew.code.arguments import checked_arguments
+from steadycrew.store.batches import one_request
 from steadycrew.turns.transcript import NOT_MADE
 from steadycrew.turns.versions import newest_plan
 
@@ -51,9 +52,10 @@ _CUT_OFF_QUESTION = (
 
 async def make_tool_call(context: StepContext[Step], request: ToolRequest, slots: Slots) -> ToolRecord:
     """Returns the call's record. A call that has one already is never made again."""
-    (record, marks), newest = await asyncio.gather(
-        record_and_marks(context, request.id), newest_plan(context.store, context.plan.name)
-    )
+    with one_request():
+        (record, marks), newest = await asyncio.gather(
+            record_and_marks(context, request.id), newest_plan(context.store, context.plan.name)
+        )
     call = CallInProgress(request, marks, slots, request.args)
     record = record or await _Stages(context, call, newest or context.plan).run()
     if record.details.wait and not context.is_nested:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
-
 from langchain_core.tools import BaseTool
 
 from steadycrew.activities.calls.tool_call import make_tool_call, tool_changed
@@ -21,7 +19,7 @@ from steadycrew.store.turn.journal import Entry
 
 
 async def call_tool(context: StepContext[CallStep], store_of: StoreOf) -> ToolRecord:
-    reply, slots = await asyncio.gather(context.journal.model_reply(context.step.reply), context.slots())
+    reply, slots = await context.journal.model_reply(context.step.reply), await context.slots()
     assert reply.message is not None
     call = reply.message.tool_calls[context.step.index]
     spec = next(spec for spec in context.node.tools if spec.name == call.name)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import dataclasses
 from collections.abc import Callable
 
@@ -65,7 +64,7 @@ class _Pass:
         """The input is always sent. The remaining tokens go to the agent's own passes, then to history."""
         context, node = self._context, self._context.node
         if self._input is None:
-            self._input, _ = await asyncio.gather(read_agent_input(context), self._omissions.current())
+            self._input = await read_agent_input(context)
         left_out, given = await self._omissions.current(), self._input.messages(context.assignment.caller)
         room = window_of(context) - size(context, given)
         room = room if left_out.window is None else min(room, left_out.window)

@@ -8,7 +8,7 @@ Each script checks the turn's state before it writes, so it is safe to repeat.
 
 from __future__ import annotations
 
-from steadycrew.store.turn.leases import HAS_RECEIPTS
+from steadycrew.store.turn.lease_scripts import HAS_RECEIPTS
 
 # The ends of a turn's key names. The scripts that take all of a turn's keys take them in this order.
 KEY_PARTS = (

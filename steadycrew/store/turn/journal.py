@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
+from itertools import groupby
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from steadycrew.core.base import Json
 from steadycrew.core.errors import StateLostError
@@ -17,6 +18,7 @@ from steadycrew.store import keys
 from steadycrew.store.connection import Connection
 from steadycrew.store.parsing import parse_shared
 from steadycrew.store.turn.events import Emission
+from steadycrew.store.turn.read_ahead import Field
 
 R = TypeVar("R", bound=Record, covariant=True)
 W = TypeVar("W")
@@ -24,6 +26,23 @@ W = TypeVar("W")
 _BATCH = 1000
 # One hash holds both the marks of calls and the facts, under these prefixes.
 CALL, FACT = "call:", "fact:"
+
+
+def record_field(step: StepId) -> Field:
+    return Field("journal", step)
+
+
+def fact_field(fact: Fact[Any]) -> Field:
+    return Field("marks", FACT + fact.key)
+
+
+def call_fields(call: StepId) -> tuple[Field, Field]:
+    """The call's marks and its record, in the order in which to read them.
+
+    Recording a call deletes its marks. So in the other order, a call that was recorded in between would look
+    as if it had never been started.
+    """
+    return Field("marks", CALL + call), record_field(call)
 
 
 def lost(turn_id: str, what: str) -> StateLostError:
@@ -88,12 +107,24 @@ class Journal:
     def _keys(self, *parts: str) -> list[str]:
         return [self._prefix + part for part in parts]
 
+    async def _values(self, fields: Sequence[Field]) -> list[str | None]:
+        """In one request, and read in the order given."""
+        commands = []
+        for part, run in groupby(fields, lambda field: field.part):
+            names = [field.name for field in run]
+            commands += [
+                ("HMGET", self._prefix + part, *names[start : start + _BATCH])
+                for start in range(0, len(names), _BATCH)
+            ]
+        return [value for answer in await self._redis.many(commands) for value in answer]
+
+    async def _slot_fields(self) -> dict[str, str]:
+        return dict(await self._redis.do("HGETALL", self._prefix + "slots"))
+
     async def find(self, steps: Sequence[StepId], *, shared: bool = False) -> dict[StepId, Record]:
         """Those of the records that exist. `shared` uses a cache, so users' code must not be given them."""
         parse = partial(parse_shared, parse_record) if shared else parse_record
-        batches = [steps[start : start + _BATCH] for start in range(0, len(steps), _BATCH)]
-        answers = await self._redis.many([("HMGET", self._prefix + "journal", *batch) for batch in batches])
-        found = zip(steps, (stored for answer in answers for stored in answer), strict=True)
+        found = zip(steps, await self._values([*map(record_field, steps)]), strict=True)
         return {step: parse(stored) for step, stored in found if stored}
 
     async def read(self, steps: Sequence[StepId], *, shared: bool = False) -> dict[StepId, Record]:
@@ -127,30 +158,29 @@ class Journal:
         texts = await self._redis.do("HMGET", self._prefix + "whole", *steps) if steps else []
         return {step: text for step, text in zip(steps, texts, strict=True) if text is not None}
 
+    async def kept(self, name: str) -> str | None:
+        """A field of the turn's `Kept`."""
+        return (await self._values([Field("whole", name)]))[0]
+
     async def look_up(self, call: StepId) -> tuple[Record | None, Marks]:
-        # The marks are read first. Recording a call deletes them, so in the other order a call that was
-        # recorded in between would look as if it had never been started.
-        commands = [("HGET", self._prefix + "marks", CALL + call), ("HGET", self._prefix + "journal", call)]
-        marks, record = await self._redis.many(commands)
+        marks, record = await self._values(call_fields(call))
         found = parse_record(record) if record else None
         return found, Marks.model_validate_json(marks) if marks else Marks()
 
     async def recall(self, fact: Fact[V]) -> V | None:
-        text = await self._redis.do("HGET", self._prefix + "marks", FACT + fact.key)
+        (text,) = await self._values([fact_field(fact)])
         return fact.decode(text) if text else None
 
     async def is_set(self, flag: Flag) -> bool:
         return await self.recall(flag) is not None
 
     async def recall_both(self, first: Fact[V], second: Fact[W]) -> tuple[V | None, W | None]:
-        one, other = await self._redis.do(
-            "HMGET", self._prefix + "marks", FACT + first.key, FACT + second.key
-        )
+        one, other = await self._values([fact_field(first), fact_field(second)])
         return first.decode(one) if one else None, second.decode(other) if other else None
 
     async def slots(self) -> list[SlotWrite]:
         """Every slot that the turn inherited, wrote or deleted, before any budget is applied."""
-        stored = await self._redis.do("HGETALL", self._prefix + "slots")
+        stored = await self._slot_fields()
         writes = []
         # A slot's field holds "stamp|JSON". The field "@" + its name holds when it was last read.
         for name, value in stored.items():

@@ -17,6 +17,7 @@ from steadycrew.store.sealing.sealed import READABLE
 from steadycrew.store.turn.events import Emission, encoded
 from steadycrew.store.turn.journal import CALL, FACT, Entry, Journal, R
 from steadycrew.store.turn.leases import Lease
+from steadycrew.store.turn.read_ahead import Field
 
 # `Lease.write` runs each script below after its own check of the lease. It provides `args`, the turn's
 # `status`, the keys `head` and `marks`, and the functions `append` (events) and `extend` (the lease).
@@ -108,6 +109,17 @@ class StepJournal(Journal):
     def __init__(self, connection: Connection, turn_id: str, lease: Lease) -> None:
         super().__init__(connection, turn_id)
         self._lease = lease
+
+    async def _values(self, fields: Sequence[Field]) -> list[str | None]:
+        values = self._lease.read_ahead.take(fields)
+        if missing := [field for field in fields if field not in values]:
+            values |= zip(missing, await super()._values(missing), strict=True)
+            self._lease.read_ahead.keep_records(values)
+        return [values[field] for field in fields]
+
+    async def _slot_fields(self) -> dict[str, str]:
+        brought = self._lease.read_ahead.take_slots()
+        return await super()._slot_fields() if brought is None else brought
 
     async def confirm_lease(self) -> None:
         await self._lease.confirm(self._redis)

@@ -1,0 +1,40 @@
+"""What each kind of step reads from its turn before it writes anything, for its lease to bring along."""
+
+from __future__ import annotations
+
+from steadycrew.activities.agents.history import FIRST_BATCH
+from steadycrew.core.wire import facts
+from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, LeaveStep, ModelStep, Step
+from steadycrew.store.turn.journal import call_fields, fact_field, record_field
+from steadycrew.store.turn.kept import PIECES
+from steadycrew.store.turn.read_ahead import Field, Wanted
+
+
+def first_reads(step: Step) -> Wanted:
+    match step:
+        case ModelStep():
+            passes = [step.frame.child(number) for number in range(1, step.number)[-FIRST_BATCH:]]
+            # Most passes make one call.
+            records = [*_input(step.assignment), *passes, *(one.call(0) for one in passes)]
+            return Wanted(
+                [
+                    *call_fields(step.id),
+                    *map(record_field, [*records, *step.transfer_replies.values()]),
+                    fact_field(facts.left_out(step.frame, step.epoch)),
+                    Field("whole", PIECES + step.frame),
+                ]
+            )
+        case CallStep():
+            return Wanted([*call_fields(step.id), record_field(step.reply)], slots=True)
+        case GraphStep():
+            records = _input(step.assignment) if step.number == 1 else []
+            return Wanted([*map(record_field, records), fact_field(facts.tally(step.id))], slots=True)
+        case LeaveStep():
+            records = [*_input(step.assignment), *filter(None, [step.reply])]
+            return Wanted([*map(record_field, records)], slots=True)
+    return Wanted()
+
+
+def _input(given: Assignment) -> list[StepId]:
+    return [*dict.fromkeys(filter(None, [given.source, given.message, *given.earlier, given.entry_record]))]
