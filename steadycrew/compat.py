@@ -113,6 +113,17 @@ def sdk_clients(model: BaseChatModel) -> list[tuple[Any, dict[str, str]]]:
     return [(client, client._custom_headers) for client in clients if hasattr(client, "_custom_headers")]
 
 
+def async_http_client(model: BaseChatModel) -> Any:
+    """The HTTP client that `model` gave to the async client of OpenAI's SDK, if it has one."""
+    return getattr(getattr(model, "root_async_client", None), "_client", None)
+
+
+def transport_under(network_stream: Any) -> Any:
+    """The asyncio transport under one of httpcore's connections, with or without TLS, or else None."""
+    stream = getattr(network_stream, "_stream", None)
+    return getattr(getattr(stream, "transport_stream", stream), "_transport", None)
+
+
 def listed_profile(provider: str, model_name: str) -> dict[str, Any]:
     """The `profile` that the provider's client would have for the model. Empty if its package lists none."""
     package = provider_packages().get(provider, "langchain").partition(".")[0]

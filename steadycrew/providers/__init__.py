@@ -7,6 +7,8 @@ options          the parameters of a request: limits on output, and structured r
 messages         the conversations that a provider accepts, and what must go back to it unchanged
 media            images and files in a conversation
 openai_extras    the reasoning and signatures that other servers add to OpenAI's format
+batched_reading  reading a stream in OpenAI's format a batch at a time, which costs far less
+openai_deltas    joining the pieces of text in such a batch
 streams          the chunks of a reply: its text and its tool calls
 think_tags       reasoning that a model writes at the start of its text
 finish_reasons   how a reply says that it is complete, truncated or refused

@@ -16,6 +16,7 @@ from pydantic import SecretStr
 
 from steadycrew import compat
 from steadycrew.core.base import Json
+from steadycrew.providers.batched_reading import read_in_batches
 from steadycrew.providers.catalog import Provider, provider_named
 from steadycrew.providers.client_quirks import NO_KEY
 from steadycrew.providers.openai_extras import keeping_extras
@@ -29,6 +30,8 @@ _OTHER_CREDENTIAL = re.compile(
 _HEADER_VARIABLES = ("OPENAI_CUSTOM_HEADERS", "ANTHROPIC_CUSTOM_HEADERS")
 # What packages call the server's address, in the order in which we prefer them.
 _ADDRESS_OPTIONS = ("base_url", "endpoint_url", "api_base", "endpoint", "url")
+# A client that is given by one of these may have other uses, so it is left as it is.
+_OWN_CLIENT_OPTIONS = ("http_async_client", "root_async_client")
 
 
 def has_credentials(provider: Provider, params: Json) -> bool:
@@ -84,6 +87,8 @@ def make_client(
         provider.adapt_client(client)
     if base_url:
         _drop_ambient_headers(client, params)
+    if not params.keys() & _OWN_CLIENT_OPTIONS and (http := compat.async_http_client(client)):
+        http.event_hooks["response"].append(read_in_batches)
     return client
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import re
+import threading
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -16,7 +17,8 @@ from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Marks
 from steadycrew.store.turn.events import Emission
 
-_FLUSH_SECONDS = 0.03
+# The least time between two events of text. It is below the usual time between batches that are read.
+_FLUSH_SECONDS = 0.08
 _LAST_IN_SERIES = 2**40
 _MAY_BE_JSON = re.compile(r"\s*(\{|\[\s*[{\"]|```json)")
 
@@ -55,7 +57,9 @@ class TextStream:
         self._sent = 0
         self._unconfirmed: list[Emission] = []
         self._flushing: asyncio.Task[None] | None = None
+        self._next_flush_at = 0.0
         self._loop = asyncio.get_running_loop()
+        self._thread = threading.get_ident()
 
     @property
     def visible(self) -> bool:
@@ -71,7 +75,10 @@ class TextStream:
         """May be called from a thread."""
         if text and self._enabled:
             self.text += valid_text(text)
-            self._loop.call_soon_threadsafe(self._wake)
+            if threading.get_ident() == self._thread:
+                self._wake()
+            else:
+                self._loop.call_soon_threadsafe(self._wake)
 
     def _wake(self) -> None:
         if self._sent < len(self.text) and (self._flushing is None or self._flushing.done()):
@@ -79,17 +86,19 @@ class TextStream:
 
     async def _flush_quietly(self) -> None:
         with contextlib.suppress(SteadycrewError):  # The lease remembers the error, and stops the step.
-            await self._flush()
+            while self._sent < len(self.text):
+                if (seconds := self._next_flush_at - self._loop.time()) > 0:
+                    await asyncio.sleep(seconds)
+                self._next_flush_at = self._loop.time() + _FLUSH_SECONDS
+                await self._flush()
 
     async def _flush(self) -> None:
         if not self._is_marked:
             self.marks = changed(self.marks, started=True, attempts=self._attempt)
             await self._context.journal.mark(self._call, self.marks)
             self._is_marked = True
-        while batch := self._unsent():
-            await self._context.journal.publish(batch)
-            self._unconfirmed = []
-            await asyncio.sleep(_FLUSH_SECONDS)
+        await self._context.journal.publish(self._unsent())
+        self._unconfirmed = []
 
     def _unsent(self) -> list[Emission]:
         text = self.text
@@ -132,5 +141,5 @@ class TextStream:
         self.marks = changed(self.marks, started=False, attempts=self._attempt, **changes)
         await self._context.journal.mark(self._call, self.marks)
         self._attempt += 1
-        self._is_marked = False
+        self._is_marked, self._next_flush_at = False, 0.0
         self.text, self._sent, self._unconfirmed = "", 0, []
