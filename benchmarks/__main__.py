@@ -20,6 +20,7 @@ from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
 from benchmarks.storage import storage
+from benchmarks.streaming.measures import overload, streaming
 from benchmarks.streams import streams
 from benchmarks.waiting import waiting
 from steadycrew import Client, local_servers
@@ -34,6 +35,8 @@ MEASURES = {
         measures.history,
         measures.long_turn,
         measures.old_session,
+        streaming,
+        overload,
         waiting,
         streams,
         lists,
