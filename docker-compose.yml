@@ -190,6 +190,8 @@ configs:
     content: |
       system.enableActivityEagerExecution: [{value: true}]
       history.transferProcessorMaxPollRPS: [{value: 1000}]
+      matching.enableFairness: [{value: true}]
+      matching.numTaskqueueWritePartitions: [{value: 1}]
   redis:
     content: |
       requirepass "${REDIS_PASSWORD}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -12,6 +13,8 @@ from steadycrew.cli.output import Output
 from steadycrew.cli.parsing import message_content, parse_context, parse_pairs
 from steadycrew.cli.running import CrewOptions, ServedCrews
 from steadycrew.core.errors import SteadycrewError, UsageError
+from steadycrew.crew.file.environment import read_env_file
+from steadycrew.worker.local.servers import head_start
 
 if TYPE_CHECKING:
     from steadycrew.cli.following import Follower
@@ -45,7 +48,16 @@ class RunCommand:
     save_to: Path | None
 
     async def run(self, output: Output) -> int:
-        from steadycrew.cli.chat.chat import Chat
+        async with head_start() if self._may_use_local_servers() else contextlib.nullcontext():
+            return await self._run(output)
+
+    def _may_use_local_servers(self) -> bool:
+        """A guess from before the crew is loaded. A wrong one only costs time."""
+        env_file = (self.path if os.path.isdir(self.path) else self.path.parent) / ".env"
+        variables = {**(read_env_file(env_file) if os.path.isfile(env_file) else {}), **os.environ}
+        return not (variables.get("REDIS_URL") or variables.get("TEMPORAL_ADDRESS"))
+
+    async def _run(self, output: Output) -> int:
         from steadycrew.cli.following import Follower
         from steadycrew.client.client import Client
 
@@ -77,6 +89,8 @@ class RunCommand:
                 is_chat=mode == "chat",
             )
             if mode == "chat":
+                from steadycrew.cli.chat.chat import Chat
+
                 code = await Chat(follower, served, new_turn).run()
             else:
                 if mode == "resume":

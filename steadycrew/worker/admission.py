@@ -20,9 +20,11 @@ from steadycrew.activities.capacity import Capacity
 _ASK_AGAIN_SECONDS = 0.01
 _MOST_WORKFLOW_TASKS = 100
 # A workflow task runs its turn's quick steps. Past a few of them, a new turn is taken only while the loop
-# has time to spare. This limit is below that for steps, so that the turns under way are finished first.
-_FEW_WORKFLOW_TASKS = 10
+# has time to spare. That limit is below the one for steps, so that the turns under way are finished first.
+_FEW_WORKFLOW_TASKS = 8
 _NEW_TURN_LAG_SECONDS = 0.005
+# A slow Redis makes the loop look idle, and more turns would only slow it further.
+_MANY_WORKFLOW_TASKS = 24
 
 
 class _Slots(CustomSlotSupplier):
@@ -56,8 +58,8 @@ def tuner_for(capacity: Capacity, crew: str, max_cached_turns: int) -> WorkerTun
 
     def admits_workflow_task(request: SlotReserveContext, out: int) -> bool:
         """A sticky poll is for the turns that this worker has in its cache."""
-        has_time = request.is_sticky or out < _FEW_WORKFLOW_TASKS or capacity.lag < _NEW_TURN_LAG_SECONDS
-        return out < most_tasks and has_time
+        room = _MANY_WORKFLOW_TASKS if capacity.lag < _NEW_TURN_LAG_SECONDS else _FEW_WORKFLOW_TASKS
+        return out < most_tasks and (request.is_sticky or out < room)
 
     return WorkerTuner.create_composite(
         workflow_supplier=_Slots(admits_workflow_task),

@@ -45,6 +45,8 @@ from steadycrew.workflows.notify import NotifyWorkflow
 log = structlog.get_logger("steadycrew")
 
 _PROBE_SECONDS = 2
+# After the drain, how long work in the background gets to record its result.
+_LEFTOVER_SECONDS = 5.0
 _FEW_POLLS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
 
 
@@ -147,7 +149,7 @@ class Worker:
             "max_steps": self._steps,
         }
         runtime = Runtime(backends.store, backends.temporal, self._crews, **settings)
-        stack.push_async_callback(runtime.close, min(self._drain, 5.0))
+        stack.push_async_callback(runtime.close, min(self._drain, _LEFTOVER_SECONDS))
         stack.push_async_callback(self._close_http)
         polling = Polling(partial(self._temporal_workers, backends, runtime))
         presence = Presence(runtime, backends.temporal, polling)

@@ -28,6 +28,7 @@ from steadycrew import Client, Worker, load_crew
 from tests.support.forks import start_python, start_steadycrew
 
 ROOT = Path(__file__).parents[2]
+CALLS = ("call_model", "call_tool", "step_graph")
 
 LEDGER = """
 import json, pathlib, time
@@ -223,16 +224,26 @@ class Lab:
             if not run_id:
                 return found
 
+    async def entries(self, turn):
+        """(activity, summary, whether it is local) for each activity that the Temporal UI shows."""
+        found = []
+        for history in await self.histories(turn):
+            for event in history.events:
+                marker = event.marker_recorded_event_attributes
+                if marker.marker_name == "core_local_activity":
+                    name = json.loads(marker.details["data"].payloads[0].data)["activity_type"]
+                    found.append((name, json.loads(event.user_metadata.summary.data), True))
+                elif name := event.activity_task_scheduled_event_attributes.activity_type.name:
+                    found.append((name, json.loads(event.user_metadata.summary.data), False))
+        return found
+
     async def activities(self, turn):
-        """(activity, summary) for each regular activity of the turn."""
+        """(activity, summary) for each model call, tool call and graph step, however it was started."""
+        entries = [one for one in await self.entries(turn) if one[0] in CALLS]
         return [
-            (
-                event.activity_task_scheduled_event_attributes.activity_type.name,
-                json.loads(event.user_metadata.summary.data),
-            )
-            for history in await self.histories(turn)
-            for event in history.events
-            if event.HasField("activity_task_scheduled_event_attributes")
+            (name, summary)
+            for (name, summary, is_local), after in zip(entries, [*entries[1:], None], strict=True)
+            if not (is_local and after == (name, summary, False))
         ]
 
     async def history_bytes(self, turn):

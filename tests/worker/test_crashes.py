@@ -2,8 +2,13 @@
 
 import asyncio
 import json
+import signal
 import threading
 
+import psutil
+import pytest
+
+from steadycrew.store import keys
 from steadycrew.worker.local.binaries import find_binaries
 from tests.support.desk import DESK, TOOLS, results
 from tests.support.lab import eventually, run_command
@@ -25,8 +30,8 @@ async def test_a_turn_is_approved_with_temporals_own_command_after_its_worker_wa
     await lab.kill(worker)
 
     decision = json.dumps({"approval_id": approval.id, "decision": "approve", "by": "ops"})
-    signal = ["workflow", "signal", "--workflow-id", turn.turn_id, "--name", "decide", "--input", decision]
-    assert (await run_command((await find_binaries()).temporal, *signal, env=lab.env)).code == 0
+    send = ["workflow", "signal", "--workflow-id", turn.turn_id, "--name", "decide", "--input", decision]
+    assert (await run_command((await find_binaries()).temporal, *send, env=lab.env)).code == 0
     await lab.serve()
     assert (await turn.result()).output == "Done"
     assert [entry["what"] for entry in lab.ledger()] == ["lookup", "refund"] and len(provider.requests) == 3
@@ -75,3 +80,33 @@ async def test_calls_in_flight_are_made_again_or_asked_about_as_the_policy_says(
     events = await lab.events(streaming, "text", "reset")
     reset = [event.type for event in events].index("reset")
     assert "".join(event.text for event in events[reset + 1 :]) == "one two three four"
+
+
+@pytest.mark.parametrize("deputy_dies", [False, True], ids=["process", "machine"])
+async def test_a_dead_workers_step_is_retried_without_waiting_for_a_heartbeat(lab, provider, deputy_dies):
+    lab.write("agents: {a: {}}")
+    worker = await lab.spawn()
+    provider.queue(say("one two three", hold=threading.Event(), hold_after=1), say("Done"))
+    turn = await lab.send()
+    await eventually(lambda: lab.redis.hlen(keys.crew(lab.name) + "pulses:activities"))
+    await lab.serve()
+    (deputy,) = psutil.Process(worker.pid).children()
+
+    worker.send_signal(signal.SIGSTOP)
+    if deputy_dies:
+        deputy.kill()
+    await lab.kill(worker)
+
+    assert (await turn.result()).output == "Done"
+    (history,) = await lab.histories(turn)
+    failures = [event.activity_task_started_event_attributes.last_failure.message for event in history.events]
+    assert [*filter(None, failures)] == ["its worker was lost"]
+    await eventually(lambda: not deputy.is_running() or deputy.status() == psutil.STATUS_ZOMBIE)
+
+
+async def test_a_deputy_that_was_killed_is_replaced(lab):
+    lab.write("agents: {a: {}}")
+    worker = psutil.Process((await lab.spawn()).pid)
+    (first,) = await eventually(worker.children)
+    first.kill()
+    assert await eventually(lambda: [child for child in worker.children() if child != first])

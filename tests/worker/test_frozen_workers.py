@@ -11,15 +11,15 @@ from steadycrew.errors import AgentError, ModelError
 from steadycrew.turns import commit as closing
 from steadycrew.worker.local.processes import free_ports
 from tests.support.lab import eventually, health
-from tests.support.provider import call, fail, say
+from tests.support.provider import call, calls, fail, say
 from tests.support.proxy import Proxy
 
 SHOP = '''
-    import asyncio, os, signal, time
+    import asyncio, ctypes, os, signal, time
     from typing import Annotated
 
     from langgraph.graph import START, MessagesState, StateGraph
-    from ledger import count, is_open, note
+    from ledger import count, is_open, note, wait_for
     from pydantic import AfterValidator
     from steadycrew import Wait
 
@@ -62,6 +62,11 @@ SHOP = '''
         note("blocking")
         time.sleep(7)
         return "unblocked"
+
+    def crunch():
+        "Keep the GIL, as C code can, for longer than any lease or heartbeat lasts."
+        wait_for("crunch")
+        ctypes.PyDLL(None).sleep(9)
 
     async def blocking_and_failing(state):
         await blocking(state)
@@ -156,7 +161,7 @@ async def it_still_finishes(lab):
     lab.write("agents: {a: {type: custom, handler: 'shop:blocking'}}", {"shop.py": SHOP})
     await asyncio.gather(lab.spawn(), lab.spawn())
     assert (await lab.run()).output == "unblocked"
-    assert len(lab.ledger("blocking")) <= 2
+    assert len(lab.ledger("blocking")) == 1
 
 
 async def its_busy_worker_does_not_run_it_twice_when_given_it_again(lab):
@@ -167,8 +172,26 @@ async def its_busy_worker_does_not_run_it_twice_when_given_it_again(lab):
     assert len(lab.ledger("blocking")) == 1
 
 
-async def test_a_step_may_block_the_loop_for_longer_than_a_lease(side_by_side):
-    await side_by_side(it_still_finishes, its_busy_worker_does_not_run_it_twice_when_given_it_again)
+async def no_neighbour_is_repeated_while_it_keeps_the_gil(lab):
+    lab.write("agents: {a: {tools: [shop:slow, shop:crunch]}}", {"shop.py": SHOP})
+    await lab.spawn()
+    lab.provider.queue(calls(("crunch", {}), *[("slow", {})] * 5), say("Done"))
+    turn = await lab.send()
+    await eventually(lambda: len(lab.ledger("slow")) == 5)
+    await lab.serve()
+    lab.open_gate("crunch")
+    await anext(event async for event in turn.events() if event.type == "tool_result")
+    lab.open_gate("bank")
+    assert (await turn.result()).output == "Done"
+    assert [event.attempt for event in await lab.events(turn, "tool_call")] == [1] * 6
+
+
+async def test_a_step_may_keep_its_worker_busy_for_longer_than_a_lease(side_by_side):
+    await side_by_side(
+        it_still_finishes,
+        its_busy_worker_does_not_run_it_twice_when_given_it_again,
+        no_neighbour_is_repeated_while_it_keeps_the_gil,
+    )
 
 
 async def one_cut_off_from_redis_leaves_the_work_to_others_and_comes_back(lab):

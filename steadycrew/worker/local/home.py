@@ -32,6 +32,10 @@ class Home:
         self.ready_mark = self.folder / "ready"
         self._ports_file = self.folder / "ports.json"
 
+    @property
+    def has_been_used(self) -> bool:
+        return os.path.exists(self._ports_file)
+
     def servers(self, binaries: Binaries = _UNLOCATED) -> tuple[TemporalServer, RedisServer]:
         port, ui_port, http_port, redis_port = self._saved_ports()
         return (

@@ -28,6 +28,15 @@ _WATCH_SECONDS = 0.1
 
 async def start_keeper(home: Home, binaries: Binaries) -> None:
     """Start a keeper and wait until its servers answer. The caller must hold `Home.gate_lock`."""
+    shell = await launch_keeper(home, binaries)
+    output, _ = await asyncio.to_thread(shell.communicate)
+    report = output.decode(errors="replace").strip()
+    if not report.endswith(_READY):
+        raise ServerError(report or f"The local servers did not start. The cause is in {home.keeper_log}.")
+
+
+async def launch_keeper(home: Home, binaries: Binaries) -> subprocess.Popen[bytes]:
+    """Like `start_keeper`, without the wait. The keeper reports on the `stdout` of what this returns."""
     home.ready_mark.unlink(missing_ok=True)
     with FileLock.open(home.keeper_lock) as alive, home.keeper_log.open("wb") as log:
         # We take the keeper's lock for it, and it inherits that. Otherwise another command could start a
@@ -35,7 +44,7 @@ async def start_keeper(home: Home, binaries: Binaries) -> None:
         await alive.acquire()
         arguments = [str(value) for value in (home.folder, binaries.temporal, binaries.redis, alive.fd)]
         # The shell exits at once, which takes the keeper out of our process tree.
-        shell = subprocess.Popen(
+        return subprocess.Popen(
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-m", __name__, *arguments],
             # From here, `-m` imports this copy of the package, and none of the user's files.
             cwd=Path(__file__).parents[3],
@@ -45,10 +54,6 @@ async def start_keeper(home: Home, binaries: Binaries) -> None:
             pass_fds=[alive.fd],
             start_new_session=True,
         )
-    output, _ = await asyncio.to_thread(shell.communicate)
-    report = output.decode(errors="replace").strip()
-    if not report.endswith(_READY):
-        raise ServerError(report or f"The local servers did not start. The cause is in {home.keeper_log}.")
 
 
 def stop_servers(home: Home, servers: Sequence[ServerProcess]) -> None:

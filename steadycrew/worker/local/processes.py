@@ -47,7 +47,10 @@ _DYNAMIC_CONFIG: dict[str, object] = {
     "history.timerProcessorMaxPollRPS": 1000,
     "history.visibilityProcessorMaxPollRPS": 1000,
     "system.enableActivityEagerExecution": True,
+    # A backlog is served evenly between tenants, but only within each partition of a task queue. All four
+    # are still read, since they may hold tasks from before.
     "matching.enableFairness": True,
+    "matching.numTaskqueueWritePartitions": 1,
     # By default no timer or retry fires sooner than a second, to allow for clock skew between hosts.
     "history.timerProcessorMaxTimeShift": "10ms",
     **dict.fromkeys(_RATE_LIMITS, 100_000),
@@ -213,8 +216,8 @@ class TemporalServer(ServerProcess):
     """Temporal's dev server and its UI, on a SQLite file."""
 
     name = "temporal"
-    # Given longer, it would only wait for its clients' long polls to end.
-    grace_seconds = 2
+    # It has synced every write. Given time, it would only wait for its own long polls to end.
+    grace_seconds = 0
 
     def __init__(self, binary: Path, folder: Path, *, port: int, ui_port: int, http_port: int) -> None:
         super().__init__(binary, folder, port, ui_port, http_port)

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 
 from steadycrew.core.errors import ServerError
 from steadycrew.worker.local.binaries import find_binaries
 from steadycrew.worker.local.file_lock import POLL_SECONDS, FileLock, is_locked
 from steadycrew.worker.local.home import Home
-from steadycrew.worker.local.keeper import start_keeper, stop_servers
+from steadycrew.worker.local.keeper import launch_keeper, start_keeper, stop_servers
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -35,21 +38,37 @@ async def local_servers(home: str | Path | None = None) -> AsyncIterator[Servers
         raise ServerError(
             "The local servers need Linux, macOS or WSL. Set TEMPORAL_ADDRESS and REDIS_URL to use others."
         )
-    local_home = Home(home)
+    async with _as_user(Home(home), _start_or_join) as servers:
+        yield servers
+
+
+@asynccontextmanager
+async def head_start() -> AsyncIterator[None]:
+    """Have the local servers start in the background, for a block that has slow imports to do first.
+
+    It does nothing if they have never run here, since it isn't sure yet that they will be needed.
+    """
+    home = Home()
+    async with _as_user(home, _launch) if home.has_been_used else nullcontext():
+        yield
+
+
+@asynccontextmanager
+async def _as_user(home: Home, start: Callable[[Home], Awaitable[T]]) -> AsyncIterator[T]:
     with ExitStack() as files:
-        with _explaining_file_errors(local_home):
-            local_home.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            gate = files.enter_context(FileLock.open(local_home.gate_lock))
-            users = files.enter_context(FileLock.open(local_home.users_lock))
+        with _explaining_file_errors(home):
+            home.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            gate = files.enter_context(FileLock.open(home.gate_lock))
+            users = files.enter_context(FileLock.open(home.users_lock))
         await gate.acquire()
         try:
             await users.acquire(shared=True)
-            with _explaining_file_errors(local_home):
-                servers = await _start_or_join(local_home)
+            with _explaining_file_errors(home):
+                started = await start(home)
             gate.release()
-            yield servers
+            yield started
         finally:
-            await _leave(local_home, gate, users)
+            await _leave(home, gate, users)
 
 
 def running_servers(home: str | Path | None = None) -> Servers | None:
@@ -60,6 +79,13 @@ def running_servers(home: str | Path | None = None) -> Servers | None:
         if local_home.ready_mark.exists() and temporal.running and redis.running:
             return Servers(temporal.address, temporal.ui_url, redis.url)
     return None
+
+
+async def _launch(home: Home) -> None:
+    """If this keeper fails, `_start_or_join` starts another, and tells the user why that one does."""
+    if not is_locked(home.keeper_lock):
+        with await launch_keeper(home, await find_binaries()):
+            pass
 
 
 async def _start_or_join(home: Home) -> Servers:

@@ -1,0 +1,101 @@
+"""A worker takes what it can serve, and the rest waits in Temporal."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from steadycrew.activities.capacity import Capacity
+from tests.support.lab import eventually
+from tests.support.provider import call, say
+
+CREW = "agents: {a: {tools: [shop:work]}}"
+FILES = {
+    "shop.py": '''
+    import asyncio
+    from ledger import is_open, note
+    from steadycrew import tool_context
+
+    async def work():
+        """Work."""
+        note("began", tenant=tool_context().tenant_id, worker=tool_context().resources)
+        while not is_open("done"):
+            await asyncio.sleep(0.02)
+        await asyncio.sleep(0.05)
+    '''
+}
+
+
+def call_once(request):
+    return say("Done") if request.messages[-1]["role"] == "tool" else call("work")
+
+
+async def queued(lab, turns):
+    """How many of the turns have a step that waits in the task queue."""
+    described = await asyncio.gather(
+        *(lab.temporal.get_workflow_handle(one.turn_id).describe() for one in turns)
+    )
+    pending = [activity for one in described for activity in one.raw_description.pending_activities]
+    return sum(not activity.last_worker_identity for activity in pending)
+
+
+async def until_queued(lab, turns, count):
+    async def is_so():
+        return await queued(lab, turns) == count
+
+    await eventually(is_so)
+
+
+async def test_a_worker_whose_loop_lags_takes_only_a_few_steps(lab, provider, monkeypatch):
+    lag = [1.0]
+
+    async def measure(capacity):
+        while True:
+            capacity.lag = lag[0]
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(Capacity, "_measure", measure)
+    monkeypatch.setattr("steadycrew.activities.capacity._FEW_STEPS", 1)
+    provider.respond = call_once
+    await lab.serve(CREW, FILES)
+    turns = [await lab.send()]
+    await eventually(lambda: lab.ledger("began"))
+    turns += [await lab.send() for _ in range(6)]
+
+    async def some_wait():
+        return await queued(lab, turns) >= 4  # Each of the two polls that were open may bring one more step.
+
+    await eventually(some_wait)
+    lag[0] = 0.0
+    await eventually(lambda: len(lab.ledger("began")) == 7)
+    lab.open_gate("done")
+    assert {(await turn.result()).output for turn in turns} == {"Done"}
+
+
+async def test_a_second_worker_takes_what_the_first_has_no_room_for(lab, provider):
+    provider.respond = call_once
+    lab.write(CREW, FILES)
+
+    async def serve(name):
+        await lab.serve(worker={"max_concurrent_steps": 3, "lifespan": lambda: contextlib.nullcontext(name)})
+
+    await serve("first")
+    turns = [await lab.send() for _ in range(6)]
+    await eventually(lambda: len(lab.ledger("began")) == 3)
+    await serve("second")
+    await eventually(lambda: len(lab.ledger("began")) == 6)
+    assert Counter(entry["worker"] for entry in lab.ledger("began")) == {"first": 3, "second": 3}
+    lab.open_gate("done")
+    assert {(await turn.result()).output for turn in turns} == {"Done"}
+
+
+async def test_a_tenant_does_not_wait_for_anothers_backlog(lab, provider):
+    provider.respond = call_once
+    await lab.serve(CREW, FILES, worker={"max_concurrent_steps": 1})
+    turns = [await lab.send(tenant_id="big")]
+    await eventually(lambda: lab.ledger("began"))
+    turns += [await lab.send(tenant_id=tenant) for tenant in [*["big"] * 19, "small" * 40]]
+    await until_queued(lab, turns, 20)
+
+    lab.open_gate("done")
+    await asyncio.gather(*(turn.result() for turn in turns))
+    assert [entry["tenant"] for entry in lab.ledger("began")].index("small" * 40) < 10
