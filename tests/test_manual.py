@@ -94,4 +94,4 @@ async def test_local_steps_schedule_no_regular_activity(lab, provider):
     await lab.serve(example("benchmarks.md", "local-steps"))
     provider.queue(say("Hi"))
     turn = await lab.send()
-    assert (await turn.result()).output == "Hi" and await lab.activities(turn) == []
+    assert (await turn.result()).output == "Hi" and all(is_local for *_, is_local in await lab.entries(turn))

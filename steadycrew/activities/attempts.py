@@ -154,16 +154,10 @@ class Attempt:
         self.is_working = True
         running[losses] += 1
         try:
-            async with self._place(context):
-                with governing_nested_calls(context):
-                    return await self._work(context)
+            with governing_nested_calls(context):
+                return await self._work(context)
         finally:
             running[losses] -= 1
-
-    def _place(self, context: StepContext[Step]) -> contextlib.AbstractAsyncContextManager[None]:
-        """Any other local activity takes none, since its workflow would stand still while it waited."""
-        takes_one = self.step.is_quick_start or not activity.info().is_local
-        return self._runtime.capacity.place(context.ticket.crew) if takes_one else contextlib.nullcontext()
 
     @contextlib.contextmanager
     def _renewing(self, losses: int) -> Iterator[None]:

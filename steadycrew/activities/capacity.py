@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
+import threading
 import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator
+from collections import defaultdict
+from weakref import WeakSet
 
 _SAMPLE_SECONDS = 0.025
 # The weight of the newest sample in `lag`.
@@ -14,7 +14,7 @@ _SMOOTHING = 0.25
 # While the loop lags by more than this, no further step is taken.
 _STEP_LAG_SECONDS = 0.02
 # This many are taken whatever the lag, so that a worker on a starved machine still gets on.
-_FEW_STEPS = 8
+_FEW_STEPS = 10
 
 
 class Capacity:
@@ -26,26 +26,27 @@ class Capacity:
         # How many seconds a callback has lately had to wait for the event loop.
         self.lag = 0.0
         self.is_draining = False
-        self._steps: Counter[str] = Counter()
-        self._places: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(max_steps))
+        # They are weak, since the SDK may drop a slot without giving it back as it stops.
+        self._holders: defaultdict[str, WeakSet[object]] = defaultdict(WeakSet)
+        # The SDK calls from threads of its own.
+        self._lock = threading.Lock()
         self._measuring = asyncio.create_task(self._measure())
 
     def close(self) -> None:
         self._measuring.cancel()
 
-    def has_room(self, crew: str) -> bool:
-        steps = self._steps[crew]
-        return steps < self.max_steps and (steps < _FEW_STEPS or self.lag < _STEP_LAG_SECONDS)
+    def take_place(self, crew: str, holder: object) -> bool:
+        """If there is room. A holder is a quick start, or the SDK's slot for a regular activity."""
+        with self._lock:
+            taken = len(self._holders[crew])
+            has_room = taken < self.max_steps and (taken < _FEW_STEPS or self.lag < _STEP_LAG_SECONDS)
+            if has_room:
+                self._holders[crew].add(holder)
+            return has_room
 
-    @contextlib.asynccontextmanager
-    async def place(self, crew: str) -> AsyncIterator[None]:
-        """It is free at once, unless a local and a regular activity were both admitted for the last one."""
-        async with self._places[crew]:
-            self._steps[crew] += 1
-            try:
-                yield
-            finally:
-                self._steps[crew] -= 1
+    def free_place(self, crew: str, holder: object) -> None:
+        with self._lock:
+            self._holders[crew].discard(holder)
 
     async def _measure(self) -> None:
         while True:

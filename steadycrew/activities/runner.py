@@ -61,10 +61,12 @@ async def _start_quickly(
     runtime: Runtime, step: Step, work: Work, has_effects: bool
 ) -> StepResult | Postponed | Unfinished:
     """Give the step half a second in this local activity. Whatever is left falls to a regular one."""
-    if runtime.capacity.is_draining or not runtime.capacity.has_room(_crew()):
-        return Unfinished(goes_on="in the task queue, since this worker has no room")
     attempt = Attempt(runtime, step, work, step.receipts, has_effects=has_effects)
+    capacity, crew = runtime.capacity, _crew()
+    if capacity.is_draining or not capacity.take_place(crew, attempt):
+        return Unfinished(goes_on="in the task queue, since this worker has no room")
     task = _start(runtime, attempt.lease.holder, attempt)
+    task.add_done_callback(lambda _: capacity.free_place(crew, attempt))
     await asyncio.wait([task], timeout=_QUICK_SECONDS)
     with typed_failures(lambda: attempt.lease.receipt):
         if task.cancelled():
@@ -83,6 +85,7 @@ async def _run_to_end(runtime: Runtime, step: Step, work: Work, has_effects: boo
     key = (info.workflow_run_id, info.activity_id, step.id)
     if adopted := _under_way(runtime, step.follows) or _under_way(runtime, key):
         attempt, task = adopted
+        runtime.capacity.free_place(_crew(), attempt)  # This activity has one.
     else:
         attempt = Attempt(runtime, step, work, [*step.receipts, *earlier], has_effects=has_effects)
         task = _start(runtime, key, attempt)

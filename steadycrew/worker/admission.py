@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 
 from temporalio.worker import (
     CustomSlotSupplier,
@@ -28,42 +27,52 @@ _MANY_WORKFLOW_TASKS = 24
 
 
 class _Slots(CustomSlotSupplier):
-    """`admits` gets the request and the number of slots that are out. The SDK calls from several threads."""
-
-    def __init__(self, admits: Callable[[SlotReserveContext, int], bool]) -> None:
-        self._admits = admits
-        self._out: set[SlotPermit] = set()
-
     async def reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit:
         while not (permit := self.try_reserve_slot(ctx)):
             await asyncio.sleep(_ASK_AGAIN_SECONDS)
         return permit
 
+    def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
+        pass
+
+
+class _ActivitySlots(_Slots):
+    def __init__(self, capacity: Capacity, crew: str) -> None:
+        self._capacity = capacity
+        self._crew = crew
+
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
-        if not self._admits(ctx, len(self._out)):
+        permit = SlotPermit()
+        return permit if self._capacity.take_place(self._crew, permit) else None
+
+    def release_slot(self, ctx: SlotReleaseContext) -> None:
+        self._capacity.free_place(self._crew, ctx.permit)
+
+
+class _WorkflowTaskSlots(_Slots):
+    def __init__(self, capacity: Capacity, max_cached_turns: int) -> None:
+        self._capacity = capacity
+        # Each turn that has a task needs a place in the cache, and each of the two kinds of poll a slot.
+        self._most = max(2, min(_MOST_WORKFLOW_TASKS, max_cached_turns or _MOST_WORKFLOW_TASKS))
+        self._out: set[SlotPermit] = set()
+
+    def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
+        """A sticky poll is for the turns that this worker has in its cache, and the other for new ones."""
+        has_time = self._capacity.lag < _NEW_TURN_LAG_SECONDS
+        for_new_turns = _MANY_WORKFLOW_TASKS if has_time else _FEW_WORKFLOW_TASKS
+        if len(self._out) >= min(self._most, _MOST_WORKFLOW_TASKS if ctx.is_sticky else for_new_turns):
             return None
         self._out.add(permit := SlotPermit())
         return permit
-
-    def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
-        pass
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         self._out.discard(ctx.permit)
 
 
 def tuner_for(capacity: Capacity, crew: str, max_cached_turns: int) -> WorkerTuner:
-    # Each turn that has a workflow task needs a place in the cache, and each of two kinds of poll a slot.
-    most_tasks = max(2, min(_MOST_WORKFLOW_TASKS, max_cached_turns or _MOST_WORKFLOW_TASKS))
-
-    def admits_workflow_task(request: SlotReserveContext, out: int) -> bool:
-        """A sticky poll is for the turns that this worker has in its cache."""
-        room = _MANY_WORKFLOW_TASKS if capacity.lag < _NEW_TURN_LAG_SECONDS else _FEW_WORKFLOW_TASKS
-        return out < most_tasks and (request.is_sticky or out < room)
-
     return WorkerTuner.create_composite(
-        workflow_supplier=_Slots(admits_workflow_task),
-        activity_supplier=_Slots(lambda _, out: out < capacity.max_steps and capacity.has_room(crew)),
+        workflow_supplier=_WorkflowTaskSlots(capacity, max_cached_turns),
+        activity_supplier=_ActivitySlots(capacity, crew),
         local_activity_supplier=FixedSizeSlotSupplier(capacity.max_steps),
         nexus_supplier=FixedSizeSlotSupplier(1),
     )

@@ -54,17 +54,15 @@ async def test_a_worker_whose_loop_lags_takes_only_a_few_steps(lab, provider, mo
             await asyncio.sleep(0.01)
 
     monkeypatch.setattr(Capacity, "_measure", measure)
-    monkeypatch.setattr("steadycrew.activities.capacity._FEW_STEPS", 1)
+    monkeypatch.setattr("steadycrew.activities.capacity._FEW_STEPS", 3)
     provider.respond = call_once
     await lab.serve(CREW, FILES)
     turns = [await lab.send()]
     await eventually(lambda: lab.ledger("began"))
     turns += [await lab.send() for _ in range(6)]
 
-    async def some_wait():
-        return await queued(lab, turns) >= 4  # Each of the two polls that were open may bring one more step.
-
-    await eventually(some_wait)
+    await until_queued(lab, turns, 4)
+    assert len(lab.ledger("began")) <= 3
     lag[0] = 0.0
     await eventually(lambda: len(lab.ledger("began")) == 7)
     lab.open_gate("done")
