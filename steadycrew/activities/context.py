@@ -29,7 +29,7 @@ from steadycrew.core.wire.plan import Node, Plan, agent_of
 from steadycrew.core.wire.records import CommonFields, Record
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, ModelStep, Step
-from steadycrew.core.wire.stored import AttachmentInfo, Marks, Ticket
+from steadycrew.core.wire.stored import AttachmentInfo, Exchange, Marks, Ticket
 from steadycrew.crew.crew import Crew
 from steadycrew.store import Store
 from steadycrew.store.turn.events import Emission
@@ -56,6 +56,8 @@ class StepContext(Generic[S]):
     is_nested: bool = False
     # By call, the idempotency keys that a live fork has taken over from its original.
     inherited_keys: dict[StepId, str] = field(default_factory=dict)
+    # The session's last exchanges before the turn, oldest first, as far back as the step has read them.
+    exchanges_read: list[Exchange] = field(default_factory=list)
 
     @property
     def store(self) -> Store:

@@ -7,15 +7,20 @@ import hashlib
 import json
 import math
 import re
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Annotated, Any, TypeVar
+from functools import wraps
+from typing import Annotated, Any, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from pydantic_core import to_jsonable_python
 
 M = TypeVar("M", bound=BaseModel)
+F = TypeVar("F", bound=Callable[..., Any])
 Json = dict[str, Any]
 Content = str | list[Any]
+
+_RESULTS_FOR_EACH = 8
 
 UUID_PATTERN = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
@@ -46,6 +51,28 @@ def changed(model: M, **changes: Any) -> M:
     if unknown := changes.keys() - type(model).model_fields.keys():
         raise TypeError(f"{type(model).__name__} has no field {min(unknown)}")
     return model.model_copy(update=changes)
+
+
+def once_each(compute: F) -> F:
+    """Cache a function of a model that nobody changes, and of hashable arguments, while that model lives.
+
+    The result is shared, so nobody may change it either. It must not hold the model, which would never die.
+    """
+    results: dict[int, dict[tuple[Any, ...], Any]] = {}
+
+    @wraps(compute)
+    def cached(model: BaseModel, *arguments: Any) -> Any:
+        known = results.get(id(model))
+        if known is None:
+            known = results[id(model)] = {}
+            weakref.finalize(model, results.pop, id(model), None)
+        if (result := known.get(arguments)) is None:
+            if len(known) >= _RESULTS_FOR_EACH:
+                known.clear()
+            result = known[arguments] = compute(model, *arguments)
+        return result
+
+    return cast(F, cached)
 
 
 def valid_text(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from steadycrew.core.base import Content, Json, attachments_of, digest, jsonable, with_attachments
+from steadycrew.core.base import Content, Json, attachments_of, digest, jsonable, once_each, with_attachments
 from steadycrew.core.roles import ROLES
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.data import Message, ToolCall
@@ -18,6 +18,7 @@ from steadycrew.core.wire.data import Message, ToolCall
 # Content blocks that repeat a message's `tool_calls`.
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "input_json_delta")
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
+_NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 _LONGEST_CACHED = 16_000
 NO_RESULT = "This call has no result: its turn ended first."
 
@@ -123,8 +124,14 @@ def for_provider(
         turns.append(Message(role="user", content="Go on."))
     return [
         *([SystemMessage(instructions)] if instructions else []),
-        *(_plain(turn.role, turn.text) if _is_plain(turn) else to_langchain(turn, model) for turn in turns),
+        *(_for_request(turn, model) for turn in turns),
     ]
+
+
+@once_each
+def _for_request(message: Message, model: str) -> BaseMessage:
+    """LangChain's messages are slow to make, and each request repeats most of the one before."""
+    return _plain(message.role, message.text) if _is_plain(message) else to_langchain(message, model)
 
 
 def _is_plain(message: Message) -> bool:
@@ -134,7 +141,7 @@ def _is_plain(message: Message) -> bool:
 
 @lru_cache(maxsize=2048)
 def _plain(role: str, text: str) -> BaseMessage:
-    """LangChain's messages are slow to make, and each request repeats most of the one before."""
+    """For the messages that are put together anew for each request."""
     return HumanMessage(text) if role == "user" else AIMessage(text)
 
 
@@ -163,20 +170,31 @@ def _with_results(messages: list[Message], with_calls: bool) -> list[Message]:
             (at for at in range(position + 1, len(messages)) if messages[at].role != "tool"), len(messages)
         )
         results = messages[position + 1 : end]
-        calls, answers = [], []
+        ids, answers = [], []
         for call in message.tool_calls:
             result = next((one for one in results if one.tool_call_id == call.id), None)
-            if result:
-                results.remove(result)
+            results = [one for one in results if one is not result]
             usable = _CALL_ID.fullmatch(call.id) and call.id not in taken
-            call_id = call.id if usable else f"call_{digest(call.id, len(taken))}"
+            ids.append(call_id := call.id if usable else f"call_{digest(call.id, len(taken))}")
             taken.add(call_id)
-            name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:64] or "unnamed"
-            calls.append(ToolCall(id=call_id, name=name, args=call.args))
             answer = result or Message(role="tool", content=NO_RESULT, is_error=True)
-            answers.append(answer.model_copy(update={"tool_call_id": call_id}))
-        paired += [message.model_copy(update={"tool_calls": calls}), *answers]
+            answers.append(_answering(answer, call_id))
+        paired += [_calling(message, *ids), *answers]
     return paired
+
+
+@once_each
+def _calling(message: Message, *ids: str) -> Message:
+    calls = [
+        ToolCall(id=call_id, name=_NOT_IN_NAME.sub("_", call.name)[:64] or "unnamed", args=call.args)
+        for call, call_id in zip(message.tool_calls, ids, strict=True)
+    ]
+    return message.model_copy(update={"tool_calls": calls})
+
+
+@once_each
+def _answering(result: Message, call_id: str) -> Message:
+    return result.model_copy(update={"tool_call_id": call_id})
 
 
 def joined(first: Content, second: Content) -> Content:

@@ -15,9 +15,9 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
-from steadycrew.core.base import changed
+from steadycrew.core.base import changed, once_each
 from steadycrew.core.errors import NotFoundError, StateLostError
 from steadycrew.core.packing import as_bytes, pack, unpack
 from steadycrew.core.wire.data import Message
@@ -39,7 +39,18 @@ _COMMON_WORDS = (
     '{"role":"system","content":"{"role":"user","content":"{"role":"assistant","content":"","tool_calls":'
     '[{"id":"call_","name":"","args":{}}]}\n{"role":"tool","content":"","tool_call_id":"call_'
 )
-as_piece = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+class Piece(NamedTuple):
+    text: str
+    digest: str
+
+    @classmethod
+    def of(cls, value: Any) -> Piece:
+        text = _as_json(value)
+        summed = hashlib.sha256(text.encode(errors="surrogatepass")).digest()
+        return cls(text, base64.b64encode(summed[: _DIGEST_CHARS * 3 // 4]).decode())
 
 
 @dataclass(frozen=True)
@@ -52,6 +63,8 @@ class Sources:
     turns: int
     # Whether its frame may have made requests before.
     has_earlier: bool
+    # The session's last exchanges, as far back as the step has read them already.
+    exchanges: Sequence[Exchange] = ()
 
 
 @dataclass(frozen=True)
@@ -63,34 +76,39 @@ class Packed:
 
 
 async def pack_request(
-    store: Store, head: Head, journal: Journal, call: StepId, pieces: list[str], sources: Sources
+    store: Store, head: Head, journal: Journal, call: StepId, pieces: list[Piece], sources: Sources
 ) -> Packed:
     frame = call.visit.body
     table = _parse_table(await journal.kept(PIECES + frame) if sources.has_earlier else None)
     numbers = {digest: number for number, (digest, _, _) in enumerate(table)}
-    digests = [_digest(piece) for piece in pieces]
-    new = {digest: piece for digest, piece in zip(digests, pieces, strict=True) if digest not in numbers}
+    digests = [piece.digest for piece in pieces]
+    new = {piece.digest: piece.text for piece in pieces if piece.digest not in numbers}
     numbers |= {digest: len(table) + index for index, digest in enumerate(new)}
     order = [numbers[digest] for digest in digests]
     # Differences between neighbours are nearly all 1, and so compress to nothing.
     steps = [number - before for before, number in zip([0, *order], order, strict=False)]
-    text = "\n".join([as_piece([len(table), *steps]), *new.values()])
+    text = "\n".join([_as_json([len(table), *steps]), *new.values()])
 
     kept, known = KeptRequest(node=sources.node), _known(None, [], [])
     if len(text) > _WORTH_A_READ:
         node = await _node(store, head, sources.node)
         # Earlier turns lie between the user's first message and the last.
-        asked = [index for index, piece in enumerate(pieces) if piece.startswith(_FROM_USER)]
+        asked = [index for index, piece in enumerate(pieces) if piece.text.startswith(_FROM_USER)]
         has_history = bool(asked) and not new.keys().isdisjoint(digests[asked[0] : asked[-1]])
         records = await journal.find(sources.records, shared=True)
-        exchanges = await last_exchanges(
-            store, head, sources.turns if has_history else 0, whole=_is_graph(node)
-        )
+        exchanges = await _quoted(store, head, sources, whole=_is_graph(node)) if has_history else []
         kept = changed(kept, uses_plan=True, records=list(records), turns=len(exchanges))
         known = _known(node, list(records.values()), exchanges)
     kept = changed(kept, packed=await pack(as_bytes(text), known))
     line = f"{''.join(new)} {call.removeprefix(frame)}\n"
     return Packed({REQUEST + call: kept.dumps()}, {PIECES + frame: line})
+
+
+async def _quoted(store: Store, head: Head, sources: Sources, *, whole: bool) -> Sequence[Exchange]:
+    count, at_hand = min(sources.turns, head.pin.position if head.pin else 0), sources.exchanges
+    if whole or count > len(at_hand):
+        return await last_exchanges(store, head, count, whole=whole)
+    return at_hand[len(at_hand) - count :]
 
 
 async def read_request(store: Store, head: Head, call: StepId) -> ModelRequest | None:
@@ -147,11 +165,6 @@ def _is_graph(node: Node | None) -> bool:
     return node is not None and node.kind == "graph"
 
 
-def _digest(piece: str) -> str:
-    summed = hashlib.sha256(piece.encode(errors="surrogatepass")).digest()
-    return base64.b64encode(summed[: _DIGEST_CHARS * 3 // 4]).decode()
-
-
 def _parse_table(text: str | None) -> list[tuple[str, str, int]]:
     """For each of a frame's pieces: its digest, the call that holds it, and its place among that call's."""
     return [
@@ -162,14 +175,21 @@ def _parse_table(text: str | None) -> list[tuple[str, str, int]]:
 
 
 def _known(node: Node | None, records: Sequence[Record], exchanges: Sequence[Exchange]) -> bytes:
-    texts: list[Any] = [_said(message) for exchange in exchanges for message in exchange.messages]
+    """One JSON list of all their texts, which is put together from parts."""
+    texts: list[Any] = []
     if node:
         texts += [node.prompt, *([module.description, module.text] for module in node.knowledge.values())]
         texts += [[tool.name, tool.description, tool.parameters] for tool in node.tools]
     for record in records:
         texts.append(_said(record.message) if record.message else None)
         texts.append(json.dumps(record.data, ensure_ascii=False))
-    return as_bytes(as_piece(texts) + _COMMON_WORDS)
+    parts = filter(None, [*map(_said_in, exchanges), _as_json(texts)[1:-1]])
+    return as_bytes(f"[{','.join(parts)}]{_COMMON_WORDS}")
+
+
+@once_each
+def _said_in(exchange: Exchange) -> str:
+    return _as_json([*map(_said, exchange.messages)])[1:-1]
 
 
 def _said(message: Message) -> list[Any]:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import attachments_of, cut, with_attachments
+from steadycrew.core.base import attachments_of, cut, once_each, with_attachments
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.steps import Step
 from steadycrew.core.wire.stored import Exchange
 from steadycrew.providers.messages import joined
+from steadycrew.store.batches import one_request
 from steadycrew.turns.transcript import MAY_HAVE_RUN, UNKNOWN_OUTCOME
 
 # History is read newest first, in growing batches, so that little is read beyond what fits.
@@ -26,7 +28,10 @@ _BRIEF_CHARS = 16_000
 
 
 def size(context: StepContext[Step], messages: Sequence[Message]) -> int:
-    count = context.crew.plugins.counter.count
+    return _size(context.crew.plugins.counter.count, messages)
+
+
+def _size(count: Callable[[str], int], messages: Sequence[Message]) -> int:
     return sum(
         4 + count(one.text) + (count(str([call.args for call in one.tool_calls])) if one.tool_calls else 0)
         for one in messages
@@ -77,43 +82,49 @@ async def read_past_turns(
     if not (stop and context.assignment.sees_conversation):
         return None, []
     session = context.store.session(context.ticket)
-    meta = await session.meta()
-    summary = meta.summary if meta else None
-    text = summary.text if summary else None
     oldest = since if settings.memory == "buffer" else max(since, stop - settings.max_turns)
+    with one_request():
+        meta, read = await asyncio.gather(
+            session.meta(), session.exchanges(max(oldest, stop - FIRST_BATCH), stop)
+        )
+    summary = meta.summary if meta else None
     if summary and settings.memory == "summary":
         oldest = max(oldest, summary.through)
+    count, most = context.crew.plugins.counter.count, context.plan.limits.max_tool_result_chars
+    agent, half_window = context.agent, window_of(context) // 2
     kept: list[PastTurn] = []
-    batch = FIRST_BATCH
-    while stop > oldest:
-        start = max(oldest, stop - batch)
-        for exchange in reversed(await session.exchanges(start, stop)):
-            messages = _seen_by(context, exchange)
-            needed = size(context, messages)
-            if needed > max(budget, window_of(context) // 2):
-                messages = _in_brief(messages)
-                needed = size(context, messages)
-            budget -= needed
-            if budget < 0:
-                return text, kept
-            kept.insert(0, PastTurn.of(exchange, messages))
-        stop, batch = start, 3 * batch
-    return text, kept
+    for age in range(1, stop - oldest + 1):
+        if age > len(read):
+            read[:0] = await session.exchanges(max(oldest, stop - 4 * len(read)), stop - len(read))
+        turn, needed = _seen_by(read[-age], agent, most, count)
+        if needed > max(budget, half_window):
+            turn = turn._replace(messages=_in_brief(turn.messages))
+            needed = size(context, turn.messages)
+        budget -= needed
+        if budget < 0:
+            break
+        kept.append(turn)
+    context.exchanges_read[:] = read
+    return summary.text if summary else None, kept[::-1]
 
 
-def _seen_by(context: StepContext[Step], exchange: Exchange) -> list[Message]:
-    """What the user saw, and the agent's own calls. Another agent's calls name tools that it doesn't have."""
-    most = context.plan.limits.max_tool_result_chars
+@once_each
+def _seen_by(exchange: Exchange, agent: str, most: int, count: Callable[[str], int]) -> tuple[PastTurn, int]:
+    """What the user saw and the agent's own calls, with the size of that in tokens.
+
+    Another agent's calls name tools that it doesn't have. A tool's result is cut to `most` characters.
+    """
     # An attachment that made its turn fail would make every later one fail too.
     messages = [*map(without_media, exchange.messages)] if exchange.status == "failed" else exchange.messages
-    return [
+    seen = [
         # A session that came back from a user's own store has its tool results whole.
         with_text_cut(message, most)
         if message.role == "tool" and len(message.text) > most + CUT_NOTE_CHARS
         else message
         for message in messages
-        if message.final or message.agent in (None, context.agent)
+        if message.final or message.agent in (None, agent)
     ]
+    return PastTurn.of(exchange, seen), _size(count, seen)
 
 
 def with_text_cut(message: Message, chars: int) -> Message:

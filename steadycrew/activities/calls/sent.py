@@ -12,13 +12,13 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from steadycrew import compat
 from steadycrew.activities.calls.model_request import Prompt
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import Json, jsonable, map_text
+from steadycrew.core.base import Json, jsonable, map_text, once_each
 from steadycrew.core.roles import ROLES
 from steadycrew.core.secrets import redact
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep, Step
-from steadycrew.turns.model_requests import Packed, Sources, as_piece, pack_request
+from steadycrew.turns.model_requests import Packed, Piece, Sources, pack_request
 
 # Settings of these names may hold a credential.
 _HIDDEN = re.compile(
@@ -38,8 +38,8 @@ async def packed_request(
         for name, value in options.items()
         if value is not None and not compat.is_note(name)
     }
-    pieces = [as_piece({"model": model.name, "settings": settings}), as_piece(tools)]
-    pieces += [_piece(message) for message in prompt.messages]
+    pieces = [Piece.of({"model": model.name, "settings": settings}), Piece.of(tools)]
+    pieces += map(_shared_piece if _is_pass(context) else _piece, prompt.messages)
     return await pack_request(
         context.store, context.head, context.journal, call, pieces, _sources(context, prompt)
     )
@@ -53,18 +53,24 @@ def _without_secrets(name: str, value: Any) -> Any:
     return map_text(value, redact)
 
 
+def _is_pass(context: StepContext[Step]) -> bool:
+    """Whether the request is an `llm` agent's own, and so was put together by us."""
+    return isinstance(context.step, ModelStep) and not context.is_nested
+
+
 def _sources(context: StepContext[Step], prompt: Prompt) -> Sources:
     step, given, kinds = context.step, context.assignment, [message.type for message in prompt.messages]
-    is_pass = isinstance(step, ModelStep) and not context.is_nested
-    if isinstance(step, ModelStep) and is_pass and step.number > 1:
+    if isinstance(step, ModelStep) and _is_pass(context) and step.number > 1:
         before, results = step.frame.child(step.number - 1), [*reversed(kinds), "ai"].index("ai")
         return Sources(given.node, [before, *map(before.call, range(results))], 0, has_earlier=True)
     records = [given.source, given.message, *given.earlier, *filter(None, [given.entry_record])]
     turns = kinds.count("human") if given.sees_conversation else 0
-    return Sources(given.node, list(dict.fromkeys(records)), turns, has_earlier=not is_pass)
+    return Sources(
+        given.node, list(dict.fromkeys(records)), turns, not _is_pass(context), context.exchanges_read
+    )
 
 
-def _piece(message: BaseMessage) -> str:
+def _piece(message: BaseMessage) -> Piece:
     """The JSON of a `Message`. Its `agent` is the name that the message was sent under."""
     role, content = ROLES.get(getattr(message, "role", message.type), "user"), message.content
     fields: Json = {"role": role, "content": content if isinstance(content, str) else [*map(_plain, content)]}
@@ -80,7 +86,11 @@ def _piece(message: BaseMessage) -> str:
         fields["tool" if role == "tool" else "agent"] = message.name
     if native := {key: one for key, one in message.additional_kwargs.items() if one and key != "tool_calls"}:
         fields["native"] = {key: _plain(value) for key, value in native.items()}
-    return as_piece(fields)
+    return Piece.of(fields)
+
+
+# Not for the messages of users' code, which may change them between two requests.
+_shared_piece = once_each(_piece)
 
 
 def _call(call: Json) -> Json:
