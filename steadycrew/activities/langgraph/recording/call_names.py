@@ -16,8 +16,11 @@ from steadycrew.core.base import UUID_PATTERN, digest
 from steadycrew.core.errors import AgentError
 from steadycrew.core.wire import facts
 from steadycrew.core.wire.facts import Drift, Fingerprint
-from steadycrew.core.wire.step_ids import StepId
+from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.core.wire.steps import Step
+from steadycrew.store.turn.journal import call_fields, fact_field
+from steadycrew.store.turn.new_facts import remember_if_new
+from steadycrew.store.turn.read_ahead import Wanted
 
 # What may be a timestamp or a random id. Each is looked for in what the ones before it have left.
 _VOLATILE = (
@@ -74,35 +77,58 @@ class CallNames:
                 " can't be matched with their records. Make the calls in a fixed order."
             )
         self._matched.add((task.attempt, name))
-        return await self._by_position(task, subject, name, _fingerprint(arguments), governed)
+        # Only a tool's arguments are ever compared. A model's are a whole conversation, and slow to search.
+        fingerprint = _fingerprint(arguments) if label == "tool" else None
+        return await self._by_position(task, subject, name, fingerprint, governed)
 
     async def _by_position(
-        self, task: Task, subject: str, name: StepId, fingerprint: Fingerprint, governed: bool
+        self, task: Task, subject: str, name: StepId, fingerprint: Fingerprint | None, governed: bool
     ) -> StepId:
         journal, series = self._context.journal, (task.path, task.attempt, subject)
         self._positions[series] += 1
         number, overlaps = self._positions[series], self._being_named[series]
+        arguments = facts.call_arguments(name)
         position = facts.call_at_position(self._frame, task.path, subject, number)
         self._being_named[series] += 1
         try:
-            seen_before, earlier = await journal.recall_both(facts.call_arguments(name), position)
+            is_new = await remember_if_new(
+                self._context.store.connection,
+                self._context.lease,
+                [(arguments, fingerprint or 1), *([] if overlaps else [(position, name)])],
+                absent=[arguments, position, facts.calls_with_waits(self._frame, task.path, subject)],
+                wanted=self._first_reads(name),
+            )
         finally:
             self._being_named[series] -= 1
+        alone = not overlaps and self._positions[series] == number
+        if is_new:
+            if not (alone or overlaps):  # Another call has come to run beside it meanwhile.
+                await journal.remember(position, NO_STEP)
+            return name
+
+        seen_before, earlier = await journal.recall_both(arguments, position)
         if seen_before:
             return name
-        alone = not overlaps and self._positions[series] == number
         may_match = alone and (task.attempt, earlier) not in self._matched
-        if earlier and may_match and (not governed or await self._is_same_call(earlier, name, fingerprint)):
+        if earlier and may_match and governed and fingerprint:
+            may_match = await self._is_same_call(earlier, name, fingerprint)
+        if earlier and may_match:
             self._matched.add((task.attempt, earlier))
             await self._warn(task, subject, earlier)
             return earlier
-        if subject.startswith("tool:") and (waited := await self._waited_call(task, subject, fingerprint)):
+        if fingerprint and (waited := await self._waited_call(task, subject, fingerprint)):
             await self._warn(task, subject, waited)
             return waited
-        await journal.remember(facts.call_arguments(name), fingerprint)
+        await journal.remember(arguments, fingerprint or 1)
         if alone:
             await journal.remember(position, name)
         return name
+
+    def _first_reads(self, call: StepId) -> Wanted:
+        """What is read between naming a call and making it."""
+        left_out = facts.left_out(self._frame, self._context.step.epoch)
+        failure = [fact_field(facts.model_exception(call)), fact_field(facts.ended_the_step(call))]
+        return Wanted([*call_fields(call), *failure, fact_field(left_out)])
 
     async def note_wait(self, task: Task, subject: str, name: StepId) -> None:
         await self._context.journal.append(facts.calls_with_waits(self._frame, task.path, subject), [name])
