@@ -15,11 +15,14 @@ from benchmarks import measures
 from benchmarks.contestants import Contestant, OnPostgres, OnTemporal, Steadycrew
 from benchmarks.documents import documents
 from benchmarks.encryption import encryption
+from benchmarks.fairness import fairness
 from benchmarks.kept import kept
 from benchmarks.lists import lists
 from benchmarks.measures import Bench
 from benchmarks.postgres import postgres
+from benchmarks.start_up import start_up
 from benchmarks.storage import storage
+from benchmarks.streaming.faults import busy, recovery
 from benchmarks.streaming.measures import overload, streaming
 from benchmarks.streams import streams
 from benchmarks.waiting import waiting
@@ -37,6 +40,10 @@ MEASURES = {
         measures.old_session,
         streaming,
         overload,
+        fairness,
+        recovery,
+        busy,
+        start_up,
         waiting,
         streams,
         lists,

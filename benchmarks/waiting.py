@@ -51,7 +51,8 @@ async def running(bench: Bench, *arguments: str) -> AsyncIterator[tuple[psutil.P
         assert process.stdout
         yield psutil.Process(process.pid), json.loads(await process.stdout.readline())
     finally:
-        process.kill()
+        if process.returncode is None:
+            process.kill()
         await process.wait()
 
 

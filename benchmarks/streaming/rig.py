@@ -85,10 +85,12 @@ class Rig:
         self._files[-1].write_text(json.dumps({"name": name, "model": model, "agents": agents}))
         return name
 
-    async def start_worker(self) -> WorkerProcess:
+    async def start_worker(self, *more_crews: Path) -> WorkerProcess:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             address = f"127.0.0.1:{probe.getsockname()[1]}"
-        command = running(self._bench, "worker", *map(str, self._files), f"--metrics={address}")
+        command = running(
+            self._bench, "worker", *map(str, [*self._files, *more_crews]), f"--metrics={address}"
+        )
         process, _ = await self._stack.enter_async_context(command)
         self.workers.append(WorkerProcess(process, f"http://{address}/metrics"))
         return self.workers[-1]

@@ -132,7 +132,7 @@ class Script:
                 call,
                 tool=tool,
                 delivery=dice.choice(DELIVERIES),
-                seconds=dice.uniform(0, 0.4),
+                seconds=dice.uniform(0, 0.7),  # Some outlast a quick start.
                 delivered_again=dice.random() < 0.5,
                 also_for_another_tenant=dice.random() < 0.5,
             )
