@@ -1,4 +1,4 @@
-"""Every private name of LangChain and LangGraph that steadycrew uses.
+"""Every private name that steadycrew uses of LangChain, LangGraph and the clients under them.
 
 These names move between minor releases. So no other file may use one, `pyproject.toml` allows only the tested
 minors, and a worker tries them out before it serves (`activities/langgraph/self_check.py`).

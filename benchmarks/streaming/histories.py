@@ -42,6 +42,9 @@ class Tally:
                 self.actions[_ACTIONS[kind]] += 1
             elif kind == "activity_task_started":
                 self.actions["retries"] += details.attempt - 1
+            elif kind == "workflow_task_completed":
+                metering = details.metering_metadata
+                self.actions["retries"] += metering.nonfirst_local_activity_execution_attempts
             elif kind == "upsert_workflow_search_attributes":
                 names = set(details.search_attributes.indexed_fields)
                 self.actions["search attributes"] += bool(names - _EXEMPT_SEARCH_ATTRIBUTES)

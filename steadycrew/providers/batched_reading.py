@@ -8,6 +8,7 @@ as one event.
 from __future__ import annotations
 
 import asyncio
+import itertools
 import math
 from collections.abc import AsyncIterator
 
@@ -16,13 +17,20 @@ import httpx2
 from steadycrew import compat
 from steadycrew.providers.openai_deltas import DeltaJoiner
 
-# A pause ends on a multiple of one of these, in seconds, so that one wake-up serves many streams.
+# The seconds that there may be between two batches.
 _INTERVALS = (0.05, 0.1, 0.2, 0.4, 0.8)
 _USUAL_INTERVAL = 0.2
 # A worker that wakes late is busy. It may pause for longer, by this many times its lateness.
 _BACKING_OFF = 8
 # The reply may end during a pause. So no pause is longer than this share of the time since its first text.
 _SHARE_OF_AGE = 0.25
+# A timer may fire a little early. The beat that it was set for must not then be taken for the next one.
+_SHORTEST_PAUSE_SECONDS = 0.005
+# A group of streams keeps the same beat, so that one wake-up serves them all. Each group's beat is a little
+# after the last one's, since all of a worker's streams together would hold up its other work.
+_GROUP_SIZE = 8
+_SECONDS_BETWEEN_GROUPS = 0.025
+_stream_numbers = itertools.count()
 
 
 async def read_in_batches(response: httpx2.Response) -> None:
@@ -59,6 +67,7 @@ class _BatchedStream(httpx2.AsyncByteStream):
         self._resuming: asyncio.TimerHandle | None = None
         self._first_text_at: float | None = None
         self._lateness = 0.0
+        self._beat = next(_stream_numbers) // _GROUP_SIZE * _SECONDS_BETWEEN_GROUPS
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         if self._reading is None:  # The SDK iterates a second time, for what follows the last event.
@@ -85,7 +94,8 @@ class _BatchedStream(httpx2.AsyncByteStream):
         now = self._loop.time()
         self._first_text_at = self._first_text_at or now
         if not self._resuming and (interval := batch_interval(now - self._first_text_at, self._lateness)):
-            until = (now // interval + 1) * interval
+            earliest = now + _SHORTEST_PAUSE_SECONDS
+            until = earliest + (self._beat - earliest) % interval
             self._transport.pause_reading()
             self._resuming = self._loop.call_at(until, self._resume, until)
 

@@ -80,6 +80,16 @@ async def test_a_broken_stream_is_retried_and_readers_see_no_text_twice(lab, pro
     assert [message.text for message in (await lab.client.session(lab.name, "s")).messages] == ["Hello", text]
 
 
+async def test_text_is_published_in_far_fewer_events_than_it_came_in(lab, provider, wire):
+    await lab.serve(crew(provider, wire), TOOLS)
+    text = " ".join(map(str, range(100)))
+    provider.queue(say(text, chunk_delay=0.002))
+    turn = await lab.send()
+    assert (await turn.result()).output == text
+    events = await lab.events(turn, "text")
+    assert reader_sees(events) == text and len(events) < 50
+
+
 async def test_no_call_runs_from_a_reply_with_no_finish_reason(lab, provider, wire):
     await lab.serve(crew(provider, wire), TOOLS)
     provider.queue(call("refund", order=7, amount=120).but(finish=None), say("Done"))
