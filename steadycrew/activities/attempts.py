@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import random
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import structlog
@@ -110,13 +111,15 @@ class Attempt:
         """Wait until no other attempt holds the step.
 
         During an outage of Redis every lease runs out, even that of an attempt which is alive and in the
-        middle of a call. So when Redis is back, a later attempt holds off and lets that one renew first.
+        middle of a call. So when Redis is back, an attempt that finds another's lease lets it renew first.
         """
-        info, redis, wanted = activity.info(), self._runtime.store.connection, first_reads(self.step)
         carried = [Emission(one.key, one.event) for one in self.step.carried_events]
-        may_follow_another = self._has_effects and (info.attempt > 1 or info.is_local)
-        with low_priority_after_outage() if may_follow_another else contextlib.nullcontext():
-            while not (granted := await self.lease.take(redis, self._receipts, carried, wanted)):
+        redis, wanted = self._runtime.store.connection, first_reads(self.step)
+        take = partial(self.lease.take, redis, self._receipts, carried, wanted)
+        if granted := await take(takes_over=False):
+            return granted
+        with low_priority_after_outage() if self._has_effects else contextlib.nullcontext():
+            while not (granted := await take()):
                 if self.step.is_quick_start:  # The regular activity that follows will do the waiting.
                     raise LeaseLost
                 await asyncio.sleep(0.2)

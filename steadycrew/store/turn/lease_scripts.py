@@ -55,8 +55,8 @@ redis.call('HSET', KEYS[2], 'stop:' .. ARGV[1], epochs(KEYS[1], ARGV[2]))
 
 # Takes a step's lease, if it is free or has run out. Taking over one that ran out counts as a loss.
 # KEYS: head, events, seen, marks, journal, whole, slots. ARGV: the step, the holder, the lease's length in
-# seconds, the receipts of the steps before, the step's epoch, events to publish whatever the verdict, and
-# what to read ahead.
+# seconds, the receipts of the steps before, the step's epoch, '0' to leave even a lease that has run out,
+# events to publish whatever the verdict, and what to read ahead.
 # Returns the verdict. After 'held' come the count of the holder's writes, the head's fields, the step's
 # record or '', the step's losses, and what was read ahead.
 #
@@ -71,7 +71,7 @@ TAKE = (
     + READ_AHEAD
     + """
 local head, _, _, marks, journal, whole, slots = unpack(KEYS)
-local step, holder, seconds, receipts, epoch, events, wanted = unpack(ARGV)
+local step, holder, seconds, receipts, epoch, takes_over, events, wanted = unpack(ARGV)
 append(cjson.decode(events))
 local status, went_back = unpack(redis.call('HMGET', head, 'status', 'rolled_back'))
 if not status then return {'gone'} end
@@ -82,7 +82,7 @@ if status == 'running' and record ~= '' then
 elseif status == 'running' then
   local other, expiry = string.match(redis.call('HGET', marks, 'lease:' .. step) or '', '(.*) (.*)')
   local had_another = other and other ~= holder
-  if had_another and tonumber(expiry) > now then return {'busy'} end
+  if had_another and (tonumber(expiry) > now or takes_over == '0') then return {'busy'} end
   if redis.call('HGET', marks, 'stop:' .. step) == epochs(head, epoch) then return {'stopped'} end
   if had_another then redis.call('HINCRBY', marks, 'losses:' .. step, 1) end
   redis.call('HSET', marks, 'lease:' .. step, holder .. ' ' .. (now + seconds))

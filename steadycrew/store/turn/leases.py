@@ -107,14 +107,17 @@ class Lease:
         receipts: Sequence[str],
         events: Sequence[Emission] = (),
         wanted: Wanted | None = None,
+        *,
+        takes_over: bool = True,
     ) -> Granted | None:
         """Take the lease, or return None if another attempt holds it.
 
+        Without `takes_over`, a lease that has run out counts as held.
         If the step is recorded already, or its turn has ended, this reads its state and takes no lease.
         In the same request it publishes `events`, and fills `read_ahead` with what is `wanted`.
         """
         names = [self._prefix + part for part in (*_FENCE_PARTS, "journal", "whole", "slots")]
-        claim = clear(self.step, self.holder, LEASE_SECONDS, " ".join(receipts), self._epoch)
+        claim = clear(self.step, self.holder, LEASE_SECONDS, " ".join(receipts), self._epoch, int(takes_over))
         wanted, sent_at = wanted or Wanted(), time.monotonic()
         verdict, *found = await redis.lua(lease_scripts.TAKE, names, *claim, encoded(events), wanted.argument)
         if verdict == "busy":
