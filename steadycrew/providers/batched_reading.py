@@ -20,10 +20,11 @@ from steadycrew.providers.openai_deltas import DeltaJoiner
 # The seconds that there may be between two batches.
 _INTERVALS = (0.05, 0.1, 0.2, 0.4, 0.8)
 _USUAL_INTERVAL = 0.2
-# A worker that wakes late is busy. It may pause for longer, by this many times its lateness.
-_BACKING_OFF = 8
-# The reply may end during a pause. So no pause is longer than this share of the time since its first text.
+# The reply may end during a pause. So a pause is usually at most this share of the time since its first text.
 _SHARE_OF_AGE = 0.25
+# A worker that wakes late is busy, and pauses for longer by this many times its lateness. So its batches grow
+# before it lags so much that it takes no more steps.
+_BACKING_OFF = 25
 # A timer may fire a little early. The beat that it was set for must not then be taken for the next one.
 _SHORTEST_PAUSE_SECONDS = 0.005
 # A group of streams keeps the same beat, so that one wake-up serves them all. Each group's beat is a little
@@ -49,7 +50,7 @@ async def read_in_batches(response: httpx2.Response) -> None:
 
 def batch_interval(age: float, lateness: float) -> float | None:
     """`age` is the time since the reply's first text, and `lateness` is how far the last pause ran over."""
-    longest = min(_USUAL_INTERVAL + _BACKING_OFF * lateness, _SHARE_OF_AGE * age)
+    longest = min(age, min(_USUAL_INTERVAL, _SHARE_OF_AGE * age) + _BACKING_OFF * lateness)
     return max((one for one in _INTERVALS if one <= longest), default=None)
 
 
@@ -96,8 +97,10 @@ class _BatchedStream(httpx2.AsyncByteStream):
         if not self._resuming and (interval := batch_interval(now - self._first_text_at, self._lateness)):
             earliest = now + _SHORTEST_PAUSE_SECONDS
             until = earliest + (self._beat - earliest) % interval
-            self._transport.pause_reading()
             self._resuming = self._loop.call_at(until, self._resume, until)
+        # Even if it was paused before: a token that slipped in just then has had the task read on.
+        if self._resuming:
+            self._transport.pause_reading()
 
     def _resume(self, due: float) -> None:
         self._resuming, self._lateness = None, max(0.0, self._loop.time() - due)

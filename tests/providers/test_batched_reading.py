@@ -136,5 +136,5 @@ async def test_a_read_timeout_that_a_pause_could_use_up_keeps_the_plain_path(pro
 
 def test_a_young_reply_has_no_pause_and_a_busy_worker_makes_longer_ones():
     assert [batch_interval(age, 0) for age in (0, 0.19, 0.2, 0.5, 1, 60)] == [None, None, 0.05, 0.1, 0.2, 0.2]
-    assert [batch_interval(60, lateness) for lateness in (0.01, 0.03, 0.1, 5)] == [0.2, 0.4, 0.8, 0.8]
-    assert batch_interval(0.1, 5) is None
+    assert [batch_interval(60, lateness) for lateness in (0.002, 0.01, 0.03, 5)] == [0.2, 0.4, 0.8, 0.8]
+    assert batch_interval(0.3, 5) == 0.2
