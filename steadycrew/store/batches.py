@@ -31,12 +31,15 @@ class _Batch:
         place = len(self._requests)
         self._requests.append(request)
         # The task begins only after those that were made before it have each run up to their first request.
-        self._sending = self._sending or asyncio.create_task(self._close_and(send))
+        self._sending = self._sending or asyncio.create_task(self._close_and(send, self._requests))
         return (await self._sending)[place]
 
-    async def _close_and(self, send: Send) -> list[list[Any]]:
-        self.is_open = False
-        return await send(self._requests)
+    async def _close_and(self, send: Send, requests: Sequence[Request]) -> list[list[Any]]:
+        self.close()
+        return await send(requests)
+
+    def close(self) -> None:
+        self.is_open, self._requests, self._sending = False, [], None
 
 
 _batch: ContextVar[_Batch | None] = ContextVar("steadycrew_batch", default=None)
@@ -51,11 +54,11 @@ def one_request() -> Iterator[None]:
     A read sees the writes that come before it in the batch and have its hash tag. No other order holds, since
     a write that Redis refuses is sent again after the others have taken effect.
     """
-    token = _batch.set(_Batch())
+    _batch.set(batch := _Batch())
     try:
         yield
     finally:
-        _batch.reset(token)
+        batch.close()
 
 
 async def submit(request: Request, send: Send) -> list[Any]:

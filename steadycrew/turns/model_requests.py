@@ -105,10 +105,9 @@ async def pack_request(
 
 
 async def _quoted(store: Store, head: Head, sources: Sources, *, whole: bool) -> Sequence[Exchange]:
-    count, at_hand = min(sources.turns, head.pin.position if head.pin else 0), sources.exchanges
-    if whole or count > len(at_hand):
-        return await last_exchanges(store, head, count, whole=whole)
-    return at_hand[len(at_hand) - count :]
+    if whole or not sources.exchanges:
+        return await last_exchanges(store, head, sources.turns, whole=whole)
+    return sources.exchanges[-sources.turns :] if sources.turns else []
 
 
 async def read_request(store: Store, head: Head, call: StepId) -> ModelRequest | None:
