@@ -57,7 +57,10 @@ async def busy(bench: Bench) -> None:
             await rig.start_worker()
             await (await bench.client.send(hog, "Go")).result()
             await asyncio.sleep(_BUSY_SECONDS)
-            verdict(f"repeated calls, {handler.__name__}", await rig.model_calls() - len(turns), 0)
+            # A reply that has ended meanwhile leads to a tool call, and to one more model call.
+            events = [event.type for turn in turns async for event in turn.events(follow=False)]
+            due = len(turns) + events.count("tool_result")
+            verdict(f"repeated calls, {handler.__name__}", await rig.model_calls() - due, 0)
             await _cancel(turns)
 
 
