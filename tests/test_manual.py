@@ -91,7 +91,7 @@ async def test_the_client_and_the_worker(lab, monkeypatch):
 
 
 async def test_local_steps_schedule_no_regular_activity(lab, provider):
-    await lab.serve(example("benchmarks.md", "local-steps"))
+    await lab.serve(example("deployment.md", "local-steps"))
     provider.queue(say("Hi"))
     turn = await lab.send()
     assert (await turn.result()).output == "Hi" and all(is_local for *_, is_local in await lab.entries(turn))

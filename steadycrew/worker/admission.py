@@ -15,6 +15,7 @@ from temporalio.worker import (
 )
 
 from steadycrew.activities.capacity import Capacity
+from steadycrew.core.wire.plan import Plan
 
 _ASK_AGAIN_SECONDS = 0.01
 _MOST_WORKFLOW_TASKS = 100
@@ -50,29 +51,38 @@ class _ActivitySlots(_Slots):
 
 
 class _WorkflowTaskSlots(_Slots):
-    def __init__(self, capacity: Capacity, max_cached_turns: int) -> None:
+    """A sticky poll is for the turns that this worker has in its cache, and the other kind for new ones."""
+
+    def __init__(self, capacity: Capacity, max_cached_turns: int, *, has_local_steps: bool) -> None:
         self._capacity = capacity
         # Each turn that has a task needs a place in the cache, and each of the two kinds of poll a slot.
         self._most = max(2, min(_MOST_WORKFLOW_TASKS, max_cached_turns or _MOST_WORKFLOW_TASKS))
-        self._out: set[SlotPermit] = set()
+        # With local steps, a task spends most of its time waiting for a call.
+        self._many = _MOST_WORKFLOW_TASKS if has_local_steps else _MANY_WORKFLOW_TASKS
+        # Whether each slot that is out is sticky.
+        self._out: dict[SlotPermit, bool] = {}
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
-        """A sticky poll is for the turns that this worker has in its cache, and the other for new ones."""
-        has_time = self._capacity.lag < _NEW_TURN_LAG_SECONDS
-        for_new_turns = _MANY_WORKFLOW_TASKS if has_time else _FEW_WORKFLOW_TASKS
-        if len(self._out) >= min(self._most, _MOST_WORKFLOW_TASKS if ctx.is_sticky else for_new_turns):
+        out = list(self._out.values())
+        if len(out) >= self._most or not (ctx.is_sticky or self._takes_new_turn(out)):
             return None
-        self._out.add(permit := SlotPermit())
+        self._out[permit := SlotPermit()] = ctx.is_sticky
         return permit
 
+    def _takes_new_turn(self, out: list[bool]) -> bool:
+        """One at a time is always taken, so that long turns can't keep new ones out."""
+        has_time = self._capacity.lag < _NEW_TURN_LAG_SECONDS
+        return all(out) or len(out) < (self._many if has_time else _FEW_WORKFLOW_TASKS)
+
     def release_slot(self, ctx: SlotReleaseContext) -> None:
-        self._out.discard(ctx.permit)
+        self._out.pop(ctx.permit, None)
 
 
-def tuner_for(capacity: Capacity, crew: str, max_cached_turns: int) -> WorkerTuner:
+def tuner_for(capacity: Capacity, plan: Plan, max_cached_turns: int) -> WorkerTuner:
+    has_local_steps = plan.outline.local_steps
     return WorkerTuner.create_composite(
-        workflow_supplier=_WorkflowTaskSlots(capacity, max_cached_turns),
-        activity_supplier=_ActivitySlots(capacity, crew),
+        workflow_supplier=_WorkflowTaskSlots(capacity, max_cached_turns, has_local_steps=has_local_steps),
+        activity_supplier=_ActivitySlots(capacity, plan.name),
         local_activity_supplier=FixedSizeSlotSupplier(capacity.max_steps),
         nexus_supplier=FixedSizeSlotSupplier(1),
     )

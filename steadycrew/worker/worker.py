@@ -204,7 +204,7 @@ class Worker:
             activities=activities(runtime),
             workflow_runner=sandbox_for(client.data_converter),
             max_cached_workflows=self._cached,
-            tuner=tuner_for(runtime.capacity, crew.name, self._cached),
+            tuner=tuner_for(runtime.capacity, crew.plan, self._cached),
             # Each open poll of a frozen worker can swallow a task until that times out, so few are kept open.
             workflow_task_poller_behavior=_FEW_POLLS,
             activity_task_poller_behavior=_FEW_POLLS,
