@@ -29,7 +29,8 @@ def first_reads(step: Step) -> Wanted:
             return Wanted([*call_fields(step.id), record_field(step.reply)], slots=True)
         case GraphStep():
             records = _input(step.assignment) if step.number == 1 else []
-            return Wanted([*map(record_field, records), fact_field(facts.tally(step.id))], slots=True)
+            noted = [fact_field(facts.tally(step.id)), fact_field(facts.hidden_breakpoints(step.frame))]
+            return Wanted([*map(record_field, records), *noted], slots=True)
         case LeaveStep():
             records = [*_input(step.assignment), *filter(None, [step.reply])]
             return Wanted([*map(record_field, records)], slots=True)

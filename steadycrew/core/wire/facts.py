@@ -110,7 +110,7 @@ _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 
 
 def call_arguments(call: StepId) -> Fact[Fingerprint | Literal[1]]:
-    """What a call in a graph was first made with. The first release stored a bare 1 here."""
+    """What a call in a graph was first made with. It is a bare 1 for a model, and from the first release."""
     return _json(call, _FINGERPRINT)
 
 

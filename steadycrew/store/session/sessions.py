@@ -76,19 +76,8 @@ class SessionData:
             copy = changed(memory, session_id=own.session_id) if is_of_session else memory
             await Memories(self._redis, own).put(copy, vectors.get(memory.key))
 
-    async def claim_checkpoints(self, agent: str, lease: Lease) -> None:
-        """Become the one attempt that may write the state of the agent's graph.
-
-        In a cluster, a session's keys may be on another node than its turn's, so no script can check the
-        lease and write here at once. Instead the attempt stores its fencing token in the session first, and
-        checks its lease second. If that check passes, any attempt that takes the step later also stores its
-        token later, and so fences this one out.
-        """
-        await self._set_meta(_WRITER + agent, Clear(lease.holder))
-        await lease.renew(self._redis)
-
     def checkpoints(self, agent: str, lease: Lease) -> OrderedHash:
-        """The graph checkpoints that last for the session. Call `claim_checkpoints` before writing."""
+        """The graph checkpoints that last for the session. Claim them with `survey` before writing."""
         fence = Fence(self._prefix + "meta", _WRITER + agent, lease)
         return OrderedHash(self._redis, self._prefix + "graph", fence)
 

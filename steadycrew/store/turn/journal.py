@@ -83,6 +83,7 @@ class Entry(Generic[R]):
     # Fields of the turn's `Kept`: those to set, and those to add to the end of.
     kept: Mapping[str, str] = field(default_factory=dict)
     appended: Mapping[str, str] = field(default_factory=dict)
+    flags: Sequence[Flag] = ()
     slots: Sequence[SlotWrite] = ()
     # When each slot that the step read was last used, for eviction.
     slots_used_at: Mapping[str, float] = field(default_factory=dict)

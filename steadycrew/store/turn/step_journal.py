@@ -80,6 +80,9 @@ for name, text in pairs(extra.kept) do redis.call('HSET', whole, name, text) end
 for name, text in pairs(extra.appended) do
   redis.call('HSET', whole, name, (redis.call('HGET', whole, name) or '') .. text)
 end
+if status == 'running' then
+  for name, text in pairs(extra.flags) do redis.call('HSET', marks, name, text) end
+end
 for name, write in pairs(extra.slots) do
   local winner, loser = extra.stamp .. '|' .. write, redis.call('HGET', slots, name)
   if string.match(loser or '|', '(.-)|') > extra.stamp then winner, loser = loser, winner end
@@ -154,6 +157,7 @@ class StepJournal(Journal):
             # Of two parallel writes to a slot, the one with the later stamp wins.
             "stamp": Clear((entry.record.within_step or step).stamp),
             "slots": {write.slot.name: changed(write, by=step) for write in entry.slots},
+            "flags": {FACT + flag.key: flag.encode(1) for flag in entry.flags},
             "kept": entry.kept,
             "appended": entry.appended,
             "used": {name: Clear(repr(at)) for name, at in entry.slots_used_at.items()},

@@ -19,8 +19,9 @@ from steadycrew.core.wire.facts import Drift, Fingerprint
 from steadycrew.core.wire.step_ids import NO_STEP, StepId
 from steadycrew.core.wire.steps import Step
 from steadycrew.store.turn.journal import call_fields, fact_field
+from steadycrew.store.turn.kept import PIECES
 from steadycrew.store.turn.new_facts import remember_if_new
-from steadycrew.store.turn.read_ahead import Wanted
+from steadycrew.store.turn.read_ahead import Field, Wanted
 
 # What may be a timestamp or a random id. Each is looked for in what the ones before it have left.
 _VOLATILE = (
@@ -125,10 +126,12 @@ class CallNames:
         return name
 
     def _first_reads(self, call: StepId) -> Wanted:
-        """What is read between naming a call and making it."""
+        """What is read between naming a call and recording it."""
         left_out = facts.left_out(self._frame, self._context.step.epoch)
         failure = [fact_field(facts.model_exception(call)), fact_field(facts.ended_the_step(call))]
-        return Wanted([*call_fields(call), *failure, fact_field(left_out)])
+        return Wanted(
+            [*call_fields(call), *failure, fact_field(left_out), Field("whole", PIECES + call.visit.body)]
+        )
 
     async def note_wait(self, task: Task, subject: str, name: StepId) -> None:
         await self._context.journal.append(facts.calls_with_waits(self._frame, task.path, subject), [name])

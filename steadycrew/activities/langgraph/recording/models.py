@@ -206,16 +206,15 @@ class _ModelUse:
             within_step=context.step.id,
             draft=context.assignment.withheld,
         )
-        if reply.shown_text:
-            await context.journal.set_flag(facts.streamed_text(calls.frame, reply.shown_text))
         if not context.is_nested and (unmade := [call["name"] for call in message.invalid_tool_calls]):
             text = f"A reply's call of {', '.join(map(str, unmade))} was not made: it was cut off or broken."
             await context.warn(name, text, "unmade")
         await calls.exceptions.node_went_on(self._task)
-        for call in whole_calls(reply):
-            await context.journal.set_flag(facts.asked_by_model(call.id))
+        flags = [facts.asked_by_model(call.id) for call in whole_calls(reply)]
+        if reply.shown_text:
+            flags.append(facts.streamed_text(calls.frame, reply.shown_text))
         self._live = record, message
-        return Entry(record)
+        return Entry(record, flags=flags)
 
 
 async def _generate(
