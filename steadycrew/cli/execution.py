@@ -20,9 +20,6 @@ FAILED = 1
 BAD_USAGE = 2
 WAITING = 3  # The turn waits for a person, an event or the end of a sleep.
 
-# At Python's default of 700, collecting takes much of the time of the imports, and of a busy worker.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-
 
 class StopSignal:
     """Which signal has asked this process to stop, if any. The command itself sees only a cancel."""
@@ -35,9 +32,10 @@ def execute(
 ) -> NoReturn:
     """Run the command, and exit with the code that it returns. None counts as `DONE`."""
     import asyncio
-    import gc
 
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    from steadycrew.worker.garbage import collect_less_often
+
+    collect_less_often()  # Before the imports, which it slows too.
 
     from steadycrew.cli.logs import configure_logging
     from steadycrew.cli.output import Output

@@ -19,6 +19,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from temporalio import runtime as sdk
 from temporalio.client import Client
 
+from steadycrew import __version__
 from steadycrew.activities.exits import contain_exits
 from steadycrew.activities.langgraph.self_check import check_interception, install_interception
 from steadycrew.activities.notifications import Poster, receivers_of
@@ -33,6 +34,7 @@ from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_with_hook
 from steadycrew.worker.admission import tuner_for
 from steadycrew.worker.connecting import Backends, connect
+from steadycrew.worker.garbage import collect_less_often
 from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.open_crews import OpenCrews
 from steadycrew.worker.polling import Polling
@@ -47,6 +49,8 @@ log = structlog.get_logger("steadycrew")
 _PROBE_SECONDS = 2
 # After the drain, how long work in the background gets to record its result.
 _LEFTOVER_SECONDS = 5.0
+# Without one, the SDK would read and hash every module that has been imported.
+_BUILD_ID = f"steadycrew-{__version__}"
 _FEW_POLLS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
 
 
@@ -130,6 +134,7 @@ class Worker:
 
     async def _start(self, stack: AsyncExitStack) -> None:
         """Things close in the reverse of this order: polling, MCP, plug-ins, the lifespan, the servers."""
+        collect_less_often()
         contain_exits(asyncio.get_running_loop())
         if self._intercepts:
             await check_interception()
@@ -203,6 +208,7 @@ class Worker:
             workflows=[TurnWorkflow],
             activities=activities(runtime),
             workflow_runner=sandbox_for(client.data_converter),
+            build_id=_BUILD_ID,
             max_cached_workflows=self._cached,
             tuner=tuner_for(runtime.capacity, crew.plan, self._cached),
             # Each open poll of a frozen worker can swallow a task until that times out, so few are kept open.
@@ -223,6 +229,7 @@ class Worker:
             workflows=[NotifyWorkflow],
             activities=[poster.post],
             workflow_runner=sandbox_for(client.data_converter),
+            build_id=_BUILD_ID,
             max_cached_workflows=0,
             workflow_task_poller_behavior=_FEW_POLLS,
             activity_task_poller_behavior=_FEW_POLLS,

@@ -1,0 +1,15 @@
+"""Python's garbage collector, set for a process that makes many short-lived objects."""
+
+from __future__ import annotations
+
+import gc
+
+# Python's default is 700, or 2,000 from 3.13 on. Collecting then takes a tenth of a busy worker's time.
+_HIGHEST_DEFAULT = 2000
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+
+
+def collect_less_often() -> None:
+    """It leaves alone a program that has raised the threshold itself, or turned collecting off."""
+    if 0 < gc.get_threshold()[0] <= _HIGHEST_DEFAULT:
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
