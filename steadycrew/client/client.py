@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import temporalio.client
 
-from steadycrew.cases.from_turn import record_case
 from steadycrew.client import attachments as files
 from steadycrew.client import (
     deciding,
@@ -171,6 +170,8 @@ class Client(BudgetMethods, CatalogMethods, KeyMethods, ListMethods, ScheduleMet
         tenant_id: str | None = None,
     ) -> str:
         """A turn that has ended, as the YAML of a case for `steadycrew eval`. Append it to a file."""
+        from steadycrew.cases.from_turn import record_case  # It is slow to import, and seldom needed.
+
         check_id("case's name", name)
         head = await self._connections.head(turn_id, Viewer(user_id, tenant_id))
         head = await self._connections.session_queue.commit_if_abandoned(head)

@@ -166,21 +166,29 @@ class TurnHandle:
             return True
 
     async def _wait_for_end(self) -> Turn:
-        may_be_closed = await self._wait_for_workflow(_CHECK_SECONDS)
-        if may_be_closed and (turn := await self._read_if_ended()):
-            return turn
-        while True:
-            try:
-                head = await self._current_head() if may_be_closed else await self._head()
-                if head.ended:
-                    return await read_turn(self._connections.store, head, full=True)
-            except (_NotInRedis, ServerError):
-                pass
-            except NotFoundError as missing:
-                return await self._from_history(missing)
-            # If the wait above returned at once, this pause keeps the loop from spinning.
-            await asyncio.sleep(0.2 if may_be_closed else 0)
-            may_be_closed = await self._wait_for_workflow(_CHECK_SECONDS)
+        # One long poll of Temporal lasts through many checks of Redis. A new one for each would load it.
+        closing = asyncio.create_task(self._wait_for_workflow())
+        try:
+            await asyncio.wait([closing], timeout=_CHECK_SECONDS)
+            if closing.done() and (turn := await self._read_if_ended()):
+                return turn
+            while True:
+                may_be_closed = closing.done()
+                try:
+                    head = await self._current_head() if may_be_closed else await self._head()
+                    if head.ended:
+                        return await read_turn(self._connections.store, head, full=True)
+                except (_NotInRedis, ServerError):
+                    pass
+                except NotFoundError as missing:
+                    return await self._from_history(missing)
+                if may_be_closed:
+                    closing.result()
+                    await asyncio.sleep(0.2)  # The next wait may return at once, and the loop mustn't spin.
+                    closing = asyncio.create_task(self._wait_for_workflow())
+                await asyncio.wait([closing], timeout=_CHECK_SECONDS)
+        finally:
+            closing.cancel()
 
     async def _read_if_ended(self) -> Turn | None:
         """In one request. It reads the journal even of a turn that goes on, so it is no way to poll."""
@@ -190,15 +198,12 @@ class TurnHandle:
                 return await read_turn(self._connections.store, head, full=True, contents=contents)
         return None
 
-    async def _wait_for_workflow(self, seconds: float) -> bool:
-        """Returns False if it is still open after `seconds`, and True if it closed or Temporal can't say."""
+    async def _wait_for_workflow(self) -> None:
+        """Returns when it has closed, or Temporal can't say."""
         try:
-            await asyncio.wait_for(self._connections.workflows.until_closed(self.turn_id), seconds)
-        except TimeoutError:
-            return False
+            await self._connections.workflows.until_closed(self.turn_id)
         except RPCError as error:
             await asyncio.sleep(0.5 if error.status in TRANSIENT_STATUSES else 0)
-        return True
 
     async def _from_history(self, missing: NotFoundError) -> Turn:
         """The outcome of a turn that is gone from Redis, read from Temporal. Raises `missing` if none."""

@@ -18,6 +18,9 @@ from steadycrew.activities.capacity import Capacity
 from steadycrew.core.wire.plan import Plan
 
 _ASK_AGAIN_SECONDS = 0.01
+# A slot is unused while its poll is open, and while its activity waits in the SDK for the event loop. That
+# activity's heartbeat timeout is running already, and its load doesn't show in the lag yet.
+_MOST_UNUSED = 6
 _MOST_WORKFLOW_TASKS = 100
 # A workflow task runs its turn's quick steps. Past a few of them, a new turn is taken only while the loop
 # has time to spare. That limit is below the one for steps, so that the turns under way are finished first.
@@ -41,12 +44,20 @@ class _ActivitySlots(_Slots):
     def __init__(self, capacity: Capacity, crew: str) -> None:
         self._capacity = capacity
         self._crew = crew
+        self._unused: set[SlotPermit] = set()
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
         permit = SlotPermit()
-        return permit if self._capacity.take_place(self._crew, permit) else None
+        if len(self._unused) >= _MOST_UNUSED or not self._capacity.take_place(self._crew, permit):
+            return None
+        self._unused.add(permit)
+        return permit
+
+    def mark_slot_used(self, ctx: SlotMarkUsedContext) -> None:
+        self._unused.discard(ctx.permit)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
+        self._unused.discard(ctx.permit)
         self._capacity.free_place(self._crew, ctx.permit)
 
 

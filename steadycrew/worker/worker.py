@@ -163,6 +163,8 @@ class Worker:
         if self._health:
             checks = partial(self._check, runtime, presence, polling)
             await stack.enter_async_context(health_endpoint(self._health, checks))
+        for crew in crews:
+            runtime.liveness.keep_pulse(crew.name)
         polling.start()
         self._started = _Started(runtime, open_crews, polling, presence)
         stack.push_async_callback(self._stop, polling, runtime)
@@ -187,7 +189,6 @@ class Worker:
         workers = []
         for name, crew in runtime.crews.items():
             if task_queue(name) not in polled:
-                runtime.liveness.keep_pulse(name)
                 workers.append(self._temporal_worker(backends.temporal, runtime, crew))
             queue = notifications.task_queue(crew.plan)
             if name in self._receivers and queue not in polled:

@@ -48,6 +48,7 @@ class ReloadingWorker(Worker):
             # Changed in place, since the crew's `Poster` holds this very dict.
             self._receivers.setdefault(crew.name, {}).clear()
             self._receivers[crew.name].update(receivers)
+        started.runtime.liveness.keep_pulse(crew.name)
         started.polling.add_new_queues()
         if replaced:
             self._closing.start(self._close_when_unused(replaced))
