@@ -19,7 +19,6 @@ from langchain_core.callbacks import BaseCallbackHandler
 from temporalio import runtime as sdk
 from temporalio.client import Client
 
-from steadycrew import __version__
 from steadycrew.activities.exits import contain_exits
 from steadycrew.activities.langgraph.self_check import check_interception, install_interception
 from steadycrew.activities.notifications import Poster, receivers_of
@@ -50,7 +49,7 @@ _PROBE_SECONDS = 2
 # After the drain, how long work in the background gets to record its result.
 _LEFTOVER_SECONDS = 5.0
 # Without one, the SDK would read and hash every module that has been imported.
-_BUILD_ID = f"steadycrew-{__version__}"
+_BUILD_ID = "steadycrew"
 _FEW_POLLS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
 
 
