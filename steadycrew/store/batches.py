@@ -30,11 +30,12 @@ class _Batch:
     async def add(self, request: Request, send: Send) -> list[Any]:
         place = len(self._requests)
         self._requests.append(request)
-        # The task begins only after those that were made before it have each run up to their first request.
         self._sending = self._sending or asyncio.create_task(self._close_and(send, self._requests))
         return (await self._sending)[place]
 
     async def _close_and(self, send: Send, requests: Sequence[Request]) -> list[list[Any]]:
+        # The other tasks must first run up to their requests, and an eager task factory starts this at once.
+        await asyncio.sleep(0)
         self.close()
         return await send(requests)
 
@@ -53,6 +54,9 @@ def one_request() -> Iterator[None]:
 
     A read sees the writes that come before it in the batch and have its hash tag. No other order holds, since
     a write that Redis refuses is sent again after the others have taken effect.
+
+    If any command fails, the whole batch is sent again, even the writes that succeeded. Each must therefore
+    be safe to repeat after those that follow it.
     """
     _batch.set(batch := _Batch())
     try:

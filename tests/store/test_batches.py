@@ -4,9 +4,9 @@ import asyncio
 from contextlib import nullcontext
 
 import pytest
-from redis.exceptions import ResponseError
+from redis.exceptions import ConnectionError, ResponseError
 
-from steadycrew.store.batches import one_request
+from steadycrew.store.batches import Request, one_request, submit
 from steadycrew.store.connection import Connection
 from tests.support.redises import own_redis
 
@@ -57,3 +57,43 @@ async def test_a_command_that_fails_raises(redis):
     await redis.do("SET", "a", "text")
     with one_request(), pytest.raises(ResponseError, match="WRONGTYPE"):
         await asyncio.gather(redis.do("GET", "a"), redis.do("LLEN", "a"))
+
+
+async def test_a_refused_command_has_the_write_before_it_sent_again(redis):
+    with one_request(), pytest.raises(ResponseError, match="WRONGTYPE"):
+        await asyncio.gather(redis.do("INCR", "a"), redis.do("LLEN", "a"))
+    assert await redis.do("GET", "a") == "2"
+
+
+async def test_a_batch_whose_reply_is_lost_is_sent_again_in_order(redis, monkeypatch):
+    pipeline = redis._pipeline
+
+    async def without_reply(commands, **options):
+        monkeypatch.setattr(redis, "_pipeline", pipeline)
+        await pipeline(commands, **options)
+        raise ConnectionError("Connection closed by server.")
+
+    monkeypatch.setattr(redis, "_pipeline", without_reply)
+    with one_request():
+        answers = await asyncio.gather(redis.do("INCR", "a"), redis.do("GET", "a"), redis.do("GET", "b"))
+    assert answers == [2, "2", None]
+    assert redis.interruptions == 1
+
+
+@pytest.mark.skipif(not hasattr(asyncio, "eager_task_factory"), reason="needs Python 3.12")
+async def test_tasks_that_start_eagerly_share_a_request_too():
+    sent, loop = [], asyncio.get_running_loop()
+
+    async def send(requests):
+        sent.append(list(requests))
+        return [request.commands for request in requests]
+
+    requests, factory = [Request([("GET", key)], False) for key in "abc"], loop.get_task_factory()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    try:
+        with one_request():
+            answers = await asyncio.gather(*(submit(request, send) for request in requests))
+    finally:
+        loop.set_task_factory(factory)
+    assert sent == [requests]
+    assert answers == [request.commands for request in requests]
