@@ -71,6 +71,19 @@ async def test_names_and_facts_are_those_of_the_plain_path(store, monkeypatch, s
     assert in_one_request == await names_and_facts(store, subject, RUNS[case])
 
 
+@pytest.mark.parametrize("case", RUNS)
+async def test_names_and_facts_are_the_same_if_each_request_is_sent_twice(store, monkeypatch, case):
+    sent_once, remember = await names_and_facts(store, "tool:pay", RUNS[case]), call_names.remember_if_new
+
+    async def twice(*arguments, **options):
+        await remember(*arguments, **options)
+        store.connection.interruptions += 1
+        return await remember(*arguments, **options)
+
+    monkeypatch.setattr(call_names, "remember_if_new", twice)
+    assert await names_and_facts(store, "tool:pay", RUNS[case]) == sent_once
+
+
 async def test_one_request_names_a_new_call_and_looks_it_up(store, monkeypatch):
     context, sent, send = await running_step(store), [], store.connection._send
     monkeypatch.setattr(store.connection, "_send", lambda requests: sent.append(requests) or send(requests))

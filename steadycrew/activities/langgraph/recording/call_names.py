@@ -90,10 +90,12 @@ class CallNames:
         number, overlaps = self._positions[series], self._being_named[series]
         arguments = facts.call_arguments(name)
         position = facts.call_at_position(self._frame, task.path, subject, number)
+        connection = self._context.store.connection
+        interruptions = connection.interruptions
         self._being_named[series] += 1
         try:
             is_new = await remember_if_new(
-                self._context.store.connection,
+                connection,
                 self._context.lease,
                 [(arguments, fingerprint or 1), *([] if overlaps else [(position, name)])],
                 absent=[arguments, position, facts.calls_with_waits(self._frame, task.path, subject)],
@@ -102,13 +104,12 @@ class CallNames:
         finally:
             self._being_named[series] -= 1
         alone = not overlaps and self._positions[series] == number
-        if is_new:
-            if not (alone or overlaps):  # Another call has come to run beside it meanwhile.
+        seen_before, earlier = (None, None) if is_new else await journal.recall_both(arguments, position)
+        if is_new or seen_before:
+            # A request that is sent twice finds what it wrote the first time.
+            took_position = is_new or (earlier == name and connection.interruptions != interruptions)
+            if took_position and not (alone or overlaps):  # Another call has come to run beside it meanwhile.
                 await journal.remember(position, NO_STEP)
-            return name
-
-        seen_before, earlier = await journal.recall_both(arguments, position)
-        if seen_before:
             return name
         may_match = alone and (task.attempt, earlier) not in self._matched
         if earlier and may_match and governed and fingerprint:
