@@ -12,7 +12,7 @@ from temporalio.client import WorkflowExecutionStatus, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
 from steadycrew.client.access import Viewer
-from steadycrew.core.errors import NotFoundError, ServerError, UnknownCrewError
+from steadycrew.core.errors import EncryptionError, NotFoundError, ServerError, UnknownCrewError
 from steadycrew.core.keyring import CLEAR
 from steadycrew.core.requests import check_id
 from steadycrew.core.secrets import describe
@@ -137,8 +137,12 @@ class Connections:
         """Like `head`, with the turn's journal, which is no older than the head."""
         turn = self.store.turn(turn_id)
         await self.store.key_use.before_reading()
-        with one_request():
-            head, contents = await asyncio.gather(turn.find(), turn.journal.everything())
+        try:
+            with one_request():
+                head, contents = await asyncio.gather(turn.find(), turn.journal.everything())
+        except (EncryptionError, ValueError):
+            await self.head(turn_id, viewer)  # Only those who may see the turn learn that it is damaged.
+            raise
         return await self._checked(turn_id, head, viewer), contents
 
     async def _checked(self, turn_id: str, head: Head | None, viewer: Viewer) -> Head:

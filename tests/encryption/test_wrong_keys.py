@@ -8,7 +8,14 @@ import pytest
 
 from steadycrew.core.keyring import CLEAR, VARIABLE, Keyring
 from steadycrew.crew.file.environment import load_env_file
-from steadycrew.errors import CrewError, EncryptionError, OldWorkerError, UsageError, WrongKeyError
+from steadycrew.errors import (
+    AccessError,
+    CrewError,
+    EncryptionError,
+    OldWorkerError,
+    UsageError,
+    WrongKeyError,
+)
 from steadycrew.store import keys
 from steadycrew.worker import presence
 from tests.encryption.keyed import NEW, OLD, OTHER, damage, id_of, keys_in_redis, use_keys
@@ -169,6 +176,17 @@ async def test_a_changed_byte_fails_what_needs_it_and_nothing_else(lab, provider
     await restore()
     assert (await (await lab.client.retry(turn.turn_id)).result()).output == "Done"
     assert len(lab.ledger("refund")) == 1
+
+
+async def test_a_stranger_is_not_told_that_a_turn_is_damaged(lab, provider):
+    client = await use_keys(lab, OLD)
+    await lab.serve("agents: {a: {}}")
+    provider.queue(say("Hello"))
+    turn = await lab.run(tenant_id="ours")
+    await damage(lab, keys.turn(turn.turn_id) + "journal", "input")
+    for tenant, error in [("theirs", AccessError), ("ours", EncryptionError)]:
+        with pytest.raises(error):
+            await client.turn(turn.turn_id, tenant_id=tenant).result()
 
 
 @pytest.mark.parametrize(("part", "field"), [("journal", "input"), ("head", "ticket")])
