@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -74,30 +74,25 @@ def from_langchain(message: BaseMessage) -> Message:
 
 
 def to_langchain(message: Message, model: str | None = None) -> BaseMessage:
-    """With the `model_key` of a model, for a request to it. With none, a copy that users' code may change."""
+    """A copy that users' code may change. With the `model_key` of a model, it is for a request to that."""
+    content = copy.deepcopy(message.content)
     if message.role == "tool":
         status = "error" if message.is_error else "success"
-        return ToolMessage(
-            message.content or "(no output)", tool_call_id=message.tool_call_id or "", status=status
-        )
+        return ToolMessage(content or "(no output)", tool_call_id=message.tool_call_id or "", status=status)
     if message.role != "assistant":
-        return (SystemMessage if message.role == "system" else HumanMessage)(copy.deepcopy(message.content))
+        return (SystemMessage if message.role == "system" else HumanMessage)(content)
     calls = [
-        {"id": call.id, "name": call.name, "args": call.args if model else copy.deepcopy(call.args)}
-        for call in message.tool_calls
+        {"id": call.id, "name": call.name, "args": copy.deepcopy(call.args)} for call in message.tool_calls
     ]
     if message.native and message.native["model"] == model:
-        native = message.native
-        content = native["content"] or message.content
+        native = copy.deepcopy(message.native)
         return AIMessage(
-            content,
+            native["content"] or content,
             tool_calls=calls,
             additional_kwargs=native["extras"],
             response_metadata=native["metadata"],
         )
-    return AIMessage(
-        message.content, tool_calls=calls, response_metadata={} if model else message.response_metadata
-    )
+    return AIMessage(content, tool_calls=calls, response_metadata={} if model else message.response_metadata)
 
 
 def for_provider(
@@ -128,10 +123,29 @@ def for_provider(
     ]
 
 
-@once_each
+class _Shared:
+    """A plain message, for many requests. LangChain's are slow to make, and most of a request is a repeat."""
+
+    def __init__(self, role: str, text: str) -> None:
+        self._make = partial(HumanMessage if role == "user" else AIMessage, text)
+        self._message = self._make()
+        self._fields = vars(self._make())
+
+    def unchanged(self) -> BaseMessage:
+        """A callback or a user's model may have changed the one that it was given."""
+        if vars(self._message) != self._fields:
+            self._message = self._make()
+        return self._message
+
+
 def _for_request(message: Message, model: str) -> BaseMessage:
-    """LangChain's messages are slow to make, and each request repeats most of the one before."""
-    return _plain(message.role, message.text) if _is_plain(message) else to_langchain(message, model)
+    shared = _shared(message)
+    return shared.unchanged() if shared else to_langchain(message, model)
+
+
+@once_each
+def _shared(message: Message) -> _Shared | None:
+    return _plain(message.role, message.text) if _is_plain(message) else None
 
 
 def _is_plain(message: Message) -> bool:
@@ -140,9 +154,9 @@ def _is_plain(message: Message) -> bool:
 
 
 @lru_cache(maxsize=2048)
-def _plain(role: str, text: str) -> BaseMessage:
+def _plain(role: str, text: str) -> _Shared:
     """For the messages that are put together anew for each request."""
-    return HumanMessage(text) if role == "user" else AIMessage(text)
+    return _Shared(role, text)
 
 
 def _has_content(content: Content) -> bool:

@@ -14,8 +14,9 @@ from steadycrew.core.wire.step_ids import INPUT, StepId
 from steadycrew.core.wire.stored import Marks, Pin
 from steadycrew.store.turn.journal import Entry, call_fields, fact_field, record_field
 from steadycrew.store.turn.leases import Lease
-from steadycrew.store.turn.read_ahead import Wanted
+from steadycrew.store.turn.read_ahead import ReadAhead, Wanted
 from tests.client.lists.reading import store_of
+from tests.support import graphs
 from tests.support.provider import call, calls, say
 
 JOB = """
@@ -68,6 +69,25 @@ async def test_a_model_is_sent_the_same_whether_or_not_its_lease_reads_ahead(lab
     with_reading_ahead = await sent()
     monkeypatch.setattr(attempts, "first_reads", lambda _: Wanted())
     assert await sent() == with_reading_ahead
+
+
+async def test_a_graph_does_the_same_whether_or_not_its_leases_read_ahead(lab, provider, monkeypatch):
+    source = "from counting import count\ngraph = lambda model: tool_loop(model, [count, look])"
+    yaml, files = graphs.crew(source)
+    await lab.serve(yaml, files | COUNTING)
+
+    async def done():
+        provider.reset()
+        provider.queue(call("count"), call("look", order=1), call("count"), say("Done"))
+        turn = await lab.run("Count")
+        assert turn.slots == {"count": 2}
+        kept = await lab.client.request(turn.turn_id, "last")
+        kinds = [step.kind for step in turn.steps]
+        return [one.text for one in kept.messages], [one.last for one in provider.requests], kinds
+
+    with_reading_ahead = await done()
+    monkeypatch.setattr(ReadAhead, "fill", lambda *_: None)
+    assert await done() == with_reading_ahead
 
 
 async def leased(lab, wanted):

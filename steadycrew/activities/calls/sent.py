@@ -89,8 +89,17 @@ def _piece(message: BaseMessage) -> Piece:
     return Piece.of(fields)
 
 
-# Not for the messages of users' code, which may change them between two requests.
-_shared_piece = once_each(_piece)
+def _shared_piece(message: BaseMessage) -> Piece:
+    """Requests share their plain messages. A callback or a user's model may still have changed this one."""
+    has_more = message.name or message.additional_kwargs or vars(message).get("tool_calls")
+    if has_more or message.type == "tool" or not isinstance(message.content, str):
+        return _piece(message)
+    return _piece_with_text(message, message.content)
+
+
+@once_each
+def _piece_with_text(message: BaseMessage, _text: str) -> Piece:
+    return _piece(message)
 
 
 def _call(call: Json) -> Json:

@@ -1,0 +1,108 @@
+"""What saves a session's turns from working out or reading the same thing twice changes nothing else."""
+
+import pytest
+from langchain_core.callbacks import BaseCallbackHandler
+
+from steadycrew.activities.agents import history
+from steadycrew.activities.calls import sent
+from steadycrew.activities.sessions import turn_steps
+from steadycrew.core.wire.data import Message
+from steadycrew.providers import messages
+from steadycrew.turns import model_requests
+from steadycrew.turns.queue import SessionQueue
+from tests.support.provider import call
+
+FILES = {
+    "tools.py": """
+        from steadycrew import tool_context
+
+        async def count(pages: list[int]) -> str:
+            "Count."
+            slots = tool_context().slots
+            slots.set("count", slots.get("count", 0) + 1)
+            return f"Counted {slots.get('count')}"
+    """
+}
+COUNTER = "agents: {a: {tools: [tools:count]}}\n"
+
+
+def counting(request):
+    if "running summary" in request.system:
+        return "The gist"
+    return call("count", pages=[1]) if request.last.startswith("question") else "done"
+
+
+async def chat(lab, session, turns):
+    """The texts of each turn's last request, which must read back as they were sent."""
+    lab.provider.respond, found = counting, []
+    for number in range(turns):
+        turn = await lab.run(f"question {number}" + " pad" * 100, session_id=session)
+        assert turn.slots == {"count": number + 1}
+        kept = await lab.client.request(turn.turn_id, "last")
+        found.append([one.text for one in kept.messages])
+        assert found[-1] == [one["content"] or "" for one in lab.provider.requests[-1].messages]
+    return found
+
+
+async def test_messages_that_a_callback_changes_are_kept_as_sent_and_reach_no_later_request(lab):
+    class Meddler(BaseCallbackHandler):
+        def on_chat_model_start(self, serialized, messages, **_):
+            for message in messages[0]:
+                message.content += "!"
+                for one in getattr(message, "tool_calls", ()):
+                    one["args"]["pages"].append(2)
+
+    await lab.serve(COUNTER, FILES, worker={"callbacks": [Meddler()]})
+    for texts in await chat(lab, "s", 3):
+        assert {text.count("!") for text in texts} == {1}
+    calls = [one for message in lab.provider.requests[-1].messages for one in message.get("tool_calls", ())]
+    assert [one["function"]["arguments"] for one in calls] == ['{"pages": [1, 2]}'] * 3
+
+
+@pytest.mark.parametrize("field", ["content", "name"])
+def test_a_shared_message_that_has_changed_is_kept_as_it_is_now(field):
+    (message,) = messages.for_provider("", [Message(role="user", content="Hello")], "model")
+    before = sent._shared_piece(message)
+    setattr(message, field, "Changed")
+    assert before != sent._shared_piece(message) == sent._piece(message)
+
+
+async def test_requests_are_the_same_without_the_caches(lab, monkeypatch):
+    await lab.serve(COUNTER + "session: {max_turns: 2}", FILES)
+    cached = await chat(lab, "cached", 4)
+    monkeypatch.setattr(history, "_seen_by", history._seen_by.__wrapped__)
+    monkeypatch.setattr(messages, "_for_request", messages.to_langchain)
+    monkeypatch.setattr(sent, "_shared_piece", sent._piece)
+    assert await chat(lab, "plain", 4) == cached
+
+
+async def test_a_request_quotes_the_exchanges_that_reading_them_again_would_give(lab, monkeypatch):
+    quoted, compared = model_requests._quoted, []
+
+    async def compare(store, head, sources, *, whole):
+        found = await quoted(store, head, sources, whole=whole)
+        again = await model_requests.last_exchanges(store, head, len(found), whole=whole)
+        compared.append((len(sources.exchanges), list(found) == again))
+        return found
+
+    monkeypatch.setattr(history, "FIRST_BATCH", 1)
+    monkeypatch.setattr(model_requests, "_quoted", compare)
+    await lab.serve(COUNTER + "session: {memory: summary, max_turns: 3}", FILES)
+    *_, last = await chat(lab, "s", 6)
+    assert "The gist" in last[0]
+    assert max(read for read, _ in compared) > history.FIRST_BATCH
+    assert all(is_same for _, is_same in compared)
+
+
+async def test_a_turn_inherits_the_same_whether_or_not_it_joins_its_session_again(lab, monkeypatch):
+    read_past, join, joined = turn_steps._read_past, SessionQueue.join, []
+
+    async def not_yet_held(*arguments):
+        return (await read_past(*arguments))._replace(holder=None)
+
+    monkeypatch.setattr(SessionQueue, "join", lambda *a, **k: joined.append(a) or join(*a, **k))
+    await lab.serve(COUNTER, FILES)
+    skipping, by_senders = await chat(lab, "skipping", 2), len(joined)
+    monkeypatch.setattr(turn_steps, "_read_past", not_yet_held)
+    assert await chat(lab, "joining", 2) == skipping
+    assert len(joined) - by_senders == by_senders + 2
