@@ -23,7 +23,7 @@ from steadycrew.activities.postponing import (
     WorkflowWait,
 )
 from steadycrew.activities.runtime import Runtime
-from steadycrew.activities.setbacks import sharing_setbacks
+from steadycrew.activities.setbacks import setback_of, sharing_setbacks
 from steadycrew.activities.worker_fit import belongs_elsewhere
 from steadycrew.core import limits
 from steadycrew.core.base import cut, digest
@@ -36,7 +36,9 @@ from steadycrew.store.connection import low_priority_after_outage
 from steadycrew.store.deputy.cover import BUSY_SECONDS, Cover
 from steadycrew.store.turn.events import Emission
 from steadycrew.store.turn.head import Head
+from steadycrew.store.turn.journal import fact_field
 from steadycrew.store.turn.leases import LEASE_SECONDS, STOPPED, Granted, Lease, LeaseLost
+from steadycrew.store.turn.read_ahead import Wanted
 
 # A step's own work. It saves and returns its record. A step that keeps no record returns its result.
 Work = Callable[[StepContext[Any]], Awaitable[Record | StepResult]]
@@ -94,6 +96,8 @@ class Attempt:
             if granted.record:  # An earlier attempt did the work, and may have died before it paid for it.
                 await settle(context, step.id, granted.record)
                 return _result_of(granted.record)
+            if step.is_quick_start and head.is_being_cancelled:
+                raise LeaseLost  # That ends the run of local activities, which is holding the cancel back.
             with self._renewing(granted.losses):
                 async with sharing_setbacks(context) if self._has_effects else contextlib.nullcontext():
                     outcome = await self._outcome(context, granted.losses)
@@ -114,7 +118,8 @@ class Attempt:
         middle of a call. So when Redis is back, an attempt that finds another's lease lets it renew first.
         """
         carried = [Emission(one.key, one.event) for one in self.step.carried_events]
-        redis, wanted = self._runtime.store.connection, first_reads(self.step)
+        redis, (fields, slots) = self._runtime.store.connection, first_reads(self.step)
+        wanted = Wanted([*fields, fact_field(setback_of(self.step))], slots)
         take = partial(self.lease.take, redis, self._receipts, carried, wanted)
         if granted := await take(takes_over=False):
             return granted

@@ -92,7 +92,7 @@ async def _run_to_end(runtime: Runtime, step: Step, work: Work, has_effects: boo
     lease = attempt.lease
 
     def progress() -> Progress:
-        return Progress(lease.receipt or "".join(earlier), lease.untold_tool_calls)
+        return Progress(lease.receipt or lease.awaited_receipt or "".join(earlier), lease.untold_tool_calls)
 
     with typed_failures(lambda: lease.receipt), runtime.liveness.watching_activity(progress):
         try:
@@ -103,10 +103,12 @@ async def _run_to_end(runtime: Runtime, step: Step, work: Work, has_effects: boo
                 await asyncio.wait([task])
             else:
                 # If Temporal has only lost touch with us, the next attempt will find the work recorded.
-                runtime.background.start(_stop_if_terminated(runtime, step.turn, task))
+                runtime.background.start(_stop_if_terminated(runtime, step, task))
             raise
+        if task.cancelled() and adopted and not attempt.is_stopped:
+            raise LeaseLost
         if task.cancelled():
-            raise LeaseLost() if adopted and not attempt.is_stopped else _cancelled()
+            raise _cancelled()
         return task.result()
 
 
@@ -141,6 +143,7 @@ def _under_way(runtime: Runtime, key: Hashable) -> tuple[Attempt, _Task] | None:
     if key not in runtime.attempts:
         return None
     attempt, task = runtime.attempts[key]
+    # One that the workflow has stopped is still taken up, so that the turn waits for it to end.
     is_lost = attempt.lease.failure or (task.cancelling() and not attempt.is_stopped)
     return None if is_lost else (attempt, task)
 
@@ -196,13 +199,18 @@ def cancel_announcer(runtime: Runtime) -> Callable[[Json], Awaitable[None]]:
         for attempt, task in runtime.attempts.values():
             if (attempt.step.turn, attempt.step.id, attempt.step.epoch) == (step.turn, step.id, step.epoch):
                 attempt.stop(task)
-        with contextlib.suppress(TimeoutError, SteadycrewError):
-            async with asyncio.timeout(_ANNOUNCE_SECONDS):
-                await request_stop(runtime.store.connection, step.turn, step.id, step.epoch)
+        await _request_stop(runtime, step)
 
     return announce_cancel
 
 
-async def _stop_if_terminated(runtime: Runtime, turn_id: str, task: _Task) -> None:
-    if await runtime.workflows.why_not_running(turn_id) is not None:
+async def _stop_if_terminated(runtime: Runtime, step: Step, task: _Task) -> None:
+    if await runtime.workflows.why_not_running(step.turn) is not None:
         task.cancel()
+        await _request_stop(runtime, step)  # The task may only have been waiting for another worker's.
+
+
+async def _request_stop(runtime: Runtime, step: Step) -> None:
+    with contextlib.suppress(TimeoutError, SteadycrewError):
+        async with asyncio.timeout(_ANNOUNCE_SECONDS):
+            await request_stop(runtime.store.connection, step.turn, step.id, step.epoch)

@@ -57,7 +57,8 @@ class Runtime:
         self.pacer = Pacer()
         self.capacity = Capacity(max_steps)
         self.liveness = Liveness(store.connection, temporal)
-        # The attempts that are under way here, each with its task.
+        # The attempts that are under way here, each with its task. A quick start's is listed under the holder
+        # of its lease, and any other under its activity.
         self.attempts: dict[Hashable, Any] = {}
         # The steps that are running here, counted by how many workers each has lost.
         self.steps_by_losses: Counter[int] = Counter()

@@ -26,32 +26,35 @@ from steadycrew.store.turn.leases import LEASE_SECONDS, LeaseLost
 @contextlib.asynccontextmanager
 async def sharing_setbacks(context: StepContext[Step]) -> AsyncIterator[None]:
     """Raise what an earlier attempt ran into, if Temporal never heard of it. Keep what this one runs into."""
-    step, holder = context.step, context.lease.holder
+    step, holder, epoch = context.step, context.lease.holder, context.head.epoch
     try:
         await _raise_earlier(context)
         yield
     except (LeaseLost, WrongKeyError, WorkerLostError):  # These say nothing of how the next attempt will end.
         raise
     except SteadycrewError as error:
-        await _keep(context, Setback(attempt=holder, error=error_info(error)))
+        await _keep(context, Setback(attempt=holder, turn_epoch=epoch, error=error_info(error)))
         raise
     except RetryLater as later:
         if step.is_quick_start:
             retry_at = time.time() + later.seconds
-            await _keep(context, Setback(attempt=holder, reason=later.reason, retry_at=retry_at))
+            await _keep(
+                context, Setback(attempt=holder, turn_epoch=epoch, reason=later.reason, retry_at=retry_at)
+            )
         raise
 
 
-def _fact(context: StepContext[Step]) -> facts.Fact[Setback]:
-    return facts.setback(context.step.id, context.head.epoch, context.step.epoch)
+def setback_of(step: Step) -> facts.Fact[Setback]:
+    return facts.setback(step.id, step.epoch)
 
 
 async def _raise_earlier(context: StepContext[Step]) -> None:
-    follows, is_first = context.step.follows, activity.info().attempt == 1
-    earlier = await context.journal.recall(_fact(context)) if follows or not is_first else None
-    if earlier and earlier.error:
+    earlier = await context.journal.recall(setback_of(context.step))
+    if earlier is None or earlier.turn_epoch != context.head.epoch:
+        return
+    if earlier.error:
         raise earlier.error.exception()
-    if earlier and is_first and earlier.attempt == follows:
+    if earlier.attempt == context.step.follows and activity.info().attempt == 1:
         raise RetryLater(earlier.reason, earlier.retry_at - time.time())
 
 
@@ -59,4 +62,4 @@ async def _keep(context: StepContext[Step], setback: Setback) -> None:
     # If Redis is down, give up. The error mustn't wait for this.
     with contextlib.suppress(TimeoutError, SteadycrewError):
         async with asyncio.timeout(LEASE_SECONDS):
-            await context.journal.remember(_fact(context), setback)
+            await context.journal.remember(setback_of(context.step), setback)

@@ -54,8 +54,8 @@ class RunCommand:
     def _may_use_local_servers(self) -> bool:
         """A guess from before the crew is loaded. A wrong one only costs time."""
         env_file = (self.path if os.path.isdir(self.path) else self.path.parent) / ".env"
-        variables = {**(read_env_file(env_file) if os.path.isfile(env_file) else {}), **os.environ}
-        return not (variables.get("REDIS_URL") or variables.get("TEMPORAL_ADDRESS"))
+        own = read_env_file(env_file) if os.path.isfile(env_file) else {}
+        return not (os.environ.get("REDIS_URL") or own.keys() & {"REDIS_URL", "STEADYCREW_HOME"})
 
     async def _run(self, output: Output) -> int:
         from steadycrew.cli.following import Follower

@@ -45,6 +45,7 @@ class Committed(NamedTuple):
     # The head as the commit left it. None if the turn is gone, or if there was nothing to do.
     head: Head | None = None
     contents: Contents | None = None
+    has_yielded: bool = False
 
 
 class _Work(NamedTuple):
@@ -70,6 +71,8 @@ async def commit(
         head, work = await _begin(store.turn(request.turn), request)
         if head is None or (head.ended and not is_repeat):
             return Committed(following)
+        if request.yields_to_cancel and head.is_being_cancelled and not is_repeat:
+            return Committed(has_yielded=True)
         if head.rolled_back:
             error = ErrorInfo.of(rolled_back(request.turn))
             request = CommitRequest(turn=request.turn, status="failed", error=error, epoch=request.epoch)

@@ -35,7 +35,8 @@ _QUICK_STARTS_AT_ONCE = 4
 class _Running:
     call: Call
     argument: Json
-    way: Literal["local", "local step", "quick start", "regular"]
+    # A chore is a step that is always local. A local call is one by `execution.local_steps`.
+    way: Literal["chore", "local call", "quick start", "regular"]
     handle: workflow.ActivityHandle[Any]
     is_cancelled: bool = False
 
@@ -61,10 +62,10 @@ class Steps:
             self._start_regular(call, argument)
         elif self._outline.local_steps and call.activity in _LOCAL_STEPS:
             handle = scheduling.start_local(call.activity, argument, call.summary)
-            self._watch(_Running(call, argument, "local step", handle))
+            self._watch(_Running(call, argument, "local call", handle))
         elif call.local:
             handle = scheduling.start_local(call.activity, argument, call.summary)
-            self._watch(_Running(call, argument, "local", handle))
+            self._watch(_Running(call, argument, "chore", handle))
         elif self._suits_quick_start(call):
             self._in_a_row += 1
             handle = scheduling.start_local(call.activity, argument | {"is_quick_start": True}, call.summary)
@@ -118,15 +119,16 @@ class Steps:
     def cancel(self, step: StepId) -> None:
         running = self._running[step]
         running.is_cancelled = True
-        if running.way == "local step":
-            # A local activity can't tell this cancel from an eviction of the workflow, so it is told first.
-            self._announce_cancel(running).add_done_callback(lambda _: running.handle.cancel())
-            return
-        if running.way != "local" and self._outline.quick_starts:
-            self._announce_cancel(running)
-        if running.way != "quick start":  # That one ends by itself, and soon.
-            # A handle that is cancelled before it has first run never tells Temporal, so let it run.
-            asyncio.get_running_loop().call_soon(running.handle.cancel)
+        match running.way:
+            case "quick start":  # Its activity ends by itself, and soon.
+                self._announce_cancel(running)
+            case "local call":  # It can't tell a cancel from an eviction of the workflow, so tell it first.
+                self._announce_cancel(running).add_done_callback(lambda _: running.handle.cancel())
+            case _:
+                if running.way == "regular" and self._outline.quick_starts:
+                    self._announce_cancel(running)
+                # A handle that is cancelled before it has first run never tells Temporal, so let it run.
+                asyncio.get_running_loop().call_soon(running.handle.cancel)
 
     def _announce_cancel(self, running: _Running) -> workflow.ActivityHandle[Any]:
         epoch = running.argument.get("epoch", 0)

@@ -12,7 +12,7 @@ from temporalio.common import RawValue
 from temporalio.exceptions import ApplicationError, FailureError
 
 with workflow.unsafe.imports_passed_through():
-    from steadycrew.core.base import Json, jsonable
+    from steadycrew.core.base import Json, changed, jsonable
     from steadycrew.core.errors import UsageError
     from steadycrew.core.wire import protocol
     from steadycrew.core.wire.data import ErrorInfo
@@ -33,6 +33,7 @@ with workflow.unsafe.imports_passed_through():
     from steadycrew.workflows.interpreter.state import State
 
 _LONGEST_POLL_SECONDS = 30.0
+_CANCEL_SECONDS = 2.0
 
 
 @workflow.defn(name=protocol.WORKFLOW)
@@ -73,7 +74,7 @@ class TurnWorkflow:
         if not run.finished:
             carried = {"outline": run.outline.wire(), "state": run.state.packed(), "epoch": epoch}
             workflow.continue_as_new(args=[{}, carried])
-        return await self._commit(run.commit_request(), epoch)
+        return await self._commit(run.commit_request(), epoch, is_quick=run.outline.quick_starts)
 
     async def _open(self, request: Request) -> Interpreter | None:
         """Wait for the session. Returns None if the turn is cancelled first."""
@@ -101,11 +102,19 @@ class TurnWorkflow:
                 workflow.continue_as_new(request.wire())
             poll_seconds = min(2 * poll_seconds, _LONGEST_POLL_SECONDS)
 
-    async def _commit(self, commit: CommitRequest, epoch: int | None) -> Json:
-        commit = commit.model_copy(update={"epoch": epoch})
+    async def _commit(self, commit: CommitRequest, epoch: int | None, *, is_quick: bool = False) -> Json:
+        """A turn that `is_quick` may have run for seconds without a chance to hear of a cancel."""
+        commit = changed(commit, epoch=epoch)
         try:
-            answer = await scheduling.start_local("commit_turn", commit.wire(), "commit the turn")
-            committed = CommitResult.model_validate(answer)
+            committed = await _run_commit(
+                changed(commit, yields_to_cancel=is_quick and not self._mail.cancelled)
+            )
+            if committed.has_yielded:
+                with contextlib.suppress(TimeoutError):
+                    await workflow.wait_condition(lambda: self._mail.cancelled, timeout=_CANCEL_SECONDS)
+                if self._mail.cancelled:
+                    commit = changed(commit, status="cancelled", error=scheduling.CANCELLED, snapshot=None)
+                committed = await _run_commit(commit)
             if committed.unexported:
                 await scheduling.start_regular("export_session", {"turn": commit.turn}, "save to your store")
         except FailureError as failure:
@@ -113,6 +122,9 @@ class TurnWorkflow:
             raise scheduling.failure_of(error, protocol.UNCOMMITTED) from None
         if committed.turn and committed.turn.error and committed.turn.error.details.get("rolled_back"):
             raise scheduling.failure_of(committed.turn.error)
+        if is_quick and commit.status == "cancelled" and committed.turn:
+            # If the cancel came too late, Temporal has dropped the task that committed, and Redis knows best.
+            commit = changed(commit, status=committed.turn.status, error=committed.turn.error)
         if commit.status == "cancelled":
             raise asyncio.CancelledError
         if commit.error:
@@ -141,6 +153,11 @@ class TurnWorkflow:
         for argument in args[:1]:
             with contextlib.suppress(ValidationError):
                 self._mail.rechecks.append(LookAgain.model_validate(argument))
+
+
+async def _run_commit(commit: CommitRequest) -> CommitResult:
+    answer = await scheduling.start_local("commit_turn", commit.wire(), "commit the turn")
+    return CommitResult.model_validate(answer)
 
 
 def _for_parent(value: Any) -> RawValue:

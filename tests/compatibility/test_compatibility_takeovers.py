@@ -25,7 +25,7 @@ async def test_pulses_setbacks_and_stops_are_understood(lab, file):
         await pulse.beat([], [])
         assert [one.turn_id for one in await pulse.beat([], [])] == ["running"]
 
-        setback = await store.turn("failed").journal.recall(facts.setback(STEP, 0, 0))
+        setback = await store.turn("failed").journal.recall(facts.setback(STEP, 0))
         assert setback.error.type == "AgentError" and "no good" in setback.error.message
 
         await lab.redis.hset(keys.turn("cancelled") + "head", "status", "running")  # As before its commit.

@@ -34,6 +34,9 @@ FILES = {
             raise
         return "paid"
 
+    async def pay_for(state):
+        return await pay()
+
     async def pay_and_fail(state):
         await pay()
         raise ValueError("no good")
@@ -202,3 +205,47 @@ async def test_a_drain_waits_for_a_call_whose_activity_is_elsewhere(lab, provide
     with pytest.raises(AgentError, match="no good"):
         await turn.result()
     assert [entry["what"] for entry in lab.ledger()] == ["began"]
+
+
+@pytest.mark.parametrize("is_last", [False, True], ids=["more to come", "the last step"])
+async def test_a_cancel_that_temporal_holds_back_still_cancels_the_turn(lab, provider, never_slow, is_last):
+    await lab.serve("agents: {a: {type: custom, handler: 'shop:pay_for'}}" if is_last else CREW, FILES)
+    provider.queue(call("pay"))
+    turn = await lab.send()
+    await eventually(lambda: lab.ledger("began"))
+    await turn.cancel()
+    lab.open_gate("bank")
+
+    with pytest.raises(TurnCancelledError):
+        await turn.result()
+    assert (await turn.state()).status == "cancelled"
+    assert (await lab.temporal.get_workflow_handle(turn.turn_id).describe()).status.name == "CANCELED"
+    assert ("step_graph" if is_last else "call_tool", True) in await ways(lab, turn)
+
+
+async def test_a_cancel_in_temporal_alone_leaves_both_servers_with_one_ending(lab, never_slow):
+    await lab.serve("agents: {a: {type: custom, handler: 'shop:pay_for'}}", FILES)
+    turn = await lab.send()
+    workflow = lab.temporal.get_workflow_handle(turn.turn_id)
+    await eventually(lambda: lab.ledger("began"))
+    await workflow.cancel()
+    lab.open_gate("bank")
+    await asyncio.gather(turn.result(), return_exceptions=True)
+    endings = (await turn.state()).status, (await workflow.describe()).status.name
+    # The second only if the machine is so slow that Temporal delivers the cancel after all.
+    assert endings in [("completed", "COMPLETED"), ("cancelled", "CANCELED")]
+
+
+async def test_terminating_stops_a_call_whose_activity_is_on_another_worker(lab, serve_apart, monkeypatch):
+    monkeypatch.setattr("steadycrew.activities.liveness._MARGIN_SECONDS", 7)
+    await serve_apart("agents: {a: {type: custom, handler: 'shop:pay_for'}}")
+    turn = await lab.send()
+    await running_activity(lab, turn)
+    workflow = lab.temporal.get_workflow_handle(turn.turn_id)
+
+    async def has_receipt():
+        return (await workflow.describe()).raw_description.pending_activities[0].heartbeat_details.payloads
+
+    await eventually(has_receipt)
+    await workflow.terminate()
+    await eventually(lambda: lab.ledger("stopped"))

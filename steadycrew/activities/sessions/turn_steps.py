@@ -57,7 +57,8 @@ async def open_turn(runtime: Runtime, opening: OpenRequest) -> OpenResult:
         if request.resume:
             await store.crews.add_turn(ticket, reopened=True)
         # Most turns were queued by their sender, and hold their session by now.
-        is_plain = not (head.epoch or crew.plugins.store)
+        # In a cluster the user's node could answer before the last turn's commit, and the session's after it.
+        is_plain = not (head.epoch or crew.plugins.store or (store.connection.is_cluster and ticket.user_id))
         past = await _read_past(store, ticket, plan) if is_plain else None
         if past is None or past.holder != turn.id:
             how, past = "resume" if head.pin else plan.session.on_busy, None
@@ -158,6 +159,8 @@ async def commit_turn(runtime: Runtime, request: CommitRequest) -> CommitResult:
             unexported = True
 
     done = await commit(store, request, lambda ticket: runtime.crew(ticket.crew).plugins.eviction, export)
+    if done.has_yielded:
+        return CommitResult(has_yielded=True)
     await runtime.workflows.wake(done.following)
     committed = done.head or await store.turn(request.turn).find()
     if committed is None:

@@ -91,6 +91,7 @@ class Setback(Frozen):
 
     # The holder of its lease.
     attempt: str
+    turn_epoch: int = 0
     error: ErrorInfo | None = None
     reason: str = ""
     retry_at: float = 0.0
@@ -173,8 +174,8 @@ def left_out(frame: StepId, epoch: int) -> Fact[LeftOut]:
     return _json(f"left-out:{epoch}:{frame}", _LEFT_OUT)
 
 
-def setback(step: StepId, turn_epoch: int, step_epoch: int) -> Fact[Setback]:
-    return _json(f"setback:{turn_epoch}:{step_epoch}:{step}", _SETBACK)
+def setback(step: StepId, epoch: int) -> Fact[Setback]:
+    return _json(f"setback:{epoch}:{step}", _SETBACK)
 
 
 def tally(step: StepId) -> Fact[Tally]:

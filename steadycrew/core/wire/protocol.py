@@ -154,9 +154,12 @@ class CommitRequest(Frozen):
     receipts: list[str] = []
     # How often the turn has been retried. A commit that arrives after a later retry changes nothing.
     epoch: int | None = None
+    # Temporal holds a cancel back while local activities run. If Redis knows of one, commit nothing yet.
+    yields_to_cancel: bool = False
 
 
 class CommitResult(Frozen):
     turn: Turn | None = None
     # The crew's own `session.store` failed, and has yet to receive the commit.
     unexported: bool = False
+    has_yielded: bool = False

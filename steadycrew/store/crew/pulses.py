@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -12,10 +14,12 @@ from steadycrew.store.sealing.arguments import clear
 
 # A worker counts as dead this long after its last pulse.
 PULSE_SECONDS = 3.0
+_HELD_UP_SECONDS = 1.0
 
 # KEYS: `pulses`, a sorted set of workers by when their pulse runs out, and `pulses:activities`, a hash that
 # gives the worker of each activity.
-# ARGV: the worker, the pulse's length, how many activities it has begun, those, and those that it has ended.
+# ARGV: the worker, the pulse's length, '1' if it may judge others, how many activities it has begun, those,
+# and those that it has ended.
 # Removes the dead workers, and returns their activities.
 #
 # After an outage of Redis every pulse has run out. So a worker judges others only while its own holds.
@@ -23,11 +27,11 @@ _BEAT = (
     NOW
     + """
 local pulses, activities = unpack(KEYS)
-local worker, seconds, begun = unpack(ARGV, 1, 3)
-local may_judge = tonumber(redis.call('ZSCORE', pulses, worker) or 0) > now
+local worker, seconds, is_calm, begun = unpack(ARGV, 1, 4)
+local may_judge = is_calm == '1' and tonumber(redis.call('ZSCORE', pulses, worker) or 0) > now
 redis.call('ZADD', pulses, now + seconds, worker)
-for i = 4, 3 + begun do redis.call('HSET', activities, ARGV[i], worker) end
-for i = 4 + begun, #ARGV do redis.call('HDEL', activities, ARGV[i]) end
+for i = 5, 4 + begun do redis.call('HSET', activities, ARGV[i], worker) end
+for i = 5 + begun, #ARGV do redis.call('HDEL', activities, ARGV[i]) end
 local orphans = {}
 if may_judge and redis.call('ZREMRANGEBYSCORE', pulses, '-inf', now) > 0 then
   local all = redis.call('HGETALL', activities)
@@ -69,13 +73,20 @@ class Pulse:
         self._redis = connection
         self._worker = worker
         self._keys = [keys.crew(crew) + part for part in ("pulses", "pulses:activities")]
+        self._held_up_at = -math.inf
 
     async def beat(
         self, begun: Collection[RunningActivity], ended: Collection[RunningActivity]
     ) -> list[RunningActivity]:
         """Returns the activities of the workers that have died. Only one worker is given each."""
-        arguments = clear(self._worker, PULSE_SECONDS, len(begun), *map(str, (*begun, *ended)))
-        return [*map(RunningActivity.parse, await self._redis.lua(_BEAT, self._keys, *arguments))]
+        sent_at = time.monotonic()
+        # After an outage, the other workers need a moment to reach Redis too.
+        is_calm = sent_at - self._held_up_at > PULSE_SECONDS
+        arguments = clear(self._worker, PULSE_SECONDS, int(is_calm), len(begun), *map(str, (*begun, *ended)))
+        orphans = await self._redis.lua(_BEAT, self._keys, *arguments)
+        if time.monotonic() - sent_at > _HELD_UP_SECONDS:
+            self._held_up_at = time.monotonic()
+        return [*map(RunningActivity.parse, orphans)]
 
     def cover(self) -> Cover:
         key, worker = self._keys[0], [self._worker]

@@ -61,6 +61,12 @@ class Head(Frozen):
     rolled_back: bool = False
     # The latest live fork that descends from it.
     live_fork: str | None = None
+    # "1" after a cancel, or else "commit" once that has begun. With either, no tool call starts.
+    stopping: str = ""
+
+    @property
+    def is_being_cancelled(self) -> bool:
+        return self.stopping == "1" and not self.ended
 
     @property
     def ended(self) -> bool:

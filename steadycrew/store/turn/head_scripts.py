@@ -97,7 +97,7 @@ if not has_receipts(marks, receipts) then
   redis.call('HSET', head, 'rolled_back', 1)
   if status == 'failed' then redis.call('HSET', head, 'error', rollback_error) end
 end
-if status == 'running' then redis.call('HSET', head, 'stopping', 1) end
+if status == 'running' then redis.call('HSETNX', head, 'stopping', 'commit') end
 return redis.call('HGETALL', head)
 """
 )

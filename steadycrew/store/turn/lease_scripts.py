@@ -58,7 +58,7 @@ redis.call('HSET', KEYS[2], 'stop:' .. ARGV[1], epochs(KEYS[1], ARGV[2]))
 # seconds, the receipts of the steps before, the step's epoch, '0' to leave even a lease that has run out,
 # events to publish whatever the verdict, and what to read ahead.
 # Returns the verdict. After 'held' come the count of the holder's writes, the head's fields, the step's
-# record or '', the step's losses, and what was read ahead.
+# record or '', the step's losses, and what was read ahead. After 'busy' comes the other attempt's receipt.
 #
 # A step that is recorded already needs no lease. Its attempt still gets a receipt, so that later steps
 # notice if Redis loses the record. Steps start only after their turn was admitted, so a turn that is
@@ -82,7 +82,9 @@ if status == 'running' and record ~= '' then
 elseif status == 'running' then
   local other, expiry = string.match(redis.call('HGET', marks, 'lease:' .. step) or '', '(.*) (.*)')
   local had_another = other and other ~= holder
-  if had_another and (tonumber(expiry) > now or takes_over == '0') then return {'busy'} end
+  if had_another and (tonumber(expiry) > now or takes_over == '0') then
+    return {'busy', other .. ':' .. (redis.call('HGET', marks, 'receipt:' .. other) or 0)}
+  end
   if redis.call('HGET', marks, 'stop:' .. step) == epochs(head, epoch) then return {'stopped'} end
   if had_another then redis.call('HINCRBY', marks, 'losses:' .. step, 1) end
   redis.call('HSET', marks, 'lease:' .. step, holder .. ' ' .. (now + seconds))

@@ -15,9 +15,10 @@ import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
-from steadycrew.core.errors import SteadycrewError, TurnCancelledError
+from steadycrew.core.errors import EncryptionError, SteadycrewError, TurnCancelledError
 from steadycrew.core.wire.records import Record, parse_record
 from steadycrew.store import keys
 from steadycrew.store.connection import Connection
@@ -83,6 +84,8 @@ class Lease:
         self.failure: SteadycrewError | None = None
         # The tool calls that it has started, other than those that a quick start's receipt has covered.
         self.untold_tool_calls = 0
+        # That of the attempt which it has waited for. That one may have no activity to pass it on.
+        self.awaited_receipt = ""
         self.read_ahead = ReadAhead()
         self._epoch = epoch
         self._turn = turn_id
@@ -117,10 +120,17 @@ class Lease:
         In the same request it publishes `events`, and fills `read_ahead` with what is `wanted`.
         """
         names = [self._prefix + part for part in (*_FENCE_PARTS, "journal", "whole", "slots")]
-        claim = clear(self.step, self.holder, LEASE_SECONDS, " ".join(receipts), self._epoch, int(takes_over))
+        checked = " ".join([*receipts, self.awaited_receipt])
+        claim = clear(self.step, self.holder, LEASE_SECONDS, checked, self._epoch, int(takes_over))
+        ask = partial(redis.lua, lease_scripts.TAKE, names, *claim, encoded(events))
         wanted, sent_at = wanted or Wanted(), time.monotonic()
-        verdict, *found = await redis.lua(lease_scripts.TAKE, names, *claim, encoded(events), wanted.argument)
+        try:
+            verdict, *found = await ask(wanted.argument)
+        except EncryptionError:  # A slot's name may look encrypted, or a value that isn't needed be damaged.
+            wanted = Wanted()
+            verdict, *found = await ask(wanted.argument)
         if verdict == "busy":
+            (self.awaited_receipt,) = found
             return None
         if verdict == STOPPED:
             raise TurnCancelledError("The step was cancelled.")

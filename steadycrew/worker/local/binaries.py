@@ -25,7 +25,7 @@ class Binaries:
 
 async def find_binaries(cache: Path | None = None) -> Binaries:
     """Locate both programs, installing into `cache` (default: the user's) any that PATH lacks."""
-    cache = (cache or platformdirs.user_cache_path("steadycrew") / "servers").absolute()
+    cache = (cache or _users_cache()).absolute()
     if missing := _missing(cache):
         try:
             await _install_missing(cache)
@@ -35,6 +35,18 @@ async def find_binaries(cache: Path | None = None) -> Binaries:
                 "Check the network and that folder, or put `temporal` and `redis-server` on PATH, "
                 "or set TEMPORAL_ADDRESS and REDIS_URL to servers that are already running."
             ) from error
+    return _located(cache)
+
+
+def installed_binaries() -> Binaries | None:
+    return None if _missing(_users_cache()) else _located(_users_cache())
+
+
+def _users_cache() -> Path:
+    return (platformdirs.user_cache_path("steadycrew") / "servers").absolute()
+
+
+def _located(cache: Path) -> Binaries:
     return Binaries(temporal=_location("temporal", cache), redis=_location("redis-server", cache))
 
 

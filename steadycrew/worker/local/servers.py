@@ -5,13 +5,14 @@ from __future__ import annotations
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
 from steadycrew.core.errors import ServerError
-from steadycrew.worker.local.binaries import find_binaries
+from steadycrew.worker.local.binaries import Binaries, find_binaries, installed_binaries
 from steadycrew.worker.local.file_lock import POLL_SECONDS, FileLock, is_locked
 from steadycrew.worker.local.home import Home
 from steadycrew.worker.local.keeper import launch_keeper, start_keeper, stop_servers
@@ -46,10 +47,13 @@ async def local_servers(home: str | Path | None = None) -> AsyncIterator[Servers
 async def head_start() -> AsyncIterator[None]:
     """Have the local servers start in the background, for a block that has slow imports to do first.
 
-    It does nothing if they have never run here, since it isn't sure yet that they will be needed.
+    It isn't sure yet that they will be needed. So it does nothing if they have never run here, installs
+    nothing, and leaves any error for `local_servers` to run into.
     """
-    home = Home()
-    async with _as_user(home, _launch) if home.has_been_used else nullcontext():
+    async with AsyncExitStack() as stack:
+        if (home := Home()).has_been_used and (binaries := installed_binaries()):
+            with suppress(ServerError):
+                await stack.enter_async_context(_as_user(home, partial(_launch, binaries)))
         yield
 
 
@@ -81,10 +85,10 @@ def running_servers(home: str | Path | None = None) -> Servers | None:
     return None
 
 
-async def _launch(home: Home) -> None:
+async def _launch(binaries: Binaries, home: Home) -> None:
     """If this keeper fails, `_start_or_join` starts another, and tells the user why that one does."""
     if not is_locked(home.keeper_lock):
-        with await launch_keeper(home, await find_binaries()):
+        with await launch_keeper(home, binaries):
             pass
 
 
