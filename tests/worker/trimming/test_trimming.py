@@ -53,7 +53,8 @@ BRIEF = "limits: {retention_seconds: 1}\nsession: {ttl_seconds: 0.5}\n"
 EVERY = "retention: {audit_seconds: 0.5, spend_seconds: 0.5, history_seconds: 0.1, version_seconds: 0.1}\n"
 # What a crew has however little it has done. The reports are those of today and of this month.
 FIXED = re.compile(
-    r"registry|workers(:reports)?|versions(:served)?|newest|namespace|swept|trimmed|schedules:version|plan:\w+"
+    r"pulses(:activities)?|registry|workers(:reports)?|"
+    r"versions(:served)?|newest|namespace|swept|trimmed|schedules:version|plan:\w+"
     r"|index:progress|account:crew:\w+|audit|reports(:trimmed)?|report:.*|tenants:watched"
 )
 
