@@ -17,6 +17,7 @@ async def main(crew: str, message: str) -> None:
                 print(" [withdrawn]")
             elif event.approval and event.type == "approval":
                 print(f"Waiting for a decision on {event.approval.id}", file=sys.stderr)
+                print("Make it in the console's inbox, or with `steadycrew approve`.", file=sys.stderr)
         result = await turn.result()
         print(f"\n{result.status}, after {result.usage.model_calls} model calls")
 

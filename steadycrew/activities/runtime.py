@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import structlog
 from langchain_core.callbacks import BaseCallbackHandler
 from temporalio.client import Client
 
@@ -25,6 +26,8 @@ from steadycrew.turns.namespaces import NamespaceGuard
 from steadycrew.turns.notifications import Notifier
 from steadycrew.turns.queue import SessionQueue
 from steadycrew.turns.workflows import TurnWorkflows
+
+log = structlog.get_logger("steadycrew")
 
 
 class Runtime:
@@ -92,7 +95,8 @@ class Runtime:
         """Give the attempts that have outlived their activities the rest of the drain, and then stop them."""
         while not self.drained.done() and (tasks := [task for _, task in self.attempts.values()]):
             await asyncio.wait([self.drained, *tasks], return_when=asyncio.FIRST_COMPLETED)
-        for _, task in self.attempts.values():
+        for attempt, task in self.attempts.values():
+            log.warning("the drain has cut a step off", request_id=attempt.step.turn, step=attempt.step.id)
             if not task.cancelling():
                 task.cancel()
 

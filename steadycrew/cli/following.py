@@ -77,6 +77,11 @@ class Follower:
         try:
             return await asyncio.wait_for(self.report(turn), _CANCEL_SECONDS)
         except TimeoutError:
+            self.output.note(
+                "A tool is still running, and gets a little longer. The turn ends when a worker next serves"
+                " the crew. To leave now, press Ctrl-C again.",
+                "yellow",
+            )
             raise asyncio.CancelledError from None
 
     async def _read(self, turn: TurnHandle, events: AsyncIterator[Event], printer: EventPrinter) -> bool:
