@@ -16,6 +16,7 @@ from steadycrew.core.errors import (
     EncryptionError,
     NotFoundError,
     ServerError,
+    StateLostError,
     SteadycrewError,
     TurnConflictError,
 )
@@ -78,8 +79,12 @@ class TurnHandle:
         stream = self._connections.store.turn(self.turn_id).events
         position = after or "0"
         head = None
-        with contextlib.suppress(_NotInRedis), on_few_connections():
-            head = await self._head()
+        try:
+            with contextlib.suppress(_NotInRedis), on_few_connections():
+                head = await self._head()
+        except NotFoundError as missing:
+            await self._raise_if_lost(missing)
+            raise
         if not follow:
             if head:  # Without a head, nothing says whose events these are.
                 async for event in stream.stored(position):
@@ -204,6 +209,14 @@ class TurnHandle:
             await self._connections.workflows.until_closed(self.turn_id)
         except RPCError as error:
             await asyncio.sleep(0.5 if error.status in TRANSIENT_STATUSES else 0)
+
+    async def _raise_if_lost(self, missing: NotFoundError) -> None:
+        """A turn that Redis has lost may have failed for that reason before anyone looked at it."""
+        try:
+            await self._from_history(missing)
+        except SteadycrewError as error:
+            if isinstance(error, StateLostError):
+                raise
 
     async def _from_history(self, missing: NotFoundError) -> Turn:
         """The outcome of a turn that is gone from Redis, read from Temporal. Raises `missing` if none."""

@@ -155,3 +155,15 @@ async def test_a_restart_that_loses_nothing_of_a_turn_leaves_it_waiting(lab, pro
     await eventually(was_checked)
     await lab.client.approve(approval.id)
     assert (await turn.result()).output == "Done"
+
+
+async def test_the_events_of_a_turn_that_was_lost_before_it_ran_say_so(lab):
+    await lab.serve("agents: {a: {}}")
+    await lab.stop()
+    turn = await lab.send()
+    await lab.redis.delete(*await lab.redis.keys(f"*{turn.turn_id}}}*"))
+    await lab.serve()
+    with pytest.raises(StateLostError):
+        await turn.result()
+    with pytest.raises(StateLostError):
+        await lab.events(turn)
