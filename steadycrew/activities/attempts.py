@@ -15,6 +15,7 @@ from temporalio import activity
 from steadycrew.activities.agents.first_reads import first_reads
 from steadycrew.activities.calls.budget import settle
 from steadycrew.activities.context import StepContext
+from steadycrew.activities.failures import giving_up_after
 from steadycrew.activities.forked import as_forked
 from steadycrew.activities.langgraph.recording.nested import governing_nested_calls
 from steadycrew.activities.postponing import (
@@ -132,9 +133,8 @@ class Attempt:
 
     async def _let_go(self, *, forget_losses: bool) -> None:
         # If Redis is down, give up: the lease runs out by itself, and a cancel shouldn't wait for this.
-        with contextlib.suppress(TimeoutError, SteadycrewError):
-            async with asyncio.timeout(LEASE_SECONDS):
-                await self.lease.abandon(self._runtime.store.connection, forget_losses=forget_losses)
+        async with giving_up_after(LEASE_SECONDS):
+            await self.lease.abandon(self._runtime.store.connection, forget_losses=forget_losses)
 
     async def _outcome(self, context: StepContext[Step], losses: int) -> Record | StepResult | Postponed:
         try:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from datetime import timedelta
 
 import structlog
@@ -51,6 +52,14 @@ def typed_failures(receipt: Callable[[], str] = _no_receipt) -> Iterator[None]:
             non_retryable=True,
             category=ApplicationErrorCategory.BENIGN,
         ) from None
+
+
+@contextlib.asynccontextmanager
+async def giving_up_after(seconds: float) -> AsyncIterator[None]:
+    """For a write to Redis that an ending step can do without, and mustn't wait for during an outage."""
+    with contextlib.suppress(TimeoutError, SteadycrewError):
+        async with asyncio.timeout(seconds):
+            yield
 
 
 def retry_failure(reason: str, seconds: float) -> ApplicationError:

@@ -6,7 +6,6 @@ An attempt runs in a task of its own, so that it can outlive its activity. A lat
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
@@ -17,13 +16,13 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from steadycrew.activities.attempts import Attempt, Work
-from steadycrew.activities.failures import HAND_OVER_SECONDS, typed_failures
+from steadycrew.activities.failures import HAND_OVER_SECONDS, giving_up_after, typed_failures
 from steadycrew.activities.liveness import Progress
 from steadycrew.activities.postponing import RetryLater
 from steadycrew.activities.runtime import Runtime
 from steadycrew.core import limits
 from steadycrew.core.base import Json, cut
-from steadycrew.core.errors import SteadycrewError, TurnCancelledError, WrongKeyError
+from steadycrew.core.errors import TurnCancelledError, WrongKeyError
 from steadycrew.core.wire.protocol import crew_of
 from steadycrew.core.wire.results import Postponed, StepResult, Unfinished
 from steadycrew.core.wire.steps import ModelStep, Step
@@ -211,6 +210,5 @@ async def _stop_if_terminated(runtime: Runtime, step: Step, task: _Task) -> None
 
 
 async def _request_stop(runtime: Runtime, step: Step) -> None:
-    with contextlib.suppress(TimeoutError, SteadycrewError):
-        async with asyncio.timeout(_ANNOUNCE_SECONDS):
-            await request_stop(runtime.store.connection, step.turn, step.id, step.epoch)
+    async with giving_up_after(_ANNOUNCE_SECONDS):
+        await request_stop(runtime.store.connection, step.turn, step.id, step.epoch)

@@ -6,7 +6,6 @@ failure, and would run the step again.
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
@@ -14,7 +13,7 @@ from collections.abc import AsyncIterator
 from temporalio import activity
 
 from steadycrew.activities.context import StepContext
-from steadycrew.activities.failures import error_info
+from steadycrew.activities.failures import error_info, giving_up_after
 from steadycrew.activities.postponing import RetryLater
 from steadycrew.core.errors import SteadycrewError, WorkerLostError, WrongKeyError
 from steadycrew.core.wire import facts
@@ -59,7 +58,5 @@ async def _raise_earlier(context: StepContext[Step]) -> None:
 
 
 async def _keep(context: StepContext[Step], setback: Setback) -> None:
-    # If Redis is down, give up. The error mustn't wait for this.
-    with contextlib.suppress(TimeoutError, SteadycrewError):
-        async with asyncio.timeout(LEASE_SECONDS):
-            await context.journal.remember(setback_of(context.step), setback)
+    async with giving_up_after(LEASE_SECONDS):
+        await context.journal.remember(setback_of(context.step), setback)

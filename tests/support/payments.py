@@ -113,3 +113,23 @@ async def use_waits(lab):
     assert results(lab.provider.requests[-1]) == ["The last", '{"paid": true}']
     await lab.client.schedule(lab.name, "yearly", "Pay", cron="@yearly", user_id="payer")
     assert (await lab.client.delete_user("payer")).schedules == 1
+
+
+# A tool that runs until the gate "bank" opens, and notes when it begins, is stopped or pays.
+SLOW_PAY = '''
+    import asyncio
+    from ledger import is_open, note
+
+    async def pay():
+        """Pay."""
+        note("began")
+        try:
+            while not is_open("bank"):
+                await asyncio.sleep(0.02)
+        except asyncio.CancelledError:
+            await asyncio.sleep(0.1)
+            note("stopped")
+            raise
+        note("paid")
+        return "paid"
+    '''

@@ -10,30 +10,13 @@ from steadycrew.errors import TurnCancelledError
 from steadycrew.worker.local.binaries import find_binaries
 from steadycrew.worker.local.processes import TemporalServer, free_ports
 from tests.support.lab import Lab, eventually
+from tests.support.payments import SLOW_PAY
 from tests.support.provider import call, say
 from tests.support.redises import own_redis
 
 WORDS = "one two three four five six"
 BOTH_WAYS = pytest.mark.parametrize("execution", ["{}", "{local_steps: true}"], ids=["regular", "local"])
-FILES = {
-    "tools.py": '''
-    import asyncio
-    from ledger import is_open, note
-
-    async def pay():
-        """Pay."""
-        note("began")
-        try:
-            while not is_open("bank"):
-                await asyncio.sleep(0.02)
-        except asyncio.CancelledError:
-            await asyncio.sleep(0.1)
-            note("stopped")
-            raise
-        note("paid")
-        return "paid"
-    '''
-}
+FILES = {"tools.py": SLOW_PAY}
 
 
 async def first_text(turn):

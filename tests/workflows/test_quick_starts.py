@@ -11,28 +11,16 @@ from steadycrew.errors import AgentError, TurnCancelledError
 from steadycrew.store import keys
 from steadycrew.workflows import TurnWorkflow
 from tests.support.lab import CALLS, eventually
+from tests.support.payments import SLOW_PAY
 from tests.support.provider import call, calls, fail, say
 
 CREW = "agents: {a: {tools: [shop:look, shop:pay]}}"
 FILES = {
-    "shop.py": '''
-    import asyncio
-    from ledger import is_open, note
-
+    "shop.py": SLOW_PAY
+    + '''
     async def look(page: int):
         """Look at a page."""
         return f"page {page}"
-
-    async def pay():
-        """Pay."""
-        note("began")
-        try:
-            while not is_open("bank"):
-                await asyncio.sleep(0.02)
-        except asyncio.CancelledError:
-            note("stopped")
-            raise
-        return "paid"
 
     async def pay_for(state):
         return await pay()
@@ -204,7 +192,7 @@ async def test_a_drain_waits_for_a_call_whose_activity_is_elsewhere(lab, provide
     await lab.serve()
     with pytest.raises(AgentError, match="no good"):
         await turn.result()
-    assert [entry["what"] for entry in lab.ledger()] == ["began"]
+    assert [entry["what"] for entry in lab.ledger()] == ["began", "paid"]
 
 
 @pytest.mark.parametrize("is_last", [False, True], ids=["more to come", "the last step"])

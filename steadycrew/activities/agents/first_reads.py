@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from steadycrew.activities.agents.history import FIRST_BATCH
 from steadycrew.core.wire import facts
-from steadycrew.core.wire.step_ids import StepId
-from steadycrew.core.wire.steps import Assignment, CallStep, GraphStep, LeaveStep, ModelStep, Step
+from steadycrew.core.wire.steps import CallStep, GraphStep, LeaveStep, ModelStep, Step
 from steadycrew.store.turn.journal import call_fields, fact_field, record_field
 from steadycrew.store.turn.kept import PIECES
 from steadycrew.store.turn.read_ahead import Field, Wanted
@@ -16,7 +15,7 @@ def first_reads(step: Step) -> Wanted:
         case ModelStep():
             passes = [step.frame.child(number) for number in range(1, step.number)[-FIRST_BATCH:]]
             # Most passes make one call.
-            records = [*_input(step.assignment), *passes, *(one.call(0) for one in passes)]
+            records = [*step.assignment.input_records, *passes, *(one.call(0) for one in passes)]
             return Wanted(
                 [
                     *call_fields(step.id),
@@ -28,14 +27,10 @@ def first_reads(step: Step) -> Wanted:
         case CallStep():
             return Wanted([*call_fields(step.id), record_field(step.reply)], slots=True)
         case GraphStep():
-            records = _input(step.assignment) if step.number == 1 else []
+            records = step.assignment.input_records if step.number == 1 else []
             noted = [fact_field(facts.tally(step.id)), fact_field(facts.hidden_breakpoints(step.frame))]
             return Wanted([*map(record_field, records), *noted], slots=True)
         case LeaveStep():
-            records = [*_input(step.assignment), *filter(None, [step.reply])]
+            records = [*step.assignment.input_records, *filter(None, [step.reply])]
             return Wanted([*map(record_field, records)], slots=True)
     return Wanted()
-
-
-def _input(given: Assignment) -> list[StepId]:
-    return [*dict.fromkeys(filter(None, [given.source, given.message, *given.earlier, given.entry_record]))]

@@ -63,11 +63,8 @@ def _sources(context: StepContext[Step], prompt: Prompt) -> Sources:
     if isinstance(step, ModelStep) and _is_pass(context) and step.number > 1:
         before, results = step.frame.child(step.number - 1), [*reversed(kinds), "ai"].index("ai")
         return Sources(given.node, [before, *map(before.call, range(results))], 0, has_earlier=True)
-    records = [given.source, given.message, *given.earlier, *filter(None, [given.entry_record])]
     turns = kinds.count("human") if given.sees_conversation else 0
-    return Sources(
-        given.node, list(dict.fromkeys(records)), turns, not _is_pass(context), context.exchanges_read
-    )
+    return Sources(given.node, given.input_records, turns, not _is_pass(context), context.exchanges_read)
 
 
 def _piece(message: BaseMessage) -> Piece:

@@ -48,6 +48,11 @@ class Assignment(Frozen):
     # It is the crew's entry, to which the crew's own guardrails apply.
     root: bool = False
 
+    @property
+    def input_records(self) -> list[StepId]:
+        """Each once. A stored request is compressed against them in this order."""
+        return [*dict.fromkeys(filter(None, [self.source, self.message, *self.earlier, self.entry_record]))]
+
 
 class Step(Frozen):
     """What every step is given."""
