@@ -198,7 +198,8 @@ async def test_a_drain_waits_for_a_call_whose_activity_is_elsewhere(lab, provide
 @pytest.mark.parametrize("is_last", [False, True], ids=["more to come", "the last step"])
 async def test_a_cancel_that_temporal_holds_back_still_cancels_the_turn(lab, provider, never_slow, is_last):
     await lab.serve("agents: {a: {type: custom, handler: 'shop:pay_for'}}" if is_last else CREW, FILES)
-    provider.queue(call("pay"))
+    # The next model call may be sent before the workflow hears of the cancel.
+    provider.queue(call("pay"), say("Too late"))
     turn = await lab.send()
     await eventually(lambda: lab.ledger("began"))
     await turn.cancel()
