@@ -13,7 +13,6 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from psycopg.rows import dict_row
 from psycopg_pool import AsyncConnectionPool
 from temporalio.langgraph import LangGraphPlugin
-from temporalio.worker.workflow_sandbox import SandboxedWorkflowRunner, SandboxRestrictions
 
 from benchmarks.graph import BareTurn, PluginTurn, job_graph, nothing
 from benchmarks.job import KILOBYTE, InstantModel, request
@@ -35,8 +34,8 @@ agents:
   job: {{type: graph, graph: "benchmarks.graph:job_graph"}}
 """
 LOCAL_STEPS = "execution: {local_steps: true}"
-# Peers get the sandbox setting that makes them fastest.
-_RUNNER = SandboxedWorkflowRunner(restrictions=SandboxRestrictions.default.with_passthrough_all_modules())
+# The peers run without Temporal's sandbox too, which makes them faster.
+_RUNNER = temporalio.worker.UnsandboxedWorkflowRunner()
 
 
 class Contestant(Protocol):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Sequence
-from functools import lru_cache, partial
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -19,7 +18,6 @@ from steadycrew.core.wire.data import Message, ToolCall
 _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "input_json_delta")
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
-_LONGEST_CACHED = 16_000
 NO_RESULT = "This call has no result: its turn ended first."
 
 
@@ -123,40 +121,23 @@ def for_provider(
     ]
 
 
-class _Shared:
-    """A plain message, for many requests. LangChain's are slow to make, and most of a request is a repeat."""
-
-    def __init__(self, role: str, text: str) -> None:
-        self._make = partial(HumanMessage if role == "user" else AIMessage, text)
-        self._message = self._make()
-        self._fields = vars(self._make())
-
-    def unchanged(self) -> BaseMessage:
-        """A callback or a user's model may have changed the one that it was given."""
-        if vars(self._message) != self._fields:
-            self._message = self._make()
-        return self._message
-
-
 def _for_request(message: Message, model: str) -> BaseMessage:
-    shared = _shared(message)
-    return shared.unchanged() if shared else to_langchain(message, model)
+    """LangChain's messages are slow to make and most of a request is a repeat, so requests share them."""
+    shared = _shared(message, model)
+    return shared if is_unchanged(shared) else to_langchain(message, model)
+
+
+_shared = once_each(to_langchain)
+
+
+def is_unchanged(message: BaseMessage) -> bool:
+    """Since this was first asked. A callback or a user's model may change a message that it is given."""
+    return vars(message) == _first_fields(message)
 
 
 @once_each
-def _shared(message: Message) -> _Shared | None:
-    return _plain(message.role, message.text) if _is_plain(message) else None
-
-
-def _is_plain(message: Message) -> bool:
-    is_text = isinstance(message.content, str) and len(message.content) <= _LONGEST_CACHED
-    return is_text and message.role != "tool" and not (message.tool_calls or message.native)
-
-
-@lru_cache(maxsize=2048)
-def _plain(role: str, text: str) -> _Shared:
-    """For the messages that are put together anew for each request."""
-    return _Shared(role, text)
+def _first_fields(message: BaseMessage) -> Json:
+    return copy.deepcopy(vars(message))
 
 
 def _has_content(content: Content) -> bool:

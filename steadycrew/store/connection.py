@@ -83,12 +83,12 @@ def _sha(script: str) -> str:
     return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
-def _client(url: str, *, cluster: bool, connections: int) -> Any:
+def _client(url: str, *, cluster: bool, connections: int, timeout: float | None = _REPLY_SECONDS) -> Any:
     options: dict[str, Any] = {
         "decode_responses": True,
         "encoding_errors": "replace",  # So that a damaged value fails its own check, and not the whole reply.
         "protocol": 2,
-        "socket_timeout": _REPLY_SECONDS,
+        "socket_timeout": timeout,
         "socket_connect_timeout": 3,
         "retry": Retry(NoBackoff(), 0),  # `Connection` does the retrying.
     }
@@ -132,7 +132,9 @@ class Connection:
         self.url = url
         self.is_cluster = cluster
         self._outage_timeout = outage_timeout
-        self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS)
+        # redis-py's own time limit costs a task for each request. A cluster needs it, to leave a silent node.
+        timeout, self._reply_seconds = (_REPLY_SECONDS, None) if cluster else (None, _REPLY_SECONDS)
+        self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS, timeout=timeout)
         self._few_connections = asyncio.Semaphore(_FEW_CONNECTIONS)
         self.streams = StreamReaders(self._read_streams, _client(url, cluster=False, connections=1))
         self._scripts_run: set[str] = set()
@@ -282,9 +284,12 @@ class Connection:
         pages = await self._answers_or_errors(commands, None) if commands else []
         return [await open_page(*pair) for pair in zip(pages, commands, strict=True)]
 
-    async def _send_in_turn(self, send: Callable[[], Awaitable[Any]]) -> Any:
-        # The time limit covers the wait in line, which a silent server would make very long.
-        async with asyncio.timeout(_REPLY_SECONDS), self._few_connections:
+    async def _send_in_time(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        if _on_few_connections.get():
+            # The time limit covers the wait in line, which a silent server would make very long.
+            async with asyncio.timeout(_REPLY_SECONDS), self._few_connections:
+                return await send()
+        async with asyncio.timeout(self._reply_seconds):
             return await send()
 
     async def _with_retries(self, send: Callable[[], Awaitable[Any]], timeout: float | None) -> Any:
@@ -296,7 +301,7 @@ class Connection:
                 with keeping_cancels():
                     if _low_priority_after_outage.get():
                         await self._wait_for_delayed_commands()
-                    answer = await (self._send_in_turn(send) if _on_few_connections.get() else send())
+                    answer = await self._send_in_time(send)
             except Exception as error:
                 if not is_transient(error):
                     raise
@@ -316,7 +321,7 @@ class Connection:
 
     async def _wait_for_delayed_commands(self) -> None:
         while self._in_outage or time.monotonic() < self._outage_ended_at + _RECOVERY_SECONDS:
-            await self._redis.ping()
+            await self._send_in_time(self._redis.ping)
             self._note_answer()
             await asyncio.sleep(self._outage_ended_at + _RECOVERY_SECONDS - time.monotonic())
 

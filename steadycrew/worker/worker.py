@@ -38,7 +38,6 @@ from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.open_crews import OpenCrews
 from steadycrew.worker.polling import Polling
 from steadycrew.worker.presence import Presence
-from steadycrew.worker.sandbox import sandbox_for
 from steadycrew.worker.upkeep import Upkeep
 from steadycrew.workflows import TurnWorkflow
 from steadycrew.workflows.notify import NotifyWorkflow
@@ -50,6 +49,8 @@ _PROBE_SECONDS = 2
 _LEFTOVER_SECONDS = 5.0
 # Without one, the SDK would read and hash every module that has been imported.
 _BUILD_ID = "steadycrew"
+# No code of a crew runs in a workflow, so Temporal's sandbox would only cost time.
+_RUNNER = temporalio.worker.UnsandboxedWorkflowRunner()
 _FEW_POLLS = temporalio.worker.PollerBehaviorSimpleMaximum(2)
 
 
@@ -207,7 +208,7 @@ class Worker:
             task_queue=task_queue(crew.name),
             workflows=[TurnWorkflow],
             activities=activities(runtime),
-            workflow_runner=sandbox_for(client.data_converter),
+            workflow_runner=_RUNNER,
             build_id=_BUILD_ID,
             max_cached_workflows=self._cached,
             tuner=tuner_for(runtime.capacity, crew.plan, self._cached),
@@ -228,7 +229,7 @@ class Worker:
             task_queue=queue,
             workflows=[NotifyWorkflow],
             activities=[poster.post],
-            workflow_runner=sandbox_for(client.data_converter),
+            workflow_runner=_RUNNER,
             build_id=_BUILD_ID,
             max_cached_workflows=0,
             workflow_task_poller_behavior=_FEW_POLLS,

@@ -18,6 +18,7 @@ from steadycrew.core.secrets import redact
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep, Step
+from steadycrew.providers.messages import is_unchanged
 from steadycrew.turns.model_requests import Packed, Piece, Sources, pack_request
 
 # Settings of these names may hold a credential.
@@ -87,16 +88,10 @@ def _piece(message: BaseMessage) -> Piece:
 
 
 def _shared_piece(message: BaseMessage) -> Piece:
-    """Requests share their plain messages. A callback or a user's model may still have changed this one."""
-    has_more = message.name or message.additional_kwargs or vars(message).get("tool_calls")
-    if has_more or message.type == "tool" or not isinstance(message.content, str):
-        return _piece(message)
-    return _piece_with_text(message, message.content)
+    return _first_piece(message) if is_unchanged(message) else _piece(message)
 
 
-@once_each
-def _piece_with_text(message: BaseMessage, _text: str) -> Piece:
-    return _piece(message)
+_first_piece = once_each(_piece)
 
 
 def _call(call: Json) -> Json:
