@@ -1,6 +1,7 @@
 """The measures. Each prints its figures, then its ratio beside the target."""
 
 import asyncio
+import random
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack
@@ -18,7 +19,6 @@ from benchmarks.profiling import profile_turns
 from steadycrew import Client
 
 OURS, LOCAL, PLUGIN = "steadycrew", "steadycrew, local steps", "temporalio-langgraph"
-_WARM_UP = 3
 _AT_ONCE = 20
 
 
@@ -57,13 +57,18 @@ async def timed(work: Callable[[], Awaitable[Any]]) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-async def interleaved(makers: dict[str, Callable[[], Awaitable[Any]]], runs: int) -> dict[str, float]:
-    """The median milliseconds of each, taking turns so that they share the machine's moods."""
+async def interleaved(
+    makers: dict[str, Callable[[], Awaitable[Any]]], runs: int, warm_up: int = 3
+) -> dict[str, float]:
+    """The median milliseconds of each. They take turns, so that they share the machine's moods.
+
+    The order is random, since each leaves the servers some work that slows the next.
+    """
     samples: dict[str, list[float]] = {name: [] for name in makers}
-    for _ in range(_WARM_UP + runs):
-        for name, make in makers.items():
+    for _ in range(warm_up + runs):
+        for name, make in random.sample(list(makers.items()), len(makers)):
             samples[name].append(await timed(await make()))
-    return {name: median(times[_WARM_UP:]) for name, times in samples.items()}
+    return {name: median(times[warm_up:]) for name, times in samples.items()}
 
 
 async def _latency(
@@ -102,12 +107,13 @@ async def run_all(turns: Sequence[Callable[[], Awaitable[Any]]]) -> None:
 
 async def throughput(bench: Bench) -> None:
     """Turns a second, new sessions, 20 at a time"""
-    count, rates = bench.size(100), {one.name: [] for one in bench.contestants}
-    for _ in range(3):
-        for one in bench.contestants:
-            turns = [await one.prepare() for _ in range(count)]
-            rates[one.name].append(1000 * count / await timed(partial(run_all, turns)))
-    figures = {name: median(samples) for name, samples in rates.items()}
+    count = bench.size(100)
+
+    async def batch(one: Contestant) -> Callable[[], Awaitable[None]]:
+        return partial(run_all, [await one.prepare() for _ in range(count)])
+
+    times = await interleaved({one.name: partial(batch, one) for one in bench.contestants}, 5, warm_up=1)
+    figures = {name: 1000 * count / milliseconds for name, milliseconds in times.items()}
     show(figures, "/s")
     verdict("steadycrew / plugin", figures[OURS] / figures[PLUGIN], 1.2, at_least=True)
     print(f"  with local steps: {figures[LOCAL] / figures[PLUGIN]:.3g}")

@@ -14,6 +14,7 @@ from steadycrew.cli.parsing import message_content, parse_context, parse_pairs
 from steadycrew.cli.running import CrewOptions, ServedCrews
 from steadycrew.core.errors import SteadycrewError, UsageError
 from steadycrew.crew.file.environment import read_env_file
+from steadycrew.worker.garbage import loading_for_good
 from steadycrew.worker.local.servers import head_start
 
 if TYPE_CHECKING:
@@ -58,10 +59,11 @@ class RunCommand:
         return not (os.environ.get("REDIS_URL") or own.keys() & {"REDIS_URL", "STEADYCREW_HOME"})
 
     async def _run(self, output: Output) -> int:
-        from steadycrew.cli.following import Follower
-        from steadycrew.client.client import Client
+        with loading_for_good():
+            from steadycrew.cli.following import Follower
+            from steadycrew.client.client import Client
 
-        served = ServedCrews([self.path], self.crew_options, output, prepare=self._mark_if_trial)
+            served = ServedCrews([self.path], self.crew_options, output, prepare=self._mark_if_trial)
         (crew,) = served.crews
         new_turn = self._parse()
         mode = self._mode(crew)

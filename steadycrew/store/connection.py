@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import structlog
 from redis import exceptions
-from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
+from redis.asyncio import Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
@@ -83,7 +83,7 @@ def _sha(script: str) -> str:
     return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
-def _client(url: str, *, cluster: bool, connections: int, timeout: float | None = _REPLY_SECONDS) -> Any:
+def _client(url: str, *, cluster: bool, timeout: float | None) -> Any:
     options: dict[str, Any] = {
         "decode_responses": True,
         "encoding_errors": "replace",  # So that a damaged value fails its own check, and not the whole reply.
@@ -92,10 +92,8 @@ def _client(url: str, *, cluster: bool, connections: int, timeout: float | None 
         "socket_connect_timeout": 3,
         "retry": Retry(NoBackoff(), 0),  # `Connection` does the retrying.
     }
-    if cluster:
-        return RedisCluster.from_url(url, max_connections=_UNLIMITED_CONNECTIONS, **options)
-    pool = BlockingConnectionPool.from_url(url, max_connections=connections, timeout=None, **options)
-    return Redis.from_pool(pool)
+    kind: Any = RedisCluster if cluster else Redis
+    return kind.from_url(url, max_connections=_UNLIMITED_CONNECTIONS, **options)
 
 
 async def _close_idle(client: Any) -> None:
@@ -132,11 +130,12 @@ class Connection:
         self.url = url
         self.is_cluster = cluster
         self._outage_timeout = outage_timeout
-        # redis-py's own time limit costs a task for each request. A cluster needs it, to leave a silent node.
-        timeout, self._reply_seconds = (_REPLY_SECONDS, None) if cluster else (None, _REPLY_SECONDS)
-        self._redis = _client(url, cluster=cluster, connections=_COMMAND_CONNECTIONS, timeout=timeout)
+        # redis-py's own limits on time and connections are slow, so `_send_in_turn` sets
+        # them. A cluster does need its timeout, to leave a silent node, which must hold up no other.
+        self._redis = _client(url, cluster=cluster, timeout=_REPLY_SECONDS if cluster else None)
+        self._connections = asyncio.Semaphore(_COMMAND_CONNECTIONS)
         self._few_connections = asyncio.Semaphore(_FEW_CONNECTIONS)
-        self.streams = StreamReaders(self._read_streams, _client(url, cluster=False, connections=1))
+        self.streams = StreamReaders(self._read_streams, _client(url, cluster=False, timeout=_REPLY_SECONDS))
         self._scripts_run: set[str] = set()
         self._in_outage = False
         self._outage_ended_at = -math.inf
@@ -284,12 +283,12 @@ class Connection:
         pages = await self._answers_or_errors(commands, None) if commands else []
         return [await open_page(*pair) for pair in zip(pages, commands, strict=True)]
 
-    async def _send_in_time(self, send: Callable[[], Awaitable[Any]]) -> Any:
-        if _on_few_connections.get():
-            # The time limit covers the wait in line, which a silent server would make very long.
-            async with asyncio.timeout(_REPLY_SECONDS), self._few_connections:
-                return await send()
-        async with asyncio.timeout(self._reply_seconds):
+    async def _send_in_turn(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        on_few = _on_few_connections.get()
+        if self.is_cluster and not on_few:
+            return await send()
+        # The time limit covers the wait in line, which a silent server would make very long.
+        async with asyncio.timeout(_REPLY_SECONDS), self._few_connections if on_few else self._connections:
             return await send()
 
     async def _with_retries(self, send: Callable[[], Awaitable[Any]], timeout: float | None) -> Any:
@@ -301,7 +300,7 @@ class Connection:
                 with keeping_cancels():
                     if _low_priority_after_outage.get():
                         await self._wait_for_delayed_commands()
-                    answer = await self._send_in_time(send)
+                    answer = await self._send_in_turn(send)
             except Exception as error:
                 if not is_transient(error):
                     raise
@@ -321,7 +320,7 @@ class Connection:
 
     async def _wait_for_delayed_commands(self) -> None:
         while self._in_outage or time.monotonic() < self._outage_ended_at + _RECOVERY_SECONDS:
-            await self._send_in_time(self._redis.ping)
+            await self._send_in_turn(self._redis.ping)
             self._note_answer()
             await asyncio.sleep(self._outage_ended_at + _RECOVERY_SECONDS - time.monotonic())
 

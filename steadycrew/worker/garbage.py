@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 # Python's default is 700, or 2,000 from 3.13 on. Collecting then takes a tenth of a busy worker's time.
 _HIGHEST_DEFAULT = 2000
@@ -13,3 +15,14 @@ def collect_less_often() -> None:
     """It leaves alone a program that has raised the threshold itself, or turned collecting off."""
     if 0 < gc.get_threshold()[0] <= _HIGHEST_DEFAULT:
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+
+@contextmanager
+def loading_for_good() -> Iterator[None]:
+    """For a command's slow imports. What they make lasts, so it is never searched for garbage."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
