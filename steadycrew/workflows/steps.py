@@ -30,13 +30,15 @@ _QUICK_STARTS_IN_A_ROW = 8
 # A turn that has more steps than this at once spreads them over the workers.
 _QUICK_STARTS_AT_ONCE = 4
 
+# A chore is a step that is always local. A local call is one by `execution.local_steps`.
+_Way = Literal["chore", "local call", "quick start", "regular"]
+
 
 @dataclass
 class _Running:
     call: Call
     argument: Json
-    # A chore is a step that is always local. A local call is one by `execution.local_steps`.
-    way: Literal["chore", "local call", "quick start", "regular"]
+    way: _Way
     handle: workflow.ActivityHandle[Any]
     is_cancelled: bool = False
 
@@ -61,15 +63,12 @@ class Steps:
         if call.elsewhere:
             self._start_regular(call, argument)
         elif self._outline.local_steps and call.activity in _LOCAL_STEPS:
-            handle = scheduling.start_local(call.activity, argument, call.summary)
-            self._watch(_Running(call, argument, "local call", handle))
+            self._start_local(call, argument, "local call")
         elif call.local:
-            handle = scheduling.start_local(call.activity, argument, call.summary)
-            self._watch(_Running(call, argument, "chore", handle))
+            self._start_local(call, argument, "chore")
         elif self._suits_quick_start(call):
             self._in_a_row += 1
-            handle = scheduling.start_local(call.activity, argument | {"is_quick_start": True}, call.summary)
-            self._watch(_Running(call, argument, "quick start", handle))
+            self._start_local(call, argument, "quick start")
         else:
             self._start_regular(call, argument)
 
@@ -77,6 +76,10 @@ class Steps:
         is_slow = self._has_slow_model and call.activity == CALL_MODEL.name
         is_crowded = self._in_a_row >= _QUICK_STARTS_IN_A_ROW or len(self) >= _QUICK_STARTS_AT_ONCE
         return self._outline.quick_starts and not (is_slow or is_crowded)
+
+    def _start_local(self, call: Call, argument: Json, way: _Way) -> None:
+        sent = argument | {"is_quick_start": True} if way == "quick start" else argument
+        self._watch(_Running(call, argument, way, scheduling.start_local(call.activity, sent, call.summary)))
 
     def _start_regular(self, call: Call, argument: Json) -> None:
         self._in_a_row = 0

@@ -58,6 +58,11 @@ def test_steps_results_and_carried_state_are_written_as_they_were_read(folder):
                 (result,) = decoded(completed["result"])
                 assert activities[completed["scheduledEventId"]].parse_result(result).wire() == result
                 checked += 1
+            elif "result" in (local := event.get("markerRecordedEventAttributes", {}).get("details", {})):
+                if activity := BY_NAME.get(decoded(local["data"])[0]["activity_type"]):
+                    (result,) = decoded(local["result"])
+                    assert activity.parse_result(result).wire() == result
+                    checked += 1
             elif continued := event.get("workflowExecutionContinuedAsNewEventAttributes"):
                 _, carried = decoded(continued["input"])
                 assert State.unpacked(carried["state"]).wire() == carried["state"]

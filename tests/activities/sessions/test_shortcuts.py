@@ -6,7 +6,7 @@ from langchain_core.callbacks import BaseCallbackHandler
 from steadycrew.activities.agents import history
 from steadycrew.activities.calls import sent
 from steadycrew.activities.sessions import turn_steps
-from steadycrew.core.wire.data import Message
+from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.providers import messages
 from steadycrew.turns import model_requests
 from steadycrew.turns.queue import SessionQueue
@@ -65,6 +65,21 @@ def test_a_shared_message_that_has_changed_is_kept_as_it_is_now(field):
     before = sent._shared_piece(message)
     setattr(message, field, "Changed")
     assert before != sent._shared_piece(message) == sent._piece(message)
+
+
+def test_requests_share_the_messages_of_one_conversation_and_of_no_other():
+    def conversation():
+        return [
+            Message(role="user", content="Count"),
+            Message(role="assistant", tool_calls=[ToolCall(id="1", name="count", args={"pages": [1]})]),
+            Message(role="tool", content="1", tool_call_id="1"),
+        ]
+
+    own = conversation()
+    first, again, other = (messages.for_provider("", one, "model") for one in (own, own, conversation()))
+    assert [*map(id, first)] == [*map(id, again)]
+    assert not {*map(id, first)} & {*map(id, other)}
+    assert all(sent._shared_piece(one) is sent._shared_piece(one) for one in first)
 
 
 async def test_requests_are_the_same_without_the_caches(lab, monkeypatch):
