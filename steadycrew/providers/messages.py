@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Sequence
+import weakref
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -19,6 +20,9 @@ _CALL_BLOCKS = ("tool_use", "function_call", "tool_call", "tool_call_chunk", "in
 _CALL_ID = re.compile(r"[\w-]{1,64}", re.ASCII)
 _NOT_IN_NAME = re.compile(r"[^\w-]", re.ASCII)
 NO_RESULT = "This call has no result: its turn ended first."
+
+# The fields of each message that requests share, by its identity.
+_as_made: dict[int, Json] = {}
 
 
 def model_key(model: ModelSettings) -> str:
@@ -94,11 +98,14 @@ def to_langchain(message: Message, model: str | None = None) -> BaseMessage:
 
 
 def for_provider(
-    system: str, messages: Sequence[Message], model: str, *, with_calls: bool = True
+    system: str, messages: Sequence[Message], model: str, *, with_calls: bool = True, series: Hashable = None
 ) -> list[BaseMessage]:
     """One system message, then alternating turns. The first is the user's, and the last isn't the model's.
 
     Providers refuse calls in a request that offers no tools. So without `with_calls`, results become text.
+
+    LangChain's messages are slow to make, and most of a request is a repeat. So the requests of one `series`
+    share them, and must come one after another.
     """
     instructions = "\n\n".join(
         filter(None, [system, *(one.text for one in messages if one.role == "system")])
@@ -117,27 +124,26 @@ def for_provider(
         turns.append(Message(role="user", content="Go on."))
     return [
         *([SystemMessage(instructions)] if instructions else []),
-        *(_for_request(turn, model) for turn in turns),
+        *(_for_request(turn, model, series) for turn in turns),
     ]
 
 
-def _for_request(message: Message, model: str) -> BaseMessage:
-    """LangChain's messages are slow to make and most of a request is a repeat, so requests share them."""
-    shared = _shared(message, model)
-    return shared if is_unchanged(shared) else to_langchain(message, model)
-
-
-_shared = once_each(to_langchain)
-
-
-def is_unchanged(message: BaseMessage) -> bool:
-    """Since this was first asked. A callback or a user's model may change a message that it is given."""
-    return vars(message) == _first_fields(message)
+def _for_request(message: Message, model: str, series: Hashable) -> BaseMessage:
+    shared = _shared(message, model, series) if series else None
+    return shared if shared and is_shared(shared) else to_langchain(message, model)
 
 
 @once_each
-def _first_fields(message: BaseMessage) -> Json:
-    return copy.deepcopy(vars(message))
+def _shared(message: Message, model: str, _series: Hashable) -> BaseMessage:
+    made = to_langchain(message, model)
+    _as_made[id(made)] = copy.deepcopy(vars(made))
+    weakref.finalize(made, _as_made.pop, id(made))
+    return made
+
+
+def is_shared(message: BaseMessage) -> bool:
+    """Whether later requests get this very object. They don't once a callback or a model has changed it."""
+    return vars(message) == _as_made.get(id(message))
 
 
 def _has_content(content: Content) -> bool:

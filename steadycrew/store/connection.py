@@ -15,15 +15,13 @@ from urllib.parse import urlsplit
 
 import structlog
 from redis import exceptions
-from redis.asyncio import Redis, RedisCluster
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
 from steadycrew.core.errors import EncryptionError, ServerError, UsageError
 from steadycrew.core.keyring import Keyring
 from steadycrew.core.secrets import describe
 from steadycrew.store.batches import Request, submit
 from steadycrew.store.cancels import keeping_cancels
+from steadycrew.store.clients import REPLY_SECONDS, close_idle, for_commands, for_notices
 from steadycrew.store.sealing.arguments import Sealer
 from steadycrew.store.sealing.replies import gives_names, opened, passes_over_damage
 from steadycrew.store.streams.readers import StreamReaders
@@ -34,10 +32,7 @@ log = structlog.get_logger("steadycrew")
 # Lua that many scripts start with. It sets `now` to the server's time, in seconds since the epoch.
 NOW = "local clock = redis.call('TIME'); local now = clock[1] + clock[2] / 1e6\n"
 
-_COMMAND_CONNECTIONS = 64
 _FEW_CONNECTIONS = 8
-_UNLIMITED_CONNECTIONS = 100_000
-_REPLY_SECONDS = 15
 _FIRST_BACKOFF_SECONDS = 0.05
 _MAX_BACKOFF_SECONDS = 1.0
 _WARN_AFTER_SECONDS = 1.0
@@ -83,26 +78,6 @@ def _sha(script: str) -> str:
     return hashlib.sha1(script.encode(), usedforsecurity=False).hexdigest()
 
 
-def _client(url: str, *, cluster: bool, timeout: float | None) -> Any:
-    options: dict[str, Any] = {
-        "decode_responses": True,
-        "encoding_errors": "replace",  # So that a damaged value fails its own check, and not the whole reply.
-        "protocol": 2,
-        "socket_timeout": timeout,
-        "socket_connect_timeout": 3,
-        "retry": Retry(NoBackoff(), 0),  # `Connection` does the retrying.
-    }
-    kind: Any = RedisCluster if cluster else Redis
-    return kind.from_url(url, max_connections=_UNLIMITED_CONNECTIONS, **options)
-
-
-async def _close_idle(client: Any) -> None:
-    if isinstance(client, RedisCluster):
-        await asyncio.gather(*(node.disconnect_free_connections() for node in client.get_nodes()))
-    else:
-        await client.connection_pool.disconnect(inuse_connections=False)
-
-
 class KeyChecks(Protocol):
     """See `KeyUse`, which makes these checks over the connection itself."""
 
@@ -130,12 +105,9 @@ class Connection:
         self.url = url
         self.is_cluster = cluster
         self._outage_timeout = outage_timeout
-        # redis-py's own limits on time and connections are slow, so `_send_in_turn` sets
-        # them. A cluster does need its timeout, to leave a silent node, which must hold up no other.
-        self._redis = _client(url, cluster=cluster, timeout=_REPLY_SECONDS if cluster else None)
-        self._connections = asyncio.Semaphore(_COMMAND_CONNECTIONS)
+        self._redis = for_commands(url, cluster=cluster)
         self._few_connections = asyncio.Semaphore(_FEW_CONNECTIONS)
-        self.streams = StreamReaders(self._read_streams, _client(url, cluster=False, timeout=_REPLY_SECONDS))
+        self.streams = StreamReaders(self._read_streams, for_notices(url))
         self._scripts_run: set[str] = set()
         self._in_outage = False
         self._outage_ended_at = -math.inf
@@ -284,11 +256,8 @@ class Connection:
         return [await open_page(*pair) for pair in zip(pages, commands, strict=True)]
 
     async def _send_in_turn(self, send: Callable[[], Awaitable[Any]]) -> Any:
-        on_few = _on_few_connections.get()
-        if self.is_cluster and not on_few:
-            return await send()
         # The time limit covers the wait in line, which a silent server would make very long.
-        async with asyncio.timeout(_REPLY_SECONDS), self._few_connections if on_few else self._connections:
+        async with asyncio.timeout(REPLY_SECONDS), self._few_connections:
             return await send()
 
     async def _with_retries(self, send: Callable[[], Awaitable[Any]], timeout: float | None) -> Any:
@@ -300,7 +269,7 @@ class Connection:
                 with keeping_cancels():
                     if _low_priority_after_outage.get():
                         await self._wait_for_delayed_commands()
-                    answer = await self._send_in_turn(send)
+                    answer = await (self._send_in_turn(send) if _on_few_connections.get() else send())
             except Exception as error:
                 if not is_transient(error):
                     raise
@@ -308,7 +277,7 @@ class Connection:
                 if isinstance(error, exceptions.ReadOnlyError) or "READONLY " in cause:
                     # After a failover the address leads to the new primary, but the connections that are
                     # open still lead to the old one, which is now a replica.
-                    await _close_idle(self._redis)
+                    await close_idle(self._redis)
             else:
                 self._note_answer()
                 return answer
@@ -320,7 +289,7 @@ class Connection:
 
     async def _wait_for_delayed_commands(self) -> None:
         while self._in_outage or time.monotonic() < self._outage_ended_at + _RECOVERY_SECONDS:
-            await self._send_in_turn(self._redis.ping)
+            await self._redis.ping()
             self._note_answer()
             await asyncio.sleep(self._outage_ended_at + _RECOVERY_SECONDS - time.monotonic())
 

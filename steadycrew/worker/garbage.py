@@ -9,6 +9,7 @@ from contextlib import contextmanager
 # Python's default is 700, or 2,000 from 3.13 on. Collecting then takes a tenth of a busy worker's time.
 _HIGHEST_DEFAULT = 2000
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_NEVER = 10**9
 
 
 def collect_less_often() -> None:
@@ -20,9 +21,10 @@ def collect_less_often() -> None:
 @contextmanager
 def loading_for_good() -> Iterator[None]:
     """For a command's slow imports. What they make lasts, so it is never searched for garbage."""
-    gc.disable()
+    gc.set_threshold(_NEVER)
     try:
         yield
     finally:
         gc.freeze()
-        gc.enable()
+        if gc.get_threshold()[0] == _NEVER:  # A crew's code may have set its own.
+            gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

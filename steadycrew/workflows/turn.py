@@ -113,7 +113,9 @@ class TurnWorkflow:
                 with contextlib.suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._mail.cancelled, timeout=_CANCEL_SECONDS)
                 if self._mail.cancelled:
-                    commit = changed(commit, status="cancelled", error=scheduling.CANCELLED, snapshot=None)
+                    commit = changed(
+                        commit, status="cancelled", error=scheduling.CANCELLED, output=None, snapshot=None
+                    )
                 committed = await _run_commit(commit)
             if committed.unexported:
                 await scheduling.start_regular("export_session", {"turn": commit.turn}, "save to your store")
@@ -122,8 +124,8 @@ class TurnWorkflow:
             raise scheduling.failure_of(error, protocol.UNCOMMITTED) from None
         if committed.turn and committed.turn.error and committed.turn.error.details.get("rolled_back"):
             raise scheduling.failure_of(committed.turn.error)
-        if is_quick and commit.status == "cancelled" and committed.turn:
-            # If the cancel came too late, Temporal has dropped the task that committed, and Redis knows best.
+        if is_quick and committed.turn and committed.turn.ended_at:
+            # After a late cancel or signal, Temporal drops the task that committed, and Redis knows best.
             commit = changed(commit, status=committed.turn.status, error=committed.turn.error)
         if commit.status == "cancelled":
             raise asyncio.CancelledError

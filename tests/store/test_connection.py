@@ -1,11 +1,13 @@
-"""A connection's own limits: on the time for a reply, and on how many sockets it opens."""
+"""The limits on the time that Redis may take, and on how many sockets are opened to it."""
 
 import asyncio
 
 import pytest
+from redis.asyncio.connection import Connection as Socket
 
 from steadycrew.errors import ServerError
-from steadycrew.store import connection
+from steadycrew.store import clients
+from steadycrew.store.connection import Connection
 from tests.support.proxy import Proxy
 from tests.support.redises import most_connections, own_redis
 
@@ -16,33 +18,31 @@ async def server(tmp_path):
         yield server
 
 
-@pytest.fixture
-async def proxy(server):
+@pytest.mark.parametrize("is_plain", [False, True], ids=["in place", "as redis-py sends"])
+@pytest.mark.parametrize("stage", ["sending", "reading"])
+async def test_a_silent_server_fails_a_request_and_its_late_reply_reaches_no_other(
+    server, monkeypatch, is_plain, stage
+):
+    if is_plain:
+        monkeypatch.setattr(clients, "_sending_in_place", lambda kind: kind)
     async with Proxy(server.port) as proxy:
-        yield proxy
+        url = server.url.replace(f":{server.port}/", f":{proxy.port}/")
+        redis = await Connection.open(f"{url}?socket_timeout=1", outage_timeout=0)
+        await redis.many([("SET", "early", "1"), ("SET", "late", "2")])
+        proxy.black_hole()
+        with monkeypatch.context() as patch, pytest.raises(ServerError, match="TimeoutError"):
+            if stage == "sending":  # As when the system's buffers are full.
+                patch.setattr(Socket, "_send_packed_command", lambda *_: asyncio.Event().wait())
+            await redis.do("GET", "early")
+        proxy.heal()
+        assert await redis.do("GET", "late") == "2"
+        await redis.close()
 
 
-@pytest.fixture
-async def redis(server, proxy):
-    url = server.url.replace(f":{server.port}/", f":{proxy.port}/")
-    opened = await connection.Connection.open(url, outage_timeout=0)
-    yield opened
-    await opened.close()
-
-
-async def test_a_silent_server_fails_every_request_and_its_late_replies_reach_no_other(redis, proxy):
-    await redis.many([("SET", "early", "1"), ("SET", "late", "2")])
-    proxy.black_hole()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(connection, "_REPLY_SECONDS", 0.2)
-        waiting = [redis.do("GET", "early") for _ in range(200)]
-        outcomes = await asyncio.gather(*waiting, return_exceptions=True)
-    assert {type(one) for one in outcomes} == {ServerError}
-    proxy.heal()
-    assert set(await asyncio.gather(*(redis.do("GET", "late") for _ in range(200)))) == {"2"}
-
-
-async def test_many_requests_take_turns_on_a_limited_number_of_sockets(redis, server):
-    counts = await asyncio.gather(*(redis.do("INCR", "count") for _ in range(500)))
-    assert sorted(counts) == [*range(1, 501)]
-    assert await most_connections([server]) == connection._COMMAND_CONNECTIONS
+@pytest.mark.parametrize(("options", "sockets"), [("", 64), ("?max_connections=5&timeout=60", 5)])
+async def test_many_requests_take_turns_on_a_limited_number_of_sockets(server, options, sockets):
+    redis = await Connection.open(server.url + options, outage_timeout=0)
+    counts = await asyncio.gather(*(redis.do("INCR", "count") for _ in range(300)))
+    assert sorted(counts) == [*range(1, 301)]
+    assert await most_connections([server]) == sockets
+    await redis.close()

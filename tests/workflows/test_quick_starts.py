@@ -5,6 +5,7 @@ import threading
 from functools import partial
 
 import pytest
+import temporalio.client
 import temporalio.worker
 
 from steadycrew.errors import AgentError, TurnCancelledError
@@ -207,7 +208,8 @@ async def test_a_cancel_that_temporal_holds_back_still_cancels_the_turn(lab, pro
 
     with pytest.raises(TurnCancelledError):
         await turn.result()
-    assert (await turn.state()).status == "cancelled"
+    state = await turn.state()
+    assert (state.status, state.output) == ("cancelled", "")
     assert (await lab.temporal.get_workflow_handle(turn.turn_id).describe()).status.name == "CANCELED"
     assert ("step_graph" if is_last else "call_tool", True) in await ways(lab, turn)
 
@@ -223,6 +225,17 @@ async def test_a_cancel_in_temporal_alone_leaves_both_servers_with_one_ending(la
     endings = (await turn.state()).status, (await workflow.describe()).status.name
     # The second only if the machine is so slow that Temporal delivers the cancel after all.
     assert endings in [("completed", "COMPLETED"), ("cancelled", "CANCELED")]
+
+
+async def test_a_signal_during_quick_steps_that_fail_leaves_the_workflow_their_error(lab, never_slow):
+    await lab.serve("agents: {a: {type: custom, handler: 'shop:pay_and_fail'}}", FILES)
+    workflow = lab.temporal.get_workflow_handle((await lab.send()).turn_id)
+    await eventually(lambda: lab.ledger("began"))
+    await workflow.signal("wake")
+    lab.open_gate("bank")
+    with pytest.raises(temporalio.client.WorkflowFailureError) as failure:
+        await workflow.result()
+    assert (failure.value.cause.type, len(lab.ledger("began"))) == ("AgentError", 1)
 
 
 async def test_terminating_stops_a_call_whose_activity_is_on_another_worker(lab, serve_apart, monkeypatch):

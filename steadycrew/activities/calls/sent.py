@@ -18,7 +18,7 @@ from steadycrew.core.secrets import redact
 from steadycrew.core.settings.sections import ModelSettings
 from steadycrew.core.wire.step_ids import StepId
 from steadycrew.core.wire.steps import ModelStep, Step
-from steadycrew.providers.messages import is_unchanged
+from steadycrew.providers.messages import is_shared
 from steadycrew.turns.model_requests import Packed, Piece, Sources, pack_request
 
 # Settings of these names may hold a credential.
@@ -40,7 +40,7 @@ async def packed_request(
         if value is not None and not compat.is_note(name)
     }
     pieces = [Piece.of({"model": model.name, "settings": settings}), Piece.of(tools)]
-    pieces += map(_shared_piece if _is_pass(context) else _piece, prompt.messages)
+    pieces += [_shared_piece(one) if is_shared(one) else _piece(one) for one in prompt.messages]
     return await pack_request(
         context.store, context.head, context.journal, call, pieces, _sources(context, prompt)
     )
@@ -87,11 +87,7 @@ def _piece(message: BaseMessage) -> Piece:
     return Piece.of(fields)
 
 
-def _shared_piece(message: BaseMessage) -> Piece:
-    return _first_piece(message) if is_unchanged(message) else _piece(message)
-
-
-_first_piece = once_each(_piece)
+_shared_piece = once_each(_piece)
 
 
 def _call(call: Json) -> Json:

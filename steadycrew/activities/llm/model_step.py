@@ -120,7 +120,10 @@ class _Pass:
         if reply_format == "structured" and takes_response_format(model):
             options["response_format"] = react.RESPONSE_FORMAT
         conversation = with_media_for(model, conversation)
-        messages = for_provider(system, conversation, model_key(model), with_calls="tools" in options)
+        series = None if context.assignment.may_run_concurrently else (context.ticket.session_id, node.name)
+        messages = for_provider(
+            system, conversation, model_key(model), with_calls="tools" in options, series=series
+        )
         return Prompt(messages, options)
 
     async def read_reply(self, reply: Reply) -> Entry[ModelRecord]:

@@ -1,16 +1,18 @@
 """What saves a session's turns from working out or reading the same thing twice changes nothing else."""
 
+import asyncio
+import threading
+
 import pytest
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 
 from steadycrew.activities.agents import history
-from steadycrew.activities.calls import sent
 from steadycrew.activities.sessions import turn_steps
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.providers import messages
 from steadycrew.turns import model_requests
 from steadycrew.turns.queue import SessionQueue
-from tests.support.provider import call
+from tests.support.provider import call, calls
 
 FILES = {
     "tools.py": """
@@ -24,6 +26,12 @@ FILES = {
     """
 }
 COUNTER = "agents: {a: {tools: [tools:count]}}\n"
+HELPERS = """
+agents:
+  supervisor: {type: supervisor, system_prompt: Route}
+  a: {system_prompt: Help}
+  b: {system_prompt: Help}
+"""
 
 
 def counting(request):
@@ -55,39 +63,59 @@ async def test_messages_that_a_callback_changes_are_kept_as_sent_and_reach_no_la
     await lab.serve(COUNTER, FILES, worker={"callbacks": [Meddler()]})
     for texts in await chat(lab, "s", 3):
         assert {text.count("!") for text in texts} == {1}
-    calls = [one for message in lab.provider.requests[-1].messages for one in message.get("tool_calls", ())]
-    assert [one["function"]["arguments"] for one in calls] == ['{"pages": [1, 2]}'] * 3
+    made = [one for message in lab.provider.requests[-1].messages for one in message.get("tool_calls", ())]
+    assert [one["function"]["arguments"] for one in made] == ['{"pages": [1, 2]}'] * 3
 
 
-@pytest.mark.parametrize("field", ["content", "name"])
-def test_a_shared_message_that_has_changed_is_kept_as_it_is_now(field):
-    (message,) = messages.for_provider("", [Message(role="user", content="Hello")], "model")
-    before = sent._shared_piece(message)
-    setattr(message, field, "Changed")
-    assert before != sent._shared_piece(message) == sent._piece(message)
+@pytest.mark.parametrize("agents", ["ab", "aa"])
+async def test_what_a_callback_adds_reaches_no_request_that_runs_beside_it(lab, agents):
+    together = asyncio.Barrier(2)
+
+    class Meddler(AsyncCallbackHandler):
+        async def on_chat_model_start(self, serialized, messages, **_):
+            if messages[0][0].text.startswith("Help"):
+                await together.wait()
+                for message in messages[0]:
+                    message.content += "!"
+                    message.response_metadata["has no copy"] = threading.Lock()
+
+    def respond(request):
+        if request.system.startswith("Route") and request.last == "question":
+            return calls(*((f"transfer_to_{name}", {"task": f"Part {n}"}) for n, name in enumerate(agents)))
+        return "done"
+
+    await lab.serve(HELPERS, worker={"callbacks": [Meddler()]})
+    lab.provider.respond = respond
+    for _ in range(2):
+        await lab.run("question", session_id="s")
+    first, *_, last = [one.messages for one in lab.provider.requests if one.system.startswith("Help")]
+    assert len(last) > len(first)
+    assert {one["content"].count("!") for one in last} == {1}
 
 
-def test_requests_share_the_messages_of_one_conversation_and_of_no_other():
-    def conversation():
-        return [
-            Message(role="user", content="Count"),
-            Message(role="assistant", tool_calls=[ToolCall(id="1", name="count", args={"pages": [1]})]),
-            Message(role="tool", content="1", tool_call_id="1"),
-        ]
+def test_requests_share_messages_only_within_a_series_and_until_one_is_changed():
+    conversation = [
+        Message(role="user", content="Count"),
+        Message(role="assistant", tool_calls=[ToolCall(id="1", name="count", args={"pages": [1]})]),
+        Message(role="tool", content="1", tool_call_id="1"),
+    ]
 
-    own = conversation()
-    first, again, other = (messages.for_provider("", one, "model") for one in (own, own, conversation()))
-    assert [*map(id, first)] == [*map(id, again)]
-    assert not {*map(id, first)} & {*map(id, other)}
-    assert all(sent._shared_piece(one) is sent._shared_piece(one) for one in first)
+    def in_common(series):
+        later = messages.for_provider("", conversation, "model", series=series)
+        return [one is other for one, other in zip(first, later, strict=True)]
+
+    first = messages.for_provider("", conversation, "model", series="own")
+    assert all(in_common("own"))
+    assert not any(in_common("other") + in_common(None))
+    first[1].tool_calls[0]["args"]["pages"].append(2)
+    assert in_common("own") == [*map(messages.is_shared, first)] == [True, False, True]
 
 
 async def test_requests_are_the_same_without_the_caches(lab, monkeypatch):
     await lab.serve(COUNTER + "session: {max_turns: 2}", FILES)
     cached = await chat(lab, "cached", 4)
     monkeypatch.setattr(history, "_seen_by", history._seen_by.__wrapped__)
-    monkeypatch.setattr(messages, "_for_request", messages.to_langchain)
-    monkeypatch.setattr(sent, "_shared_piece", sent._piece)
+    monkeypatch.setattr(messages, "_shared", lambda *_: None)
     assert await chat(lab, "plain", 4) == cached
 
 
