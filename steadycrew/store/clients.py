@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from functools import cache
 from typing import Any
 
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
@@ -49,7 +48,6 @@ def _options() -> dict[str, Any]:
     }
 
 
-@cache
 def _sending_in_place(kind: type) -> type:
     """redis-py limits a send with `wait_for`. Before Python 3.12 that makes a task, which is slow."""
 

@@ -67,7 +67,7 @@ class _WorkflowTaskSlots(_Slots):
     def __init__(self, capacity: Capacity, max_cached_turns: int, *, has_local_steps: bool) -> None:
         self._capacity = capacity
         # Each turn that has a task needs a place in the cache, and each of the two kinds of poll a slot.
-        self._most = max(2, min(_MOST_WORKFLOW_TASKS, max_cached_turns or _MOST_WORKFLOW_TASKS))
+        self._most = max(2, min(_MOST_WORKFLOW_TASKS, max_cached_turns))
         # With local steps, a task spends most of its time waiting for a call.
         self._many = _MOST_WORKFLOW_TASKS if has_local_steps else _MANY_WORKFLOW_TASKS
         # Whether each slot that is out is sticky.

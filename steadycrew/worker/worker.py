@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass
@@ -92,10 +93,9 @@ class Worker:
         self._intercepts = bool(callbacks) or any(crew.has_users_code for crew in self._crews.values())
         if self._intercepts:
             install_interception()
-        if max_concurrent_steps < 1 or max_cached_turns < 0 or drain_seconds < 0:
-            raise UsageError(
-                "max_concurrent_steps must be at least 1, and max_cached_turns and drain_seconds at least 0."
-            )
+        _check_number("max_concurrent_steps", max_concurrent_steps, least=1)
+        _check_number("max_cached_turns", max_cached_turns, least=0)
+        _check_number("drain_seconds", drain_seconds, least=0)
         if metrics and isinstance(temporal, Client):
             raise UsageError(
                 "A Temporal client brings its own runtime. Set its Prometheus address there, and leave"
@@ -107,7 +107,9 @@ class Worker:
         self._callbacks = callbacks
         self._redact_pii = redact_pii
         self._health, self._metrics = health, metrics
-        self._steps, self._cached, self._drain = max_concurrent_steps, max_cached_turns, drain_seconds
+        self._steps, self._drain = max_concurrent_steps, drain_seconds
+        # With no cache at all, the SDK evicts a turn in the middle of its local activities, and it stalls.
+        self._cached = max(1, max_cached_turns)
         self._stack = AsyncExitStack()
         self._started: _Started | None = None
         # The client that posts notifications. It is made when a crew first needs it.
@@ -260,6 +262,12 @@ class Worker:
             probes = (answers(OwnStore(runtime.store, crew).healthy()) for crew in crews)
             checks["session_store"] = all(await asyncio.gather(*probes))
         return checks
+
+
+def _check_number(name: str, value: float, *, least: int) -> None:
+    if not least <= value < math.inf:
+        flag = name.replace("_", "-")
+        raise UsageError(f"{name} (--{flag}) is {value}. Give a finite number of at least {least}.")
 
 
 def load_for_worker(path: str | Path, **options: Any) -> Crew:

@@ -26,7 +26,8 @@ async def main(folder):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     crew = load_crew(folder)
-    worker = Worker(crew, metrics=str(port), max_cached_turns=0, redact_pii=True)
+    worker = Worker(crew, metrics=str(port), redact_pii=True)
+    worker._cached = 0  # Each workflow task then replays those before it.
     async with worker, await Client.connect() as client, aiohttp.ClientSession() as http:
         with tracing.get_tracer("shop").start_as_current_span("request"):
             turn = await client.send(crew.name, "Hello", session_id="private-session", user_id="private-user")

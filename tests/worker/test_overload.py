@@ -4,7 +4,10 @@ import asyncio
 import contextlib
 from collections import Counter
 
+import pytest
+
 from steadycrew.activities.capacity import Capacity
+from steadycrew.errors import UsageError
 from tests.support.lab import eventually
 from tests.support.provider import call, say
 
@@ -97,3 +100,19 @@ async def test_a_tenant_does_not_wait_for_anothers_backlog(lab, provider):
     lab.open_gate("done")
     await asyncio.gather(*(turn.result() for turn in turns))
     assert [entry["tenant"] for entry in lab.ledger("began")].index("small" * 40) < 10
+
+
+async def test_turns_that_overlap_are_not_evicted_midway_by_a_worker_with_no_cache(lab, provider, recwarn):
+    await lab.serve("agents: {a: {}}", worker={"max_cached_turns": 0})
+    provider.respond = lambda _: say("Done")
+    turns = await asyncio.gather(*(lab.run() for _ in range(12)))
+    assert [one.output for one in turns] == ["Done"] * len(provider.requests)
+    assert not [one for one in recwarn if "Cannot find activity" in str(one.message)]
+
+
+@pytest.mark.parametrize(
+    "option", [{"max_concurrent_steps": 0}, {"max_cached_turns": -1}, {"drain_seconds": float("inf")}]
+)
+async def test_a_number_that_is_out_of_range_is_refused_by_its_flag(lab, option):
+    with pytest.raises(UsageError, match=f"--{min(option).replace('_', '-')}"):
+        await lab.serve("agents: {a: {}}", worker=option)

@@ -30,7 +30,7 @@ _COMMANDS = {
 _KEYS = """\
 To send a message that begins with a slash, double it: //etc/hosts is missing
 Up and Down bring back this chat's messages, and Ctrl-R searches them. Alt-Enter adds a line.
-Ctrl-C clears the line. On an empty line it ends the chat, and during a turn it cancels that too."""
+Ctrl-C clears the line. On an empty line it ends the chat. During a turn it cancels that and ends the chat."""
 
 
 class _Session(NamedTuple):
