@@ -42,8 +42,10 @@ async def queued(lab, turns):
 
 
 async def until_queued(lab, turns, count):
+    """At least. A quick start that has got a place runs on while the activity to take it over is queued."""
+
     async def is_so():
-        return await queued(lab, turns) == count
+        return await queued(lab, turns) >= count
 
     await eventually(is_so)
 
@@ -95,7 +97,7 @@ async def test_a_tenant_does_not_wait_for_anothers_backlog(lab, provider):
     turns = [await lab.send(tenant_id="big")]
     await eventually(lambda: lab.ledger("began"))
     turns += [await lab.send(tenant_id=tenant) for tenant in [*["big"] * 19, "small" * 40]]
-    await until_queued(lab, turns, 20)
+    await until_queued(lab, turns[1:], 20)
 
     lab.open_gate("done")
     await asyncio.gather(*(turn.result() for turn in turns))
