@@ -12,7 +12,7 @@ from steadycrew.activities.agents.history import (
     with_text_cut,
 )
 from steadycrew.activities.context import StepContext
-from steadycrew.core.base import attachments_of, with_attachments
+from steadycrew.core.base import attachments_of, changed, once_each, with_attachments
 from steadycrew.core.display import call_text, one_line
 from steadycrew.core.wire.data import Message
 from steadycrew.core.wire.records import ModelRecord, Record, as_made
@@ -111,16 +111,18 @@ def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) 
     if reply.correction or reply.message is None:
         return [*said, Message(role="user", content=reply.correction or "Go on.")]
     pairs = list(zip(reply.message.tool_calls, answers, strict=True))
-    results = [
-        Message(
-            role="tool",
-            content=(answer.message and answer.message.content) or answer.text,
-            tool_call_id=call.id,
-            is_error=bool(answer.message and answer.message.is_error),
-        )
-        for call, answer in pairs
-    ]
-    return [
-        reply.message.model_copy(update={"tool_calls": [as_made(call, answer) for call, answer in pairs]}),
-        *results,
-    ]
+    made, asked = [as_made(call, answer) for call, answer in pairs], reply.message
+    # Unless it was edited, it stays the same object, so that what is worked out from it serves later passes.
+    if repr([call.args for call in made]) != repr([call.args for call in asked.tool_calls]):
+        asked = changed(asked, tool_calls=made)
+    return [asked, *(_result(answer, call.id) for call, answer in pairs)]
+
+
+@once_each
+def _result(answer: Record, call_id: str) -> Message:
+    return Message(
+        role="tool",
+        content=(answer.message and answer.message.content) or answer.text,
+        tool_call_id=call_id,
+        is_error=bool(answer.message and answer.message.is_error),
+    )

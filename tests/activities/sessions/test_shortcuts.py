@@ -7,6 +7,7 @@ import pytest
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
 
 from steadycrew.activities.agents import history
+from steadycrew.activities.llm import passes
 from steadycrew.activities.sessions import turn_steps
 from steadycrew.core.wire.data import Message, ToolCall
 from steadycrew.providers import messages
@@ -111,10 +112,20 @@ def test_requests_share_messages_only_within_a_series_and_until_one_is_changed()
     assert in_common("own") == [*map(messages.is_shared, first)] == [True, False, True]
 
 
+async def test_each_of_an_agents_passes_is_made_into_messages_once(lab, monkeypatch):
+    convert, converted = messages.to_langchain, []
+    monkeypatch.setattr(messages, "to_langchain", lambda *a: converted.append(a[0].role) or convert(*a))
+    await lab.serve(COUNTER, FILES)
+    lab.provider.queue(*(call("count", pages=[page]) for page in range(5)), "done")
+    assert (await lab.run()).slots == {"count": 5}
+    assert (converted.count("assistant"), converted.count("tool")) == (5, 5)
+
+
 async def test_requests_are_the_same_without_the_caches(lab, monkeypatch):
     await lab.serve(COUNTER + "session: {max_turns: 2}", FILES)
     cached = await chat(lab, "cached", 4)
     monkeypatch.setattr(history, "_seen_by", history._seen_by.__wrapped__)
+    monkeypatch.setattr(passes, "_result", passes._result.__wrapped__)
     monkeypatch.setattr(messages, "_shared", lambda *_: None)
     assert await chat(lab, "plain", 4) == cached
 
