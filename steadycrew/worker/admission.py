@@ -62,7 +62,10 @@ class _ActivitySlots(_Slots):
 
 
 class _WorkflowTaskSlots(_Slots):
-    """A sticky poll is for the turns that this worker has in its cache, and the other kind for new ones."""
+    """A sticky poll is for the turns that this worker has in its cache, and the other kind for new ones.
+
+    During a backlog the SDK spends sticky slots on new turns too, so both kinds need a limit.
+    """
 
     def __init__(self, capacity: Capacity, max_cached_turns: int, *, has_local_steps: bool) -> None:
         self._capacity = capacity
@@ -74,16 +77,16 @@ class _WorkflowTaskSlots(_Slots):
         self._out: dict[SlotPermit, bool] = {}
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
-        out = list(self._out.values())
-        if len(out) >= self._most or not (ctx.is_sticky or self._takes_new_turn(out)):
+        if len(self._out) >= self._most or not self._has_room(ctx.is_sticky):
             return None
         self._out[permit := SlotPermit()] = ctx.is_sticky
         return permit
 
-    def _takes_new_turn(self, out: list[bool]) -> bool:
-        """One at a time is always taken, so that long turns can't keep new ones out."""
-        has_time = self._capacity.lag < _NEW_TURN_LAG_SECONDS
-        return all(out) or len(out) < (self._many if has_time else _FEW_WORKFLOW_TASKS)
+    def _has_room(self, is_sticky: bool) -> bool:
+        """One of each kind is always given, so that neither long turns nor new ones keep the others out."""
+        out = list(self._out.values())
+        takes_many = is_sticky or self._capacity.lag < _NEW_TURN_LAG_SECONDS
+        return is_sticky not in out or len(out) < (self._many if takes_many else _FEW_WORKFLOW_TASKS)
 
     def release_slot(self, ctx: SlotReleaseContext) -> None:
         self._out.pop(ctx.permit, None)

@@ -3,11 +3,13 @@
 import asyncio
 import contextlib
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 
 from steadycrew.activities.capacity import Capacity
 from steadycrew.errors import UsageError
+from steadycrew.worker.admission import _WorkflowTaskSlots
 from tests.support.lab import eventually
 from tests.support.provider import call, say
 
@@ -72,6 +74,19 @@ async def test_a_worker_whose_loop_lags_takes_only_a_few_steps(lab, provider, mo
     await eventually(lambda: len(lab.ledger("began")) == 7)
     lab.open_gate("done")
     assert {(await turn.result()).output for turn in turns} == {"Done"}
+
+
+@pytest.mark.parametrize(
+    ("lag", "is_sticky", "most"), [(0, False, 24), (1, False, 8), (0, True, 24), (1, True, 24)]
+)
+def test_polls_of_either_kind_take_a_limited_number_of_turns(lag, is_sticky, most):
+    slots = _WorkflowTaskSlots(SimpleNamespace(lag=lag), 1000, has_local_steps=False)
+
+    def given(kind):
+        return sum(bool(slots.try_reserve_slot(SimpleNamespace(is_sticky=kind))) for _ in range(200))
+
+    assert given(is_sticky) == most
+    assert given(not is_sticky) == max(1, 24 - most)
 
 
 async def test_a_second_worker_takes_what_the_first_has_no_room_for(lab, provider):
