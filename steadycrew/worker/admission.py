@@ -69,15 +69,15 @@ class _WorkflowTaskSlots(_Slots):
 
     def __init__(self, capacity: Capacity, max_cached_turns: int, *, has_local_steps: bool) -> None:
         self._capacity = capacity
-        # Each turn that has a task needs a place in the cache, and each of the two kinds of poll a slot.
-        self._most = max(2, min(_MOST_WORKFLOW_TASKS, max_cached_turns))
+        # Each turn that has a task needs a place in the cache.
+        self._most = min(_MOST_WORKFLOW_TASKS, max_cached_turns)
         # With local steps, a task spends most of its time waiting for a call.
         self._many = _MOST_WORKFLOW_TASKS if has_local_steps else _MANY_WORKFLOW_TASKS
         # Whether each slot that is out is sticky.
         self._out: dict[SlotPermit, bool] = {}
 
     def try_reserve_slot(self, ctx: SlotReserveContext) -> SlotPermit | None:
-        if len(self._out) >= self._most or not self._has_room(ctx.is_sticky):
+        if not self._has_room(ctx.is_sticky):
             return None
         self._out[permit := SlotPermit()] = ctx.is_sticky
         return permit
@@ -85,6 +85,8 @@ class _WorkflowTaskSlots(_Slots):
     def _has_room(self, is_sticky: bool) -> bool:
         """One of each kind is always given, so that neither long turns nor new ones keep the others out."""
         out = list(self._out.values())
+        if len(out) >= self._most or out.count(is_sticky) >= self._most - 1:
+            return False
         takes_many = is_sticky or self._capacity.lag < _NEW_TURN_LAG_SECONDS
         return is_sticky not in out or len(out) < (self._many if takes_many else _FEW_WORKFLOW_TASKS)
 

@@ -108,8 +108,8 @@ class Worker:
         self._redact_pii = redact_pii
         self._health, self._metrics = health, metrics
         self._steps, self._drain = max_concurrent_steps, drain_seconds
-        # With no cache at all, the SDK evicts a turn in the middle of its local activities, and it stalls.
-        self._cached = max(1, max_cached_turns)
+        # The SDK polls for two tasks at once. With less room it evicts a turn in mid-task, and that stalls.
+        self._cached = max(2, max_cached_turns)
         self._stack = AsyncExitStack()
         self._started: _Started | None = None
         # The client that posts notifications. It is made when a crew first needs it.

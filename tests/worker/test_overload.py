@@ -6,6 +6,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 import pytest
+from temporalio.api.enums.v1 import TimeoutType
 
 from steadycrew.activities.capacity import Capacity
 from steadycrew.errors import UsageError
@@ -77,16 +78,26 @@ async def test_a_worker_whose_loop_lags_takes_only_a_few_steps(lab, provider, mo
 
 
 @pytest.mark.parametrize(
-    ("lag", "is_sticky", "most"), [(0, False, 24), (1, False, 8), (0, True, 24), (1, True, 24)]
+    ("lag", "is_sticky", "cached", "has_local_steps", "own", "other"),
+    [
+        (0, False, 1000, False, 24, 1),
+        (1, False, 1000, False, 8, 16),
+        (0, True, 1000, False, 24, 1),
+        (1, True, 1000, False, 24, 1),
+        (0, False, 2, False, 1, 1),
+        (0, True, 10, False, 9, 1),
+        (0, False, 1000, True, 99, 1),
+    ],
 )
-def test_polls_of_either_kind_take_a_limited_number_of_turns(lag, is_sticky, most):
-    slots = _WorkflowTaskSlots(SimpleNamespace(lag=lag), 1000, has_local_steps=False)
+def test_polls_of_one_kind_take_a_limited_number_of_turns_and_leave_room_for_the_other(
+    lag, is_sticky, cached, has_local_steps, own, other
+):
+    slots = _WorkflowTaskSlots(SimpleNamespace(lag=lag), cached, has_local_steps=has_local_steps)
 
     def given(kind):
         return sum(bool(slots.try_reserve_slot(SimpleNamespace(is_sticky=kind))) for _ in range(200))
 
-    assert given(is_sticky) == most
-    assert given(not is_sticky) == max(1, 24 - most)
+    assert (given(is_sticky), given(not is_sticky)) == (own, other)
 
 
 async def test_a_second_worker_takes_what_the_first_has_no_room_for(lab, provider):
@@ -119,12 +130,17 @@ async def test_a_tenant_does_not_wait_for_anothers_backlog(lab, provider):
     assert [entry["tenant"] for entry in lab.ledger("began")].index("small" * 40) < 10
 
 
-async def test_turns_that_overlap_are_not_evicted_midway_by_a_worker_with_no_cache(lab, provider, recwarn):
-    await lab.serve("agents: {a: {}}", worker={"max_cached_turns": 0})
-    provider.respond = lambda _: say("Done")
-    turns = await asyncio.gather(*(lab.run() for _ in range(12)))
-    assert [one.output for one in turns] == ["Done"] * len(provider.requests)
-    assert not [one for one in recwarn if "Cannot find activity" in str(one.message)]
+async def test_turns_that_overlap_are_not_evicted_midway_by_a_worker_with_no_cache(lab, provider):
+    provider.respond = call_once
+    await lab.serve(CREW, FILES, worker={"max_cached_turns": 0})
+    turns = [await lab.send() for _ in range(6)]
+    await eventually(lambda: len(lab.ledger("began")) == 6)
+    lab.open_gate("done")
+    assert {(await turn.result()).output for turn in turns} == {"Done"}
+
+    events = [event for turn in turns for run in await lab.histories(turn) for event in run.events]
+    timeouts = {event.workflow_task_timed_out_event_attributes.timeout_type for event in events}
+    assert TimeoutType.TIMEOUT_TYPE_START_TO_CLOSE not in timeouts
 
 
 @pytest.mark.parametrize(
