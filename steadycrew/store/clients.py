@@ -34,7 +34,10 @@ async def close_idle(client: Any) -> None:
 
 
 def _pool(url: str, connections: int) -> BlockingConnectionPool:
-    return BlockingConnectionPool.from_url(url, max_connections=connections, timeout=None, **_options())
+    # The wait in line has a limit too, since a silent server would make it very long.
+    return BlockingConnectionPool.from_url(
+        url, max_connections=connections, timeout=REPLY_SECONDS, **_options()
+    )
 
 
 def _options() -> dict[str, Any]:

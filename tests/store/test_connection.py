@@ -39,6 +39,18 @@ async def test_a_silent_server_fails_a_request_and_its_late_reply_reaches_no_oth
         await redis.close()
 
 
+async def test_requests_in_line_for_a_silent_server_give_up_without_each_trying_it(server, monkeypatch):
+    monkeypatch.setattr(clients, "REPLY_SECONDS", 0.5)
+    async with Proxy(server.port) as proxy:
+        url = server.url.replace(f":{server.port}/", f":{proxy.port}/")
+        redis = await Connection.open(f"{url}?max_connections=1", outage_timeout=0)
+        proxy.black_hole()
+        errors = await asyncio.gather(*(redis.do("GET", "key") for _ in range(20)), return_exceptions=True)
+        assert {type(one) for one in errors} == {ServerError}
+        assert sum("No connection available" in str(one) for one in errors) >= 15
+        await redis.close()
+
+
 @pytest.mark.parametrize(("options", "sockets"), [("", 64), ("?max_connections=5&timeout=60", 5)])
 async def test_many_requests_take_turns_on_a_limited_number_of_sockets(server, options, sockets):
     redis = await Connection.open(server.url + options, outage_timeout=0)
