@@ -143,7 +143,7 @@ def _shared(message: Message, model: str, _series: Hashable) -> BaseMessage:
 
 def is_shared(message: BaseMessage) -> bool:
     """Whether later requests get this very object. They don't once a callback or a model has changed it."""
-    return vars(message) == _as_made.get(id(message))
+    return not message.model_extra and vars(message) == _as_made.get(id(message))
 
 
 def _has_content(content: Content) -> bool:

@@ -120,7 +120,8 @@ class _Pass:
         if reply_format == "structured" and takes_response_format(model):
             options["response_format"] = react.RESPONSE_FORMAT
         conversation = with_media_for(model, conversation)
-        series = None if context.assignment.may_run_concurrently else (context.ticket.session_id, node.name)
+        own = (context.ticket.crew, context.ticket.tenant_id, context.ticket.session_id, node.name)
+        series = None if context.assignment.may_run_concurrently else own
         messages = for_provider(
             system, conversation, model_key(model), with_calls="tools" in options, series=series
         )

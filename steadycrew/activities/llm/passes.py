@@ -113,6 +113,7 @@ def _pass_messages(reply: ModelRecord, answers: list[Record], *, by_tags: bool) 
     pairs = list(zip(reply.message.tool_calls, answers, strict=True))
     made, asked = [as_made(call, answer) for call, answer in pairs], reply.message
     # Unless it was edited, it stays the same object, so that what is worked out from it serves later passes.
+    # `repr` also sees an edit of 1 to True, or of the keys' order.
     if repr([call.args for call in made]) != repr([call.args for call in asked.tool_calls]):
         asked = changed(asked, tool_calls=made)
     return [asked, *(_result(answer, call.id) for call, answer in pairs)]

@@ -110,6 +110,8 @@ def test_requests_share_messages_only_within_a_series_and_until_one_is_changed()
     assert not any(in_common("other") + in_common(None))
     first[1].tool_calls[0]["args"]["pages"].append(2)
     assert in_common("own") == [*map(messages.is_shared, first)] == [True, False, True]
+    first[2].note = "A field that LangChain doesn't know"
+    assert in_common("own") == [True, False, False]
 
 
 async def test_each_of_an_agents_passes_is_made_into_messages_once(lab, monkeypatch):
