@@ -1,5 +1,6 @@
 """What a streaming turn costs, and how a worker bears many of them."""
 
+import random
 import time
 from statistics import median
 
@@ -16,7 +17,7 @@ async def streaming(bench: Bench) -> None:
     """Streaming turns: three replies of 250 tokens, at 50 a second"""
     count, tokens = bench.size(10), bench.size(_TOKENS)
     async with new_rig(bench) as rig:
-        plain = await rig.plain_figures(count, tokens)
+        plain = await rig.plain_figures(1, 1)
         routed = {kind: rig.write_crew(kind) for kind in AGENTS}
         alone = {kind: rig.write_crew(kind, routed=False) for kind in AGENTS}
         await rig.start_worker()
@@ -29,9 +30,10 @@ async def streaming(bench: Bench) -> None:
             waits = [await rig.first_token_ms(crew) for _ in range(1 + bench.size(9))]
             show({f"{kind} agent": median(waits[1:])}, "ms")
 
+        await _cpu(rig, routed, count, tokens, bench.size(5))
         for kind, crew in routed.items():
             print(f"  A turn of the {kind} agent, {count} at once")
-            await _cost(bench, rig, crew, count, tokens, plain["cpu"])
+            await _cost(bench, rig, crew, count, tokens)
         await _crowd(rig, routed["llm"], bench.size(50), tokens)
 
 
@@ -51,16 +53,35 @@ async def _warm_up(rig: Rig, crew: str) -> None:
     assert all(one.is_right for one in await rig.turns(crew, 4 * len(rig.workers), 2))
 
 
-async def _cost(bench: Bench, rig: Rig, crew: str, count: int, tokens: int, plain_cpu: float) -> None:
+async def _cpu(rig: Rig, crews: dict[str, str], count: int, tokens: int, batches: int) -> None:
+    """One batch's figure varies by a quarter, so the systems take turns at several."""
     [worker] = rig.workers
-    heartbeats, requests, cpu = await worker.heartbeats(), await rig.redis_requests(), worker.cpu_ms()
+
+    async def batch(name: str) -> float:
+        if name == _PLAIN:
+            return float((await rig.plain_figures(count, tokens))["cpu"])
+        before = worker.cpu_ms()
+        assert all(one.is_right for one in await rig.turns(crews[name], count, tokens))
+        return (worker.cpu_ms() - before) / count
+
+    print(f"  CPU for a turn, {count} at once")
+    samples: dict[str, list[float]] = {name: [] for name in (_PLAIN, *crews)}
+    for _ in range(batches):
+        for name in random.sample(list(samples), len(samples)):
+            samples[name].append(await batch(name))
+    cpu = {name: median(figures) for name, figures in samples.items()}
+    show(cpu, "ms")
+    for kind in crews:
+        verdict(f"{kind} agent / {_PLAIN}", cpu[kind] / cpu[_PLAIN], 0.6)
+
+
+async def _cost(bench: Bench, rig: Rig, crew: str, count: int, tokens: int) -> None:
+    [worker] = rig.workers
+    heartbeats, requests = await worker.heartbeats(), await rig.redis_requests()
     outcomes = await rig.turns(crew, count, tokens)
-    cpu, requests = (worker.cpu_ms() - cpu) / count, await rig.redis_requests() - requests
-    heartbeats = await worker.heartbeats() - heartbeats
+    requests, heartbeats = await rig.redis_requests() - requests, await worker.heartbeats() - heartbeats
     assert all(one.is_right for one in outcomes)
 
-    show({_PLAIN: plain_cpu, "steadycrew's worker": cpu}, "ms of CPU")
-    verdict(f"worker / {_PLAIN}", cpu / plain_cpu, 0.6)
     found = await tally(bench.temporal, [one.turn_id for one in outcomes])
     show({"Redis requests": requests / count, "local activities": found.local_activities / count}, "")
     actions = {**found.actions, "activity heartbeats": heartbeats}
