@@ -50,15 +50,20 @@ FILES = {
 
 
 async def test_a_replayed_turn_is_one_trace_with_no_span_log_line_or_metric_twice(lab, provider):
-    folder = lab.write("agents: {a: {tools: [tools:look], middleware: [metrics, opentelemetry]}}", FILES)
-    provider.queue(call("look").but(output_tokens=3), say("Done", output_tokens=4))
+    crew = "agents: {a: {tools: [tools:look, ask_user], middleware: [metrics, opentelemetry]}}"
+    folder = lab.write(crew, FILES)
+    # The question ends a workflow task. Without it, the whole turn would fit in one.
+    question = call("ask_user", question="Enough?").but(output_tokens=2)
+    provider.queue(call("look").but(output_tokens=3), question, say("Done", output_tokens=4))
     finished = await run_python("-m", "tests.support.observed_turn", folder, env=lab.env)
     seen = finished.json
 
     names = Counter(name for name, _ in seen["spans"])
     assert len({trace for _, trace in seen["spans"]}) == 1
-    assert names["chat openai:gpt-5-mini"] == names["RunActivity:call_model"] == 2
-    for name in ("request", "invoke_agent a", "execute_tool look", "StartActivity:call_tool"):
+    assert names["chat openai:gpt-5-mini"] == names["RunActivity:call_model"] == 3
+    assert names["StartActivity:call_model"] == 3
+    assert names["StartActivity:call_tool"] == names["RunActivity:call_tool"] == 3  # A question takes two.
+    for name in ("request", "invoke_agent a", "execute_tool look", "RunWorkflow:TurnWorkflow"):
         assert names[name] == 1, names
 
     assert set(Counter(line["event"] for line in seen["logs"]).values()) == {1}
@@ -67,12 +72,14 @@ async def test_a_replayed_turn_is_one_trace_with_no_span_log_line_or_metric_twic
     assert line["step"] and re.fullmatch("[0-9a-f]{24}", line["session_id"] + line["user_id"])
     assert "private-" not in str(seen["logs"])
 
-    def metric(name, label=""):
-        return re.findall(rf"^steadycrew_{name}{{.*{label}.*}} (\S+)$", seen["metrics"], re.M)
+    def metric(name, label="", of="steadycrew"):
+        return re.findall(rf"^{of}_{name}{{.*{label}.*}} (\S+)$", seen["metrics"], re.M)
 
-    assert metric("turns") == metric("tool_calls") == metric("agent_runs") == ["1"], seen["metrics"]
+    (tasks,) = metric("workflow_task_queue_poll_succeed", of="temporal")
+    assert int(tasks) > 1 and not metric("sticky_cache_hit", of="temporal"), "Nothing was replayed."
+    assert metric("turns") == metric("tool_calls", "look") == metric("agent_runs") == ["1"], seen["metrics"]
     assert metric("agent_duration_count") == ["1"]
-    assert (metric("model_calls"), metric("tokens", 'direction="output"')) == (["2"], ["7"])
+    assert (metric("model_calls"), metric("tokens", 'direction="output"')) == (["3"], ["9"])
 
 
 async def test_callbacks_reach_every_model_call_with_its_turn(lab, provider):
