@@ -9,6 +9,7 @@ import ssl
 import pytest
 
 from steadycrew.activities.langgraph.self_check import check_interception
+from steadycrew.worker.garbage import close_dropped_connections_once
 from tests.support.containers import real_servers
 from tests.support.lab import Lab
 from tests.support.provider import Provider
@@ -21,6 +22,8 @@ os.environ.pop("STEADYCREW_KEYS", None)
 os.environ["NO_GCE_CHECK"] = "true"
 # The garbage collector runs less often, which saves CPU.
 gc.set_threshold(20_000)
+# Tests drop many model clients, some of them before any worker has started.
+close_dropped_connections_once()
 
 
 @pytest.hookimpl(wrapper=True)

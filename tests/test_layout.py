@@ -9,7 +9,7 @@ from tests.support.lab import ROOT
 SOURCE = sorted((ROOT / "steadycrew").rglob("*.py"))
 # Hooks that LangChain documents for subclasses, and documented names of the standard library.
 DOCUMENTED = {"_run", "_arun", "_generate", "_agenerate", "_exit", "_replace", "_asdict"}
-OF_THE_STANDARD_LIBRARY = {"_run_exitfuncs"}
+OF_THE_STANDARD_LIBRARY = {"_run_exitfuncs", "_SelectorTransport"}
 PRIVATE_KEYS = re.compile(
     r"__pregel_\w+|__(interrupt|resume|error\w*)__|lc_\w+|ls_\w+|_\w+_with_cache|_defaults|__arg1"
 )

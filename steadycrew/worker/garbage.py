@@ -1,11 +1,14 @@
-"""Python's garbage collector, set for a process that makes many short-lived objects."""
+"""Python's garbage collector, set for a process that makes many short-lived objects and connections."""
 
 from __future__ import annotations
 
 import gc
 import operator
+from asyncio import selector_events
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
 # Python's default is 700, or 2,000 from 3.13 on. Collecting then takes a tenth of a busy worker's time.
 _HIGHEST_DEFAULTS = (2000, 10, 10)
@@ -19,6 +22,24 @@ def collect_less_often() -> None:
     thresholds = gc.get_threshold()
     if thresholds[0] and all(map(operator.le, thresholds, _HIGHEST_DEFAULTS)):
         gc.set_threshold(*_THRESHOLDS)
+
+
+@cache
+def close_dropped_connections_once() -> None:
+    """Keep a model client that nobody closed from silencing another connection.
+
+    When such a client is collected, asyncio closes its socket but still counts the transport as open. The
+    SDKs of OpenAI, Anthropic and Google then close it again, in a task. By then a new socket may have the
+    same file descriptor, and the loop would stop reading from that one, with no error.
+    """
+    kind = selector_events._SelectorTransport  # type: ignore[attr-defined]
+    finalize = kind.__del__
+
+    def finalize_as_closed(transport: Any) -> None:
+        finalize(transport)
+        transport._closing = True
+
+    kind.__del__ = finalize_as_closed
 
 
 @contextmanager

@@ -34,7 +34,7 @@ from steadycrew.crew.crew import Crew
 from steadycrew.crew.loader import load_with_hook
 from steadycrew.worker.admission import tuner_for
 from steadycrew.worker.connecting import Backends, connect
-from steadycrew.worker.garbage import collect_less_often
+from steadycrew.worker.garbage import close_dropped_connections_once, collect_less_often
 from steadycrew.worker.health import health_endpoint, split_address
 from steadycrew.worker.open_crews import OpenCrews
 from steadycrew.worker.polling import Polling
@@ -137,6 +137,7 @@ class Worker:
     async def _start(self, stack: AsyncExitStack) -> None:
         """Things close in the reverse of this order: polling, MCP, plug-ins, the lifespan, the servers."""
         collect_less_often()
+        close_dropped_connections_once()
         contain_exits(asyncio.get_running_loop())
         if self._intercepts:
             await check_interception()

@@ -5,6 +5,7 @@ import gc
 import pytest
 
 from steadycrew.worker.garbage import collect_less_often, loading_for_good
+from tests.support.lab import run_python
 
 
 @pytest.fixture(autouse=True)
@@ -34,3 +35,10 @@ def test_code_that_is_loaded_can_scale_the_threshold():
     with loading_for_good():
         gc.set_threshold(5 * gc.get_threshold()[0])
     assert (gc.get_threshold()[0], gc.isenabled()) == (5000, True)
+
+
+async def test_a_dropped_model_client_silences_no_other_connection(lab, provider):
+    provider.queue("Hello")
+    folder = lab.write("agents: {a: {}}")
+    finished = await run_python("-m", "tests.support.dropped_client", provider.url, folder, env=lab.env)
+    assert finished.json == {"heard": True}
