@@ -15,6 +15,8 @@ _HIGHEST_DEFAULTS = (2000, 10, 10)
 # The older generations count collections of the younger. With their defaults, millions of dead objects, such
 # as those of turns that have waited, would now pile up before a full collection was even considered.
 _THRESHOLDS = (50_000, 3, 1)
+# No socket has this number. The loop would refuse -1.
+_NO_DESCRIPTOR = 2**31 - 1
 
 
 def collect_less_often() -> None:
@@ -35,16 +37,19 @@ def close_dropped_connections_once() -> None:
     kind = selector_events._SelectorTransport  # type: ignore[attr-defined]
     finalize = kind.__del__
 
-    def finalize_as_closed(transport: Any) -> None:
+    def forget_descriptor(transport: Any) -> None:
+        transport._sock_fd = _NO_DESCRIPTOR  # First, since asyncio's warning may be set to raise.
         finalize(transport)
-        transport._closing = True
 
-    kind.__del__ = finalize_as_closed
+    kind.__del__ = forget_descriptor
 
 
 @contextmanager
 def loading_for_good() -> Iterator[None]:
-    """For a command's slow imports. What they make lasts, so it is never searched for garbage."""
+    """For a command's slow imports. What they make lasts, so it is never searched for garbage.
+
+    Collecting is on afterwards, even if the imported code turned it off.
+    """
     gc.disable()
     try:
         yield

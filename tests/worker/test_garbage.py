@@ -37,8 +37,10 @@ def test_code_that_is_loaded_can_scale_the_threshold():
     assert (gc.get_threshold()[0], gc.isenabled()) == (5000, True)
 
 
-async def test_a_dropped_model_client_silences_no_other_connection(lab, provider):
+@pytest.mark.parametrize("on_warning", ["ignore", "error"])
+async def test_a_dropped_model_client_silences_no_other_connection(lab, provider, on_warning):
     provider.queue("Hello")
     folder = lab.write("agents: {a: {}}")
-    finished = await run_python("-m", "tests.support.dropped_client", provider.url, folder, env=lab.env)
+    program = ("-m", "tests.worker.dropped_client", provider.url, folder, on_warning)
+    finished = await run_python(*program, env=lab.env)
     assert finished.json == {"heard": True}

@@ -55,7 +55,7 @@ async def test_a_replayed_turn_is_one_trace_with_no_span_log_line_or_metric_twic
     # The question ends a workflow task. Without it, the whole turn would fit in one.
     question = call("ask_user", question="Enough?").but(output_tokens=2)
     provider.queue(call("look").but(output_tokens=3), question, say("Done", output_tokens=4))
-    finished = await run_python("-m", "tests.support.observed_turn", folder, env=lab.env)
+    finished = await run_python("-m", "tests.worker.observed_turn", folder, env=lab.env)
     seen = finished.json
 
     names = Counter(name for name, _ in seen["spans"])

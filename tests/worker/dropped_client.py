@@ -10,6 +10,7 @@ import gc
 import json
 import socket
 import sys
+import warnings
 
 import structlog
 from langchain_openai import ChatOpenAI
@@ -29,7 +30,7 @@ async def use_a_model(url):
     return descriptors[0]
 
 
-async def main(url, folder):
+async def main(url, folder, on_warning):
     structlog.configure(logger_factory=structlog.PrintLoggerFactory(sys.stderr))
     async with Worker(load_crew(folder)):
         pass  # While it runs, it could take the descriptor for itself.
@@ -39,11 +40,15 @@ async def main(url, folder):
     await asyncio.sleep(0.1)
 
     before = asyncio.all_tasks()
+    warnings.simplefilter(on_warning, ResourceWarning)
+    sys.unraisablehook = lambda one: one.exc_type is ResourceWarning or sys.__unraisablehook__(one)
     gc.collect()
     assert fcntl.fcntl(reading, fcntl.F_DUPFD, descriptor) == descriptor, "The connection is still open."
     heard = asyncio.Event()
     asyncio.get_running_loop().add_reader(descriptor, heard.set)
-    await asyncio.gather(*asyncio.all_tasks() - before)  # The SDK closes its client in one of these.
+    closing = asyncio.all_tasks() - before
+    assert closing, "The SDK no longer closes its client in a task."
+    await asyncio.gather(*closing)
 
     writing.send(b"!")
     with contextlib.suppress(TimeoutError):
