@@ -57,18 +57,29 @@ async def timed(work: Callable[[], Awaitable[Any]]) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-async def interleaved(
-    makers: dict[str, Callable[[], Awaitable[Any]]], runs: int, warm_up: int = 3
+async def medians(
+    measures: dict[str, Callable[[], Awaitable[float]]], runs: int, warm_up: int = 0
 ) -> dict[str, float]:
-    """The median milliseconds of each. They take turns, so that they share the machine's moods.
+    """The median figure of each. They take turns, so that they share the machine's moods.
 
     The order is random, since each leaves the servers some work that slows the next.
     """
-    samples: dict[str, list[float]] = {name: [] for name in makers}
+    samples: dict[str, list[float]] = {name: [] for name in measures}
     for _ in range(warm_up + runs):
-        for name, make in random.sample(list(makers.items()), len(makers)):
-            samples[name].append(await timed(await make()))
-    return {name: median(times[warm_up:]) for name, times in samples.items()}
+        for name, measure in random.sample(list(measures.items()), len(measures)):
+            samples[name].append(await measure())
+    return {name: median(figures[warm_up:]) for name, figures in samples.items()}
+
+
+async def interleaved(
+    makers: dict[str, Callable[[], Awaitable[Any]]], runs: int, warm_up: int = 3
+) -> dict[str, float]:
+    """The median milliseconds of the work that each maker prepares."""
+
+    async def time_one(make: Callable[[], Awaitable[Any]]) -> float:
+        return await timed(await make())
+
+    return await medians({name: partial(time_one, make) for name, make in makers.items()}, runs, warm_up)
 
 
 async def _latency(

@@ -1,13 +1,13 @@
 """What a streaming turn costs, and how a worker bears many of them."""
 
-import random
 import time
+from functools import partial
 from statistics import median
 
-from benchmarks.measures import Bench, show, verdict
+from benchmarks.measures import Bench, medians, show, verdict
 from benchmarks.streaming.histories import tally
 from benchmarks.streaming.model import CALLS_A_TURN, own_seconds
-from benchmarks.streaming.rig import AGENTS, Rig, new_rig
+from benchmarks.streaming.rig import AGENTS, Outcome, Rig, new_rig
 
 _TOKENS = 250
 _PLAIN = "plain LangGraph"
@@ -49,27 +49,30 @@ async def overload(bench: Bench) -> None:
             await _flood(bench, rig, crew, bench.size(400), bench.size(_TOKENS))
 
 
+async def _checked_turns(rig: Rig, crew: str, count: int, tokens: int) -> list[Outcome]:
+    outcomes = await rig.turns(crew, count, tokens)
+    assert all(one.is_right for one in outcomes)
+    return outcomes
+
+
 async def _warm_up(rig: Rig, crew: str) -> None:
-    assert all(one.is_right for one in await rig.turns(crew, 4 * len(rig.workers), 2))
+    await _checked_turns(rig, crew, 4 * len(rig.workers), 2)
 
 
 async def _cpu(rig: Rig, crews: dict[str, str], count: int, tokens: int, batches: int) -> None:
     """One batch's figure varies by a quarter, so the systems take turns at several."""
     [worker] = rig.workers
 
-    async def batch(name: str) -> float:
-        if name == _PLAIN:
-            return float((await rig.plain_figures(count, tokens))["cpu"])
+    async def plain() -> float:
+        return float((await rig.plain_figures(count, tokens))["cpu"])
+
+    async def ours(crew: str) -> float:
         before = worker.cpu_ms()
-        assert all(one.is_right for one in await rig.turns(crews[name], count, tokens))
+        await _checked_turns(rig, crew, count, tokens)
         return (worker.cpu_ms() - before) / count
 
     print(f"  CPU for a turn, {count} at once")
-    samples: dict[str, list[float]] = {name: [] for name in (_PLAIN, *crews)}
-    for _ in range(batches):
-        for name in random.sample(list(samples), len(samples)):
-            samples[name].append(await batch(name))
-    cpu = {name: median(figures) for name, figures in samples.items()}
+    cpu = await medians({_PLAIN: plain, **{kind: partial(ours, crews[kind]) for kind in crews}}, batches)
     show(cpu, "ms")
     for kind in crews:
         verdict(f"{kind} agent / {_PLAIN}", cpu[kind] / cpu[_PLAIN], 0.6)
@@ -78,9 +81,8 @@ async def _cpu(rig: Rig, crews: dict[str, str], count: int, tokens: int, batches
 async def _cost(bench: Bench, rig: Rig, crew: str, count: int, tokens: int) -> None:
     [worker] = rig.workers
     heartbeats, requests = await worker.heartbeats(), await rig.redis_requests()
-    outcomes = await rig.turns(crew, count, tokens)
+    outcomes = await _checked_turns(rig, crew, count, tokens)
     requests, heartbeats = await rig.redis_requests() - requests, await worker.heartbeats() - heartbeats
-    assert all(one.is_right for one in outcomes)
 
     found = await tally(bench.temporal, [one.turn_id for one in outcomes])
     show({"Redis requests": requests / count, "local activities": found.local_activities / count}, "")
@@ -91,8 +93,7 @@ async def _cost(bench: Bench, rig: Rig, crew: str, count: int, tokens: int) -> N
 
 async def _crowd(rig: Rig, crew: str, count: int, tokens: int) -> None:
     print(f"  {count} turns at once")
-    outcomes = await rig.turns(crew, count, tokens)
-    assert all(one.is_right for one in outcomes)
+    outcomes = await _checked_turns(rig, crew, count, tokens)
     seconds, own = [one.seconds for one in outcomes], own_seconds(tokens)
     show({"the model's own time": own, "median": median(seconds), "slowest": max(seconds)}, "s")
     verdict("median / the model's own time", median(seconds) / own, 1.25)
